@@ -1,0 +1,42 @@
+"""The choices that depend on the machine."""
+
+import os
+from pathlib import Path
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+from jaxprompt.models import Precision
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def fastest_precision() -> Precision:
+    """bfloat16 where the hardware multiplies it natively. Elsewhere it is slower than float32."""
+    if on_cpu():
+        flags = Path("/proc/cpuinfo")
+        native = flags.exists() and "avx512_bf16" in flags.read_text()
+    else:
+        capability = str(getattr(jax.local_devices()[0], "compute_capability", ""))
+        native = not capability.startswith(("5.", "6.", "7."))  # NVIDIA's cards before Ampere
+    return "bfloat16" if native else "float32"
+
+
+def tokens_per_prediction_batch() -> int:
+    return 512 if on_cpu() else 16384
+
+
+def shapes_per_doubling() -> int:
+    """A CPU pays for padding more than for compiling another shape. An accelerator is the reverse."""
+    return 8 if on_cpu() else 1
+
+
+def keep_compilations() -> None:
+    """Turn on JAX's persistent cache, unless the program has chosen a place for it already."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxprompt"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+        compilation_cache.reset_cache()

@@ -1,0 +1,100 @@
+"""The one prediction loop."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprompt.engine import hardware
+from jaxprompt.engine.network import Network
+from jaxprompt.models import Params
+from jaxprompt.prompts.encoding import Example
+from jaxprompt.prompts.packing import Batch, Shape, bucket, cheapest_row_length, most_reads_in_a_row, pack, place
+
+Output = Callable[[Network, Params, Batch], Array]
+
+# Longer prompts get rows of their own, so that a few long texts do not slow attention for all.
+_SHORT = 128
+_BATCHES_IN_FLIGHT = 2
+
+
+@partial(jax.jit, static_argnames=("output", "network"))
+def prediction_step(output: Output, network: Network, params: Params, batch: Batch) -> Array:
+    return output(network, params, batch)
+
+
+def predict(
+    network: Network,
+    params: Params,
+    examples: Sequence[Example],
+    output: Output = Network.logits,
+    progress: Callable[[int], object] = lambda done: None,
+) -> np.ndarray:
+    """`output` for each of at least one example, in order."""
+    indices, values = [], []
+    for batch, result in run(network, params, examples, output):
+        real = np.asarray(batch.indices) >= 0
+        indices.append(batch.indices[real])
+        values.append(result[real])
+        progress(len(indices[-1]))
+    return np.concatenate(values)[np.argsort(np.concatenate(indices))]
+
+
+def run(
+    network: Network, params: Params, examples: Sequence[Example], output: Output
+) -> Iterator[tuple[Batch, np.ndarray]]:
+    """Each packed batch with its `output`. The host packs the next batches while the device works."""
+    running: deque[tuple[Batch, Array]] = deque()
+    for batch in batches(examples, network.config.width):
+        running.append((batch, prediction_step(output, network, params, batch)))
+        if len(running) > _BATCHES_IN_FLIGHT:
+            done, result = running.popleft()
+            yield done, np.asarray(result)
+    for done, result in running:
+        yield done, np.asarray(result)
+
+
+def batches(examples: Sequence[Example], width: int) -> Iterator[Batch]:
+    lengths = np.array([max(len(prompt.ids) for prompt in example) for example in examples])
+    budget = hardware.tokens_per_prediction_batch() * max(1, 768 // width)
+    short = lengths <= _SHORT
+    # A handful of short texts are better used to fill the gaps between long ones.
+    tiers = [short, ~short] if lengths[short].sum() > lengths[~short].sum() / 4 else [lengths >= 0]
+    for tier in tiers:
+        if tier.any():
+            yield from _batches_of_one_shape(examples, np.flatnonzero(tier), lengths[tier].tolist(), budget)
+
+
+def _batches_of_one_shape(
+    examples: Sequence[Example], indices: np.ndarray, lengths: list[int], budget: int
+) -> Iterator[Batch]:
+    """An example's prompts must meet in one batch, so the packing of its longest is repeated for each of them."""
+    sample = sorted(lengths, reverse=True)[:: len(lengths) // 1024 + 1]
+    length = cheapest_row_length([sample], min(4, hardware.shapes_per_doubling()))
+    rows = np.array(place(lengths, length))
+    lanes, needed = len(examples[0]), int(rows.max()) + 1
+    rows_per_lane = -(-needed // -(-needed // max(1, budget // (length * lanes))))
+    if not hardware.on_cpu():
+        rows_per_lane = bucket(rows_per_lane, 1)
+    order = np.argsort(rows, kind="stable")
+    groups = []
+    for members in np.split(order, np.flatnonzero(np.diff(rows[order] // rows_per_lane)) + 1):
+        own_rows = (rows[members, None] % rows_per_lane + np.arange(lanes) * rows_per_lane).ravel().tolist()
+        groups.append(([examples[index] for index in indices[members]], indices[members].tolist(), own_rows))
+    reads = max(most_reads_in_a_row(group, own_rows) for group, _, own_rows in groups)
+    shape = Shape(rows_per_lane * lanes, length, bucket(reads), bucket(max(len(group[0]) for group in groups), 1))
+    return (pack(*group, shape) for group in groups)
+
+
+def for_prediction(network: Network, params: Params) -> Params:
+    """Round the layers' matrices once, where every batch would otherwise do it again."""
+    if network.precision == "float32":
+        return params
+    return {
+        name: array.astype(jnp.bfloat16) if name.startswith("layers.") and array.ndim == 2 else array
+        for name, array in params.items()
+    }

@@ -1,0 +1,63 @@
+"""Training settings."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: int
+    learning_rate: float
+    batch_size: int = 8
+    train_layers: int | Literal["all"] = "all"
+    """The top N layers, or "all" for every layer and the embeddings."""
+    warmup: float = 0.0
+    """The share of the steps over which the rate rises, before it falls linearly to zero."""
+    check_every: int = 100
+    """Steps between looks at the dev set and at the training loss."""
+    flat_loss: float = 0.0
+    """Stop at a check if the mean loss since the last one, and over an epoch at least, is below this."""
+    balance_lengths: bool = False
+    """Give each batch about the same number of tokens, so that one packed shape fits all with no padding."""
+    frozen_dropout: bool = True
+    """Dropout in frozen layers. Without it their output is computed once."""
+    dev_loss_breaks_ties: bool = False
+    """Among checkpoints of equal dev accuracy, keep the one with the lowest dev loss instead of the earliest."""
+
+    def rates(self) -> np.ndarray:
+        """The learning rate at each step."""
+        step, rising = np.arange(self.steps), int(self.warmup * self.steps)
+        factor = np.minimum((step + 1) / (rising + 1), (self.steps - step) / (self.steps - rising))
+        return (self.learning_rate * factor).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    """Speed measures that leave the result unchanged. Tests turn them off to compare with the plain path."""
+
+    pack: bool = True
+    active_rows: bool = True
+    cache_frozen: bool = True
+
+
+def paper_recipe(rows: int, depth: int) -> Recipe:
+    """LM-BFF's protocol, at the rate and batch size that it uses when there is no grid."""
+    return Recipe(steps=1000, learning_rate=1e-5)
+
+
+def short_recipe(rows: int, depth: int) -> Recipe:
+    return Recipe(
+        steps=100,
+        learning_rate=1e-4,
+        train_layers=min(4, depth),
+        warmup=0.1,
+        check_every=10,
+        balance_lengths=True,
+        frozen_dropout=False,
+        dev_loss_breaks_ties=True,
+    )
+
+
+RECIPES = {"short": short_recipe, "paper": paper_recipe}

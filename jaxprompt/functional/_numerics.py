@@ -1,0 +1,40 @@
+"""Small pieces that keep values and gradients finite on padded or degenerate input."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+# Stands in for minus infinity where a true one would turn into NaN (0 * inf, inf - inf).
+VERY_NEGATIVE = -1e30
+
+
+def as_float(x: ArrayLike) -> Array:
+    """`x` in float32, or in float64 if it already is."""
+    array = jnp.asarray(x)
+    return array if array.dtype == jnp.float64 else array.astype(jnp.float32)
+
+
+def row_mask(where: ArrayLike | None, rows: int) -> Array:
+    mask = jnp.ones(rows, bool) if where is None else jnp.asarray(where, bool)
+    if mask.shape != (rows,):
+        raise ValueError(f"where must have shape ({rows},), got {mask.shape}.")
+    return mask
+
+
+def unit_length(x: Array) -> Array:
+    """Scale the last axis to length 1. A zero vector stays zero and gets no gradient."""
+    squared = jnp.sum(x * x, axis=-1, keepdims=True)
+    zero = squared < 1e-24
+    return jnp.where(zero, 0.0, x * jax.lax.rsqrt(jnp.where(zero, 1.0, squared)))
+
+
+def safe_log(x: Array) -> Array:
+    """`log(x)`, with a zero gradient where `x` is zero."""
+    zero = x == 0
+    return jnp.where(zero, -jnp.inf, jnp.log(jnp.where(zero, 1.0, x)))
+
+
+def inner_products(left: Array, right: Array) -> Array:
+    """All pairs of rows, in full precision: TPUs would otherwise round to bfloat16."""
+    return jnp.einsum("ad,bd->ab", left, right, precision="highest")

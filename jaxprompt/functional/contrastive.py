@@ -1,0 +1,62 @@
+"""Contrastive losses."""
+
+from collections.abc import Hashable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxprompt.functional._numerics import VERY_NEGATIVE, as_float, inner_products, row_mask, unit_length
+
+
+def supcon_loss(
+    features: ArrayLike,
+    labels: ArrayLike,
+    *,
+    temperature: ArrayLike = 0.07,
+    where: ArrayLike | None = None,
+    axis_name: Hashable | None = None,
+) -> Array:
+    """The supervised contrastive loss (Khosla et al. 2020), as Jian, Gao and Vosoughi (2022) apply it to prompts.
+
+    Every row is an anchor, and the other rows with its label are its positives. Anchors with no positive are
+    left out of the mean. Give each example's views a label of their own to get SimCLR's loss.
+
+    Args:
+        features: `[N, D]`, all views stacked. They are normalised here.
+        labels: `[N]`.
+        temperature: divides the cosines. It does not rescale the loss.
+        where: `[N]`; a row marked False is neither anchor, positive nor negative.
+        axis_name: a mapped axis whose devices' rows form one batch. Every device gets that batch's loss.
+            Under `pmap`, reduce parameter gradients with `lax.pmean`. Under `shard_map`, take the gradient
+            outside the mapped function and reduce nothing.
+
+    Returns:
+        A scalar.
+
+    >>> print(f"{supcon_loss([[1, 0], [0, 1], [3, 4], [4, 3], [-3, 4], [1, 1]], [0, 1, 0, 0, 1, 0]):.4f}")
+    1.4515
+    """
+    features, labels = as_float(features), jnp.asarray(labels)
+    if features.ndim != 2 or labels.shape != features.shape[:1]:
+        raise ValueError(f"Expected features [N, D] and labels [N], got {features.shape} and {labels.shape}.")
+    keep = row_mask(where, len(labels))
+    anchors = unit_length(jnp.where(keep[:, None], features, 0.0))
+    own_index = jnp.arange(len(labels))
+
+    others, other_labels, other_keep = anchors, labels, keep
+    if axis_name is not None:
+        others, other_labels, other_keep = lax.all_gather((anchors, labels, keep), axis_name, tiled=True)
+        own_index += lax.axis_index(axis_name) * len(labels)
+
+    compared = keep[:, None] & other_keep[None] & (own_index[:, None] != jnp.arange(len(others))[None])
+    positive = compared & (labels[:, None] == other_labels[None])
+    similarity = inner_products(anchors, others) / temperature
+    log_probs = jax.nn.log_softmax(jnp.where(compared, similarity, VERY_NEGATIVE))
+    positives = positive.sum(axis=1, dtype=features.dtype)
+    total = jnp.sum(jnp.where(positive, -log_probs, 0.0).sum(axis=1) / jnp.maximum(positives, 1))
+    count = jnp.sum(positives > 0, dtype=features.dtype)
+    if axis_name is not None:
+        total, count = lax.psum((total, count), axis_name)
+    return total / jnp.maximum(count, 1)

@@ -1,0 +1,128 @@
+"""Nearest-neighbour search and prediction, as in RetroPrompt (Chen et al. 2022)."""
+
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxprompt.functional._numerics import VERY_NEGATIVE, as_float, inner_products, row_mask, safe_log, unit_length
+
+_KEYS_PER_BLOCK = 4096
+
+
+def knn_search(
+    queries: ArrayLike,
+    keys: ArrayLike,
+    k: int,
+    *,
+    metric: Literal["dot", "cosine", "l2"] = "dot",
+    exclude: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> tuple[Array, Array]:
+    """Exact search, a block of keys at a time, so that the `[Q, N]` scores are never all held.
+
+    Args:
+        queries: `[Q, D]`.
+        keys: `[N, D]`.
+        k: neighbours per query, static; reduced to N if it is larger.
+        metric: inner product, cosine, or minus the squared Euclidean distance. Higher is always nearer.
+        exclude: `[Q]`, the index of a key that each query may not find (its own); -1 for none.
+        where: `[N]`; keys marked False are never found.
+
+    Returns:
+        Scores and indices, both `[Q, k]`, nearest first, ties going to the lower index. Where fewer than
+        k keys qualify, the rest have score minus infinity and index -1.
+
+    >>> print(knn_search([[2, 1]], [[1, 0], [0.5, 0.5], [0, 1], [-1, 0], [0.8, -0.2]], 3)[1])
+    [[0 1 4]]
+    """
+    queries, keys = as_float(queries), jnp.asarray(keys)
+    if queries.ndim != 2 or keys.ndim != 2 or queries.shape[1] != keys.shape[1]:
+        raise ValueError(f"Expected queries [Q, D] and keys [N, D], got {queries.shape} and {keys.shape}.")
+    if k < 1 or not len(keys):
+        raise ValueError(f"Expected k >= 1 and at least one key, got k={k} and keys {keys.shape}.")
+    if metric not in ("dot", "cosine", "l2"):
+        raise ValueError(f"metric must be 'dot', 'cosine' or 'l2', got {metric!r}.")
+    excluded = jnp.full(len(queries), -1) if exclude is None else jnp.asarray(exclude)
+    if excluded.shape != (len(queries),):
+        raise ValueError(f"Expected exclude of shape ({len(queries)},), got {excluded.shape}.")
+    usable = row_mask(where, len(keys))
+    k = min(k, len(keys))
+    size = min(max(k, _KEYS_PER_BLOCK), len(keys))
+
+    def search_block(first: ArrayLike) -> tuple[Array, Array]:
+        # The last block slides back to fit, and skips the keys that it shares with the one before.
+        start = jnp.minimum(first, len(keys) - size)
+        indices = start + jnp.arange(size)
+        fresh = lax.dynamic_slice_in_dim(usable, start, size) & (indices >= first)
+        block = jnp.where(fresh[:, None], lax.dynamic_slice_in_dim(keys, start, size).astype(queries.dtype), 0.0)
+        allowed = fresh[None] & (indices[None] != excluded[:, None])
+        scores, places = lax.top_k(jnp.where(allowed, _similarity(queries, block, metric), -jnp.inf), k)
+        return scores, start + places
+
+    def merge(best: tuple[Array, Array], first: Array) -> tuple[tuple[Array, Array], None]:
+        scores, indices = (jnp.concatenate(pair, axis=1) for pair in zip(best, search_block(first), strict=True))
+        scores, places = lax.top_k(scores, k)
+        return (scores, jnp.take_along_axis(indices, places, axis=1)), None
+
+    (scores, indices), _ = lax.scan(merge, search_block(0), jnp.arange(size, len(keys), size))
+    return scores, jnp.where(jnp.isneginf(scores), -1, indices)
+
+
+def _similarity(queries: Array, keys: Array, metric: str) -> Array:
+    if metric == "cosine":
+        return inner_products(unit_length(queries), unit_length(keys))
+    products = inner_products(queries, keys)
+    if metric == "dot":
+        return products
+    return 2 * products - jnp.sum(queries**2, axis=1)[:, None] - jnp.sum(keys**2, axis=1)[None]
+
+
+def knn_log_probs(scores: ArrayLike, neighbour_labels: ArrayLike, num_classes: int) -> Array:
+    """Each class's share of the softmax over a query's neighbours.
+
+    Args:
+        scores: `[Q, k]`; divide them first for a temperature. Minus infinity marks a missing neighbour.
+        neighbour_labels: `[Q, k]` class indices. One out of range makes its query NaN, unless it is missing.
+        num_classes: C, static.
+
+    Returns:
+        `[Q, C]` log-probabilities: minus infinity for a class with no neighbour, uniform for a query with none.
+
+    >>> print(jnp.exp(knn_log_probs([[2, 1.5, 1.4]], [[0, 1, 0]], 2)).round(1))
+    [[0.7 0.3]]
+    """
+    scores, labels = as_float(scores), jnp.asarray(neighbour_labels)
+    if scores.ndim != 2 or scores.shape != labels.shape:
+        raise ValueError(f"Expected scores and neighbour_labels [Q, k], got {scores.shape} and {labels.shape}.")
+    found = ~jnp.isneginf(scores)
+    member = found[..., None] & (labels[..., None] == jnp.arange(num_classes)[None, None])
+    # Summing in log space keeps far classes finite: raw inner products differ by hundreds.
+    log_mass = jax.nn.logsumexp(jnp.where(member, scores[..., None], VERY_NEGATIVE), axis=1)
+    absent = ~member.any(axis=1) & found.any(axis=1, keepdims=True)
+    out_of_range = (found & ~member.any(axis=2)).any(axis=1, keepdims=True)
+    return jnp.where(out_of_range, jnp.nan, jnp.where(absent, -jnp.inf, jax.nn.log_softmax(log_mass)))
+
+
+def knn_interpolate(model_log_probs: ArrayLike, knn_log_probs: ArrayLike, weight: ArrayLike) -> Array:
+    """`log((1 - weight) * p_model + weight * p_knn)`.
+
+    Args:
+        model_log_probs: `[..., C]`.
+        knn_log_probs: the same shape.
+        weight: a scalar from 0 to 1. Any other value gives NaN.
+
+    >>> print(jnp.exp(knn_interpolate(jnp.log(jnp.array([0.5, 0.5])), [0, -jnp.inf], 0.5)).round(2))
+    [0.75 0.25]
+    """
+    model, neighbours, weight = as_float(model_log_probs), as_float(knn_log_probs), as_float(weight)
+    if model.shape != neighbours.shape:
+        raise ValueError(f"Expected log-probabilities of one shape, got {model.shape} and {neighbours.shape}.")
+    # Shift by the larger term that has any weight, so that the other cannot underflow it.
+    largest = jnp.maximum(jnp.where(weight < 1, model, -jnp.inf), jnp.where(weight > 0, neighbours, -jnp.inf))
+    shift = lax.stop_gradient(jnp.where(jnp.isfinite(largest), largest, 0.0))
+    model_part, neighbour_part = (jnp.exp(jnp.minimum(part - shift, 80.0)) for part in (model, neighbours))
+    mixed = shift + safe_log((1 - weight) * model_part + weight * neighbour_part)
+    return jnp.where((weight < 0) | (weight > 1), jnp.nan, mixed)

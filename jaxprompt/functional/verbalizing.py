@@ -1,0 +1,63 @@
+"""From the model's output at the mask to classes."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxprompt.functional._numerics import as_float, inner_products, row_mask
+
+
+def verbalizer_loss(
+    logits: ArrayLike, word_ids: ArrayLike | None, labels: ArrayLike, *, where: ArrayLike | None = None
+) -> Array:
+    """Cross-entropy over the label words only (Gao, Fisch and Chen 2021).
+
+    Args:
+        logits: `[B, V]` vocabulary logits at the mask, or `[B, C]` class logits.
+        word_ids: `[C]` token id of each class's word, or None if `logits` are class logits.
+        labels: `[B]` class indices. One out of range gives NaN, as does a word id out of range.
+        where: `[B]`; a row marked False has zero loss and zero gradient, whatever it holds.
+
+    Returns:
+        `[B]` losses.
+
+    >>> print(f"{verbalizer_loss([[2, 0.5, -1, 3, 1]], [1, 4], [1])[0]:.4f}")
+    0.4741
+    """
+    logits, labels = as_float(logits), jnp.asarray(labels)
+    if logits.ndim != 2 or labels.shape != logits.shape[:1]:
+        raise ValueError(f"Expected logits [B, V] and labels [B], got {logits.shape} and {labels.shape}.")
+    keep = row_mask(where, len(labels))
+    if word_ids is not None:
+        word_ids = jnp.asarray(word_ids)
+        if word_ids.ndim != 1:
+            raise ValueError(f"Expected word_ids [C], got {word_ids.shape}.")
+        logits = logits.at[:, word_ids].get(mode="fill", wrap_negative_indices=False)
+    log_probs = jax.nn.log_softmax(jnp.where(keep[:, None], logits, 0.0))
+    gold = log_probs.at[jnp.arange(len(labels)), labels].get(mode="fill", wrap_negative_indices=False)
+    return jnp.where(keep, -gold, 0.0)
+
+
+def class_mean_weights(features: ArrayLike, labels: ArrayLike, num_classes: int) -> tuple[Array, Array]:
+    """A linear classifier that picks the nearest class mean, scaled so that its logits spread by about 1.
+
+    Args:
+        features: `[N, D]`.
+        labels: `[N]` class indices. A class with no row sits at the overall mean.
+        num_classes: C, static.
+
+    Returns:
+        Weights `[C, D]` and biases `[C]`: the logits are `features @ weights.T + biases`.
+
+    >>> weights, biases = class_mean_weights([[0.0], [2.0]], [0, 1], 2)
+    >>> print(weights.ravel(), biases)
+    [-1.  1.] [ 0.5 -1.5]
+    """
+    features = as_float(features)
+    centre = features.mean(axis=0, keepdims=True)
+    members = jax.nn.one_hot(jnp.asarray(labels), num_classes, dtype=features.dtype).T
+    means = inner_products(members, (features - centre).T) / jnp.maximum(members.sum(1, keepdims=True), 1)
+    variance = jnp.mean(inner_products(features - centre, means) ** 2)
+    scale = jax.lax.rsqrt(jnp.where(variance > 1e-12, variance, 1.0))
+    return scale * means, -scale * jnp.sum(means * (centre + means / 2), axis=1)

@@ -1,0 +1,40 @@
+"""Ways to turn the hidden states that are read into class logits."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprompt.engine.network import WORD_IDS
+from jaxprompt.models import Params, Precision
+from jaxprompt.models.blocks import affine
+from jaxprompt.models.encoder import Encoder
+
+WORD_WEIGHTS = "head.word_weights"
+CLASS_VECTORS = "head.class_vectors"
+CLASS_BIASES = "head.class_biases"
+
+
+@dataclass(frozen=True)
+class WordHead:
+    """Scores label words with the model's own MLM head."""
+
+    needs_vocabulary: bool = False
+
+    def __call__(self, encoder: Encoder, params: Params, hidden: Array, precision: Precision) -> Array:
+        if self.needs_vocabulary:
+            scores = jax.nn.log_softmax(encoder.word_logits(hidden, None, precision))[..., params[WORD_IDS]]
+        else:
+            scores = encoder.word_logits(hidden, params[WORD_IDS], precision)
+        return jnp.einsum("bmu,muc->bc", scores, params[WORD_WEIGHTS], precision="highest")
+
+
+@dataclass(frozen=True)
+class VectorHead:
+    """One learned vector per class, on the mean of the hidden states that are read."""
+
+    needs_vocabulary = False
+
+    def __call__(self, encoder: Encoder, params: Params, hidden: Array, precision: Precision) -> Array:
+        return affine(hidden.mean(axis=1), params[CLASS_VECTORS], params[CLASS_BIASES], "float32")

@@ -1,0 +1,51 @@
+"""Flax NNX backbones, and the reading and writing of Hugging Face checkpoints."""
+
+import os
+from collections.abc import Callable
+
+from jax import Array
+
+from jaxprompt.models.checkpoint import Backbone, read_backbone
+from jaxprompt.models.config import AnyArray, Config, Params, Precision, Tokens
+from jaxprompt.models.encoder import assemble, random_params, token_noise
+from jaxprompt.models.source import Source, locate
+
+__all__ = [
+    "Backbone",
+    "Config",
+    "Params",
+    "Precision",
+    "Source",
+    "Tokens",
+    "load",
+    "locate",
+    "random_params",
+    "read_backbone",
+]
+
+
+def load(model: str | os.PathLike[str], *, precision: Precision = "float32") -> tuple[Callable[..., Array], Params]:
+    """A masked language model as a pure function and a flat dictionary of its weights.
+
+    `apply(params, tokens, *, word_ids=None, dropout_key=None, hidden=False)` takes the output of
+    `jaxprompt.prompts.encode` and returns `[B, masks, V]` logits: for `word_ids` alone if they are given, or with
+    `hidden=True` the last hidden states `[B, masks, D]`. Dropout is on when there is a key.
+    """
+    backbone = read_backbone(locate(model))
+    config = backbone.config
+
+    def apply(
+        params: Params,
+        tokens: Tokens,
+        *,
+        word_ids: AnyArray | None = None,
+        dropout_key: Array | None = None,
+        hidden: bool = False,
+    ) -> Array:
+        encoder = assemble(config, params)
+        noise = None if dropout_key is None else token_noise(dropout_key, tokens)
+        x = encoder.embeddings(tokens, noise)
+        x = encoder.transform(x, tokens, range(config.depth), precision, noise, reads_only=True)
+        return x if hidden else encoder.word_logits(x, word_ids, precision)
+
+    return apply, backbone.params

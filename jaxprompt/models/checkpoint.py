@@ -1,0 +1,91 @@
+"""Reading weights from Hugging Face's safetensors files."""
+
+import hashlib
+import re
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxprompt.errors import JaxpromptError, listing
+from jaxprompt.models.config import Config, Params
+from jaxprompt.models.encoder import parameter_shapes
+from jaxprompt.models.source import Source, read_json
+
+# Present in many checkpoints and not used here: buffers, tied copies, and other tasks' heads.
+_UNUSED = re.compile(
+    r"embeddings\.(position|token_type)_ids|(pooler|cls|lm_head|classifier|pre_classifier|qa_outputs)\..*|vocab_.*"
+)
+
+
+@dataclass(frozen=True)
+class Backbone:
+    source: Source
+    config: Config
+    params: Params
+
+    def fingerprint(self) -> str:
+        """A digest of a sample of every weight, to notice when a saved classifier meets another backbone."""
+        digest = hashlib.sha256()
+        for _, array in sorted(self.params.items()):
+            digest.update(np.asarray(array).ravel()[:: array.size // 1021 + 1].tobytes())
+        return digest.hexdigest()
+
+
+def read_backbone(source: Source, mlm_head: bool = True) -> Backbone:
+    """Load float32 weights. Any that is missing, misshapen or unexplained is an error."""
+    from safetensors import SafetensorError, safe_open
+
+    config = replace(source.config, mlm_head=mlm_head)
+    shapes = parameter_shapes(config)
+    prefix = source.family.prefix
+    wanted = {_plain_name(source.family.checkpoint_name(name), prefix): name for name in shapes}
+    params = {}
+    try:
+        with ExitStack() as stack:
+            files = [stack.enter_context(safe_open(path, "numpy")) for path in _weight_files(source)]
+            stored = {_plain_name(key, prefix): (file, key) for file in files for key in file.keys()}  # noqa: SIM118
+            _check_names(source.name, wanted, set(stored))
+            for plain, name in wanted.items():
+                file, key = stored[plain]
+                params[name] = jnp.asarray(file.get_tensor(key).astype(np.float32, copy=False))
+                if params[name].shape != shapes[name]:
+                    raise JaxpromptError(
+                        f"In {source.name}, {key} has shape {params[name].shape}, but its config implies {shapes[name]}."
+                    )
+    except (SafetensorError, FileNotFoundError) as error:
+        raise JaxpromptError(f"The weights of {source.name} are damaged ({error}). Fetch or copy them again.") from None
+    return Backbone(source, config, params)
+
+
+def _weight_files(source: Source) -> list[Path]:
+    folder = source.weights_folder()
+    single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
+    if single.exists():
+        return [single]
+    if index.exists():
+        return [folder / name for name in sorted(set(read_json(index)["weight_map"].values()))]
+    raise JaxpromptError(
+        f"{source.name} has no model.safetensors. Pickled weights are never read: "
+        "load them with transformers and call save_pretrained to convert them."
+    )
+
+
+def _plain_name(key: str, prefix: str) -> str:
+    """Old checkpoints call a norm's parameters gamma and beta, and headless ones have no prefix."""
+    return re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", key.removeprefix(f"{prefix}.")))
+
+
+def _check_names(model: str, wanted: dict[str, str], stored: set[str]) -> None:
+    missing = [key for key in wanted if key not in stored]
+    if missing and all(wanted[key].startswith("mlm.") for key in missing):
+        raise JaxpromptError(
+            f"{model} has no masked-language-model head ({listing(missing, 2)} missing), so it cannot fill in a mask. "
+            "Use a pre-trained masked LM such as FacebookAI/roberta-base, or the method 'finetune'."
+        )
+    if missing:
+        raise JaxpromptError(f"{model} is missing the weights {listing(missing, 4)}. Fetch or copy it again.")
+    if unexpected := sorted(key for key in stored if key not in wanted and not _UNUSED.fullmatch(key)):
+        raise JaxpromptError(f"{model} has weights that its config does not explain: {listing(unexpected, 4)}.")

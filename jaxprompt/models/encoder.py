@@ -1,0 +1,92 @@
+"""The masked language model, and the bridge between it and a flat dictionary of arrays."""
+
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from jaxprompt.models.blocks import Block, Embeddings, LayerNorm, Linear, affine, placeholder
+from jaxprompt.models.config import AnyArray, Config, Params, Precision, Tokens
+from jaxprompt.models.ops import ACTIVATIONS, fold
+
+VOCABULARY_TABLES = ("embeddings.words", "mlm.decoder", "mlm.bias")
+"""The parameters that have one row per token of the vocabulary."""
+
+# Lets all layers share one trace.
+_run_block = jax.jit(Block.__call__, static_argnames=("precision", "reads_only"))
+
+
+class MlmHead(nnx.Module):
+    def __init__(self, config: Config) -> None:
+        self.dense = Linear(config.width, config.width)
+        self.norm = LayerNorm(config)
+        self.decoder = None if config.tied_decoder else placeholder(config.vocabulary, config.width)
+        self.bias = placeholder(config.vocabulary)
+
+
+class Encoder(nnx.Module):
+    def __init__(self, config: Config) -> None:
+        self.embeddings = Embeddings(config)
+        self.layers = nnx.List([Block(config) for _ in range(config.depth)])
+        self.mlm = MlmHead(config) if config.mlm_head else None
+        self.config = config
+
+    def transform(
+        self,
+        x: Array,
+        tokens: Tokens,
+        layers: range,
+        precision: Precision,
+        noise: Array | None = None,
+        reads_only: bool = False,
+    ) -> Array:
+        """Run `layers` on `x`. With `reads_only`, the last of them computes only the columns that are read."""
+        for index in layers:
+            layer_noise = None if noise is None else fold(noise, index + 1)
+            narrow = reads_only and index == layers[-1]
+            x = _run_block(self.layers[index], x, tokens, layer_noise, precision=precision, reads_only=narrow)
+        return x
+
+    def word_logits(self, hidden: Array, word_ids: AnyArray | None, precision: Precision) -> Array:
+        """`[B, M, D]` last hidden states to logits for `word_ids`, or for the whole vocabulary."""
+        assert self.mlm is not None, "the backbone was loaded without its MLM head"
+        features = self.mlm.norm(ACTIVATIONS[self.config.head_activation](self.mlm.dense(hidden, precision)))
+        table = (self.embeddings.words if self.mlm.decoder is None else self.mlm.decoder)[...]
+        if word_ids is None:
+            return affine(features, table, self.mlm.bias[...], precision)
+        # A few rows cost nothing in float32, and their differences decide the class.
+        return affine(features, table[word_ids], self.mlm.bias[...][word_ids], "float32")
+
+
+def token_noise(key: Array, tokens: Tokens) -> Array:
+    """One random word per token, from the key, the sequence's number and the place within it."""
+    return fold(fold(jax.random.bits(key, dtype=jnp.uint32), tokens.sequences), tokens.positions)
+
+
+@cache
+def _skeleton(config: Config) -> tuple[jax.tree_util.PyTreeDef, dict[str, tuple[int, ...]]]:
+    leaves, structure = jax.tree.flatten_with_path(Encoder(config))
+    # A path's last key is the variable's own `value`.
+    return structure, {jax.tree_util.keystr(path[:-1], simple=True, separator="."): leaf.shape for path, leaf in leaves}
+
+
+def parameter_shapes(config: Config) -> dict[str, tuple[int, ...]]:
+    return _skeleton(config)[1]
+
+
+def assemble(config: Config, params: Params) -> Encoder:
+    """The model holding `params`. Entries that are not the backbone's are ignored."""
+    structure, shapes = _skeleton(config)
+    return structure.unflatten(params[name] for name in shapes)
+
+
+def random_params(config: Config, seed: int = 0, scale: float = 0.02) -> Params:
+    """Untrained weights, for tests and benchmarks."""
+    random = np.random.default_rng(seed)
+    return {
+        name: jnp.asarray(scale * random.standard_normal(shape, np.float32) + np.float32(name.endswith("norm.weight")))
+        for name, shape in parameter_shapes(config).items()
+    }

@@ -1,0 +1,57 @@
+"""From text to arrays: templates, label words and packing."""
+
+import os
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from jaxprompt.errors import JaxpromptError, listing
+from jaxprompt.models import Tokens, locate
+from jaxprompt.prompts.encoding import Filler, Row
+from jaxprompt.prompts.packing import Shape, bucket, pack
+from jaxprompt.prompts.template import parse_template
+from jaxprompt.prompts.tokenizer import Tokenizer
+from jaxprompt.prompts.verbalizer import build_verbalizer
+
+__all__ = ["encode", "word_ids"]
+
+
+def encode(
+    model: str | os.PathLike[str], template: str, rows: Sequence[str | Row], *, max_length: int | None = None
+) -> Tokens:
+    """Fill `template` with `rows`, for the `apply` of `jaxprompt.models.load`.
+
+    The result is a tuple of NumPy arrays with one leading entry per row, so it can be sliced, sharded or reshaped
+    for `pmap` with `jax.tree.map`. With `max_length`, every row is cut or padded to exactly that many tokens.
+    """
+    tokenizer, longest = _tokenizer(model)
+    parsed = parse_template(template)
+    if isinstance(rows, str) or not len(rows):
+        raise JaxpromptError("rows must be a list of at least one text or dictionary.")
+    if max_length is not None and max_length > longest:
+        raise JaxpromptError(f"max_length={max_length} is more than the {longest} tokens that {model} reads.")
+    named = [{parsed.fields[0]: row} if isinstance(row, str) else row for row in rows]
+    for number, row in enumerate(named, 1):
+        if missing := [field for field in parsed.fields if field not in row]:
+            raise JaxpromptError(f"Row {number} has no {listing(missing)}, which the template names.")
+    examples = Filler(parsed, tokenizer, max_length or longest).examples(named, [[1] * parsed.masks])
+    length = max_length or bucket(max(len(prompt.ids) for (prompt,) in examples))
+    every = range(len(examples))
+    return pack(examples, every, every, Shape(len(every), length, max(parsed.masks, 1), len(every))).tokens
+
+
+def word_ids(model: str | os.PathLike[str], words: Sequence[str]) -> np.ndarray:
+    """The token id of each label word, for `verbalizer_loss`. Each word must be one token."""
+    tokenizer, _ = _tokenizer(model)
+    verbalizer = build_verbalizer({index: [word] for index, word in enumerate(words)}, tokenizer)
+    if verbalizer.passes != ((1,),):
+        long = [word for word, weight in zip(words, verbalizer.weights.max(axis=(0, 1)), strict=True) if weight < 1]
+        raise JaxpromptError(f"To {model}, {listing(long)} is more than one token. Choose a shorter word.")
+    return verbalizer.word_ids
+
+
+@lru_cache(maxsize=4)
+def _tokenizer(model: str | os.PathLike[str]) -> tuple[Tokenizer, int]:
+    source = locate(model)
+    return Tokenizer(source), source.config.max_length

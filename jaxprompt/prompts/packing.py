@@ -1,0 +1,104 @@
+"""Packing prompts of many lengths into rows of one length, with little padding and few distinct shapes."""
+
+from bisect import bisect_left, insort
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxprompt.models.config import AnyArray, Tokens
+from jaxprompt.prompts.encoding import Example
+
+# Attention makes a token in a row of this length cost twice as much as one in a very short row.
+_ATTENTION_PARITY = 3000
+_LONGEST_SHARED_ROW = 768
+
+
+class Shape(NamedTuple):
+    rows: int
+    length: int
+    reads_per_row: int
+    examples: int
+
+
+class Batch(NamedTuple):
+    tokens: Tokens
+    slots: AnyArray
+    """`[B, M]` where each example's reads lie among the `R * Q` of `tokens.reads`."""
+    indices: AnyArray
+    """`[B]` each example's number in its data set; -1 is padding."""
+
+
+def bucket(size: int, steps_per_doubling: int = 2) -> int:
+    """Round `size` up to one of a few values, so that similar inputs share a compilation."""
+    step = max(1, (1 << max(size - 1, 1).bit_length() - 1) // steps_per_doubling)
+    return -(-size // step) * step
+
+
+def place(lengths: Sequence[int], row_length: int) -> list[int]:
+    """The row of each item, by best fit, longest first."""
+    rows = [0] * len(lengths)
+    rows_with_space: list[list[int]] = [[] for _ in range(row_length + 1)]
+    spaces: list[int] = []
+    opened = 0
+    for item in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
+        at = bisect_left(spaces, lengths[item])
+        if at == len(spaces):
+            space, rows[item] = row_length, opened
+            opened += 1
+        else:
+            space = spaces[at]
+            rows[item] = rows_with_space[space].pop()
+            if not rows_with_space[space]:
+                del spaces[at]
+        left = space - lengths[item]
+        if not rows_with_space[left]:
+            insort(spaces, left)
+        rows_with_space[left].append(rows[item])
+    return rows
+
+
+def cheapest_row_length(groups: Sequence[Sequence[int]], steps_per_doubling: int) -> int:
+    """The row length at which the hardest of `groups` to pack, each a list of lengths, costs least."""
+    longest, total = max(map(max, groups)), max(map(sum, groups))
+    sizes = range(max(longest, 16), max(longest, 16, min(total, _LONGEST_SHARED_ROW)) + 1)
+    best_cost, best_length = np.inf, 0
+    for length in sorted({-(-bucket(size, steps_per_doubling) // 8) * 8 for size in sizes}):
+        per_token = 1 + length / _ATTENTION_PARITY
+        if total * per_token >= best_cost:
+            break
+        cost = (max(max(place(group, length)) for group in groups) + 1) * length * per_token
+        if cost < best_cost:
+            best_cost, best_length = cost, length
+    return best_length
+
+
+def most_reads_in_a_row(examples: Sequence[Example], rows: Sequence[int]) -> int:
+    return int(np.bincount(rows, [len(prompt.reads) for example in examples for prompt in example]).max())
+
+
+def pack(examples: Sequence[Example], indices: Sequence[int], rows: Sequence[int], shape: Shape) -> Batch:
+    """Write the examples' prompts, in order, into the given `rows`."""
+    ids, types, positions, sequences = np.zeros((4, shape.rows, shape.length), np.int32)
+    reads = np.zeros((shape.rows, shape.reads_per_row), np.int32)
+    slots = np.zeros((shape.examples, sum(len(prompt.reads) for prompt in examples[0])), np.int32)
+    tokens_used, reads_used = [0] * shape.rows, [0] * shape.rows
+    counting, next_row = np.arange(shape.length), iter(rows)
+    for number, (example, index) in enumerate(zip(examples, indices, strict=True)):
+        own_slots = []
+        for nth, prompt in enumerate(example):
+            row = next(next_row)
+            start = tokens_used[row]
+            stop = tokens_used[row] = start + len(prompt.ids)
+            ids[row, start:stop] = prompt.ids
+            positions[row, start:stop] = counting[: stop - start]
+            sequences[row, start:stop] = index * len(example) + nth + 1
+            if prompt.second_type_from:
+                types[row, start + prompt.second_type_from : stop] = 1
+            for read in prompt.reads:
+                reads[row, reads_used[row]] = start + read
+                own_slots.append(row * shape.reads_per_row + reads_used[row])
+                reads_used[row] += 1
+        slots[number] = own_slots
+    padded_indices = np.array([*indices, *[-1] * (shape.examples - len(indices))], np.int32)
+    return Batch(Tokens(ids, types, positions, sequences, reads), slots, padded_indices)

@@ -1,0 +1,107 @@
+"""The template language: `{field}`, `{field|filter}`, `{mask}` and `{sep}` among literal text."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+
+from jaxprompt.errors import JaxpromptError, suggest
+
+
+def _drop_punctuation(text: str) -> str:
+    end = len(text)
+    while end and (text[end - 1].isspace() or unicodedata.category(text[end - 1]) == "Po") and text[end - 1] not in "%\"'":
+        end -= 1
+    return text[:end]
+
+
+FILTERS: dict[str, Callable[[str], str]] = {
+    "lower": str.lower,
+    "lower_first": lambda text: text[:1].lower() + text[1:],
+    "upper_first": lambda text: text[:1].upper() + text[1:],
+    "drop_last": lambda text: text[:-1],
+    "drop_punctuation": _drop_punctuation,
+}
+
+
+class Marker(Enum):
+    MASK = "mask"
+    SEPARATOR = "sep"
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    filters: tuple[str, ...] = ()
+    after_space: bool = False
+    """Byte-level tokenizers fold a space into the word after it, so the space belongs to the field."""
+    max_tokens: int | None = None
+
+    def render(self, value: str) -> str:
+        text = value.strip()
+        for name in self.filters:
+            text = FILTERS[name](text)
+        return " " + text if self.after_space and text else text
+
+
+@dataclass(frozen=True)
+class Template:
+    text: str
+    pieces: tuple[str | Field | Marker, ...]
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(piece.name for piece in self.pieces if isinstance(piece, Field)))
+
+    @property
+    def masks(self) -> int:
+        return self.pieces.count(Marker.MASK)
+
+    def require_mask(self) -> "Template":
+        if not self.masks:
+            raise JaxpromptError(
+                f"The template {self.text!r} has no {{mask}}. Write {{mask}} where the label word goes, "
+                "as in '{text} It was {mask}.'"
+            )
+        return self
+
+
+def parse_template(text: str) -> Template:
+    if not isinstance(text, str):
+        raise JaxpromptError(f"A template is one string, such as '{{text}} It was {{mask}}.', not {text!r}.")
+    pieces: list[str | Field | Marker] = []
+    literal = ""
+    for match in re.finditer(r"\{\{|\}\}|\{([^{}]*)\}|[^{}]+|.", text):
+        if match[0] in ("{", "}"):
+            raise JaxpromptError(
+                f"The template {text!r} has an unmatched {match[0]!r}. Write it twice for a literal brace."
+            )
+        if match[1] is None:
+            literal += match[0][0] if match[0] in ("{{", "}}") else match[0]
+            continue
+        # The space before a mask is dropped, because the label word brings its own.
+        pieces += [literal.rstrip(" "), _parse_slot(match[1], literal.endswith(" "), text)]
+        literal = ""
+    template = Template(text, tuple(piece for piece in [*pieces, literal.rstrip(" ")] if piece != ""))
+    if not template.fields:
+        raise JaxpromptError(f"The template {text!r} has no field. Write {{text}} where each row's text goes.")
+    return template
+
+
+def _parse_slot(slot: str, after_space: bool, template: str) -> Field | Marker:
+    name, *filters = (part.strip() for part in slot.split("|"))
+    if not name:
+        raise JaxpromptError(f"The template {template!r} has a field with no name. Write {{text}}.")
+    if name.lower() in ("mask", "sep"):
+        if filters:
+            raise JaxpromptError(f"{{{name}}} takes no filter, in the template {template!r}.")
+        return Marker(name.lower())
+    limits = {item: int(match[1]) for item in filters if (match := re.fullmatch(r"tokens:([1-9][0-9]{0,8})", item))}
+    named = tuple(item for item in filters if item not in limits)
+    for item in named:
+        if item not in FILTERS:
+            raise JaxpromptError(
+                f"Unknown filter {item!r} in the template {template!r}. {suggest(item, [*FILTERS, 'tokens:N'])}"
+            )
+    return Field(name, named, after_space, min(limits.values(), default=None))

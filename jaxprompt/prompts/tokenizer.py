@@ -1,0 +1,84 @@
+"""A backbone's tokenizer, arranged so that text can never turn into a special token."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.models.source import Source, read_json
+
+if TYPE_CHECKING:
+    import tokenizers
+
+
+class Tokenizer:
+    def __init__(self, source: Source) -> None:
+        folder = source.tokenizer_folder()
+        self.backend = backend = _read_backend(folder, source.name)
+        backend.no_padding()
+        backend.no_truncation()
+        backend.encode_special_tokens = True
+
+        mask = backend.token_to_id(_mask_token(folder) or source.family.mask_token)
+        if mask is None:
+            raise JaxpromptError(f"The tokenizer of {source.name} has no mask token.")
+        if backend.get_vocab_size() > source.config.vocabulary:
+            raise JaxpromptError(f"The tokenizer of {source.name} has more tokens than the model has embeddings.")
+        self.mask: int = mask
+        self.unknown = next((i for i in map(backend.token_to_id, ("[UNK]", "<unk>")) if i is not None), None)
+
+        pair = backend.encode("a", "a")
+        first, second = ([i for i, side in enumerate(pair.sequence_ids) if side == which] for which in (0, 1))
+        self.start: list[int] = pair.ids[: first[0]]
+        self.separator: list[int] = pair.ids[first[-1] + 1 : second[0]]
+        self.end: list[int] = pair.ids[second[-1] + 1 :]
+
+        # SentencePiece vocabularies hold their special tokens as ordinary pieces, which text can still match.
+        self._spelled = {
+            index: [i for letter in token.content if (i := backend.token_to_id(letter)) is not None]
+            for index, token in backend.get_added_tokens_decoder().items()
+            if token.special and index != self.unknown
+        }
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        valid = [text.encode(errors="replace").decode() for text in texts]  # JSON can hold half a surrogate pair
+        return [self._as_text(found.ids) for found in self.backend.encode_batch_fast(valid, add_special_tokens=False)]
+
+    def encode_literal(self, text: str) -> list[int]:
+        """Template text. SentencePiece starts every piece with a space, which a `.` after a mask must not get."""
+        ids = self.encode([text])[0]
+        return ids[1:] if ids and not text[0].isspace() and self.spell(ids[:1]) == ["▁"] else ids
+
+    def spell(self, ids: Sequence[int]) -> list[str]:
+        """The vocabulary's own spelling of each token."""
+        return [self.backend.id_to_token(index) or "" for index in ids]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.backend.decode(list(ids), skip_special_tokens=False)
+
+    def _as_text(self, ids: list[int]) -> list[int]:
+        if self._spelled.keys().isdisjoint(ids):
+            return ids
+        return [piece for index in ids for piece in self._spelled.get(index, [index])]
+
+
+def _read_backend(folder: Path, name: str) -> "tokenizers.Tokenizer":
+    import tokenizers
+
+    if not any((folder / file).exists() for file in ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")):
+        raise JaxpromptError(f"{name} has no tokenizer files. Save its tokenizer into the same folder.")
+    try:
+        if (folder / "tokenizer.json").exists():
+            return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        # Importing transformers takes over a second, so only vocabularies in an older format pay for it.
+        from transformers import AutoTokenizer
+
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer
+    except Exception as error:  # the tokenizers library raises nothing narrower
+        raise JaxpromptError(f"The tokenizer of {name} cannot be read: {error}") from None
+
+
+def _mask_token(folder: Path) -> str | None:
+    path = folder / "tokenizer_config.json"
+    token = read_json(path).get("mask_token") if path.exists() else None
+    return token["content"] if isinstance(token, dict) else token

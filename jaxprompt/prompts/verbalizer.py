@@ -1,0 +1,67 @@
+"""Label words: which tokens stand for which class."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.prompts.tokenizer import Tokenizer
+
+_Spelling = tuple[tuple[int, ...], ...]
+"""A word's tokens at each `{mask}`."""
+
+
+@dataclass(frozen=True)
+class Verbalizer:
+    """A word of n tokens is scored at n masks by its mean log-probability, and a class by the mean of its words."""
+
+    passes: tuple[tuple[int, ...], ...]
+    """One entry per distinct word length: how many mask tokens stand at each `{mask}`."""
+    word_ids: np.ndarray
+    """`[U]` every token used."""
+    weights: np.ndarray
+    """`[M, U, C]` the share of each token's log-probability, at each mask of each pass, in each class's score."""
+
+    @property
+    def needs_vocabulary(self) -> bool:
+        """False when every class leans on each mask equally, so that the softmax's normaliser cancels."""
+        return bool(np.ptp(self.weights.sum(axis=1), axis=1).max() > 1e-6)
+
+
+def build_verbalizer(words: Mapping[Hashable, Sequence[str]], tokenizer: Tokenizer, masks: int = 1) -> Verbalizer:
+    """`words` maps each class, in order, to its label words."""
+    owners: dict[_Spelling, tuple[Hashable, str]] = {}
+    for label, choices in words.items():
+        for word in choices:
+            other_label, other_word = owners.setdefault(_spell(word, label, tokenizer, masks), (label, word))
+            if other_label != label:
+                raise JaxpromptError(
+                    f"The classes {other_label!r} and {label!r} collide: their words {other_word!r} and {word!r} "
+                    "are the same tokens to this model. Give one of them another word."
+                )
+    passes = sorted({tuple(map(len, spelling)) for spelling in owners})
+    first_read = dict(zip(passes, np.cumsum([0, *map(sum, passes)]), strict=False))
+    word_ids = list(dict.fromkeys(token for spelling in owners for part in spelling for token in part))
+    classes = list(words)
+    weights = np.zeros((sum(map(sum, passes)), len(word_ids), len(classes)), np.float32)
+    for spelling, (label, _) in owners.items():
+        tokens = [word_ids.index(token) for part in spelling for token in part]
+        reads = first_read[tuple(map(len, spelling))] + np.arange(len(tokens))
+        weights[reads, tokens, classes.index(label)] += 1 / len(tokens)
+    return Verbalizer(tuple(passes), np.array(word_ids, np.int32), weights / weights.sum(axis=(0, 1)))
+
+
+def _spell(word: str, label: Hashable, tokenizer: Tokenizer, masks: int) -> _Spelling:
+    parts = word.split()
+    if masks == 1 or len(parts) <= 1:
+        parts = [" ".join(parts)] * masks
+    elif len(parts) != masks:
+        raise JaxpromptError(
+            f"The template has {masks} masks, so the label word {word!r} of class {label!r} must be one word, "
+            f"which fills each of them, or {masks} words, one for each."
+        )
+    spelling = tuple(map(tuple, tokenizer.encode([" " + part for part in parts])))
+    if not all(parts) or any(not part or tokenizer.unknown in part for part in spelling):
+        raise JaxpromptError(f"This model cannot spell the label word {word!r} of class {label!r}. Choose another.")
+    return spelling
