@@ -43,7 +43,7 @@ class StepPacker:
     def __init__(self, steps: Sequence[Sequence[Example]], share_rows: bool) -> None:
         groups = [_lengths(examples) for examples in steps]
         if share_rows:
-            fullest = sorted(groups, key=sum)[-256:] + [max(groups, key=max)]
+            fullest = [*sorted(groups, key=sum)[-256:], max(groups, key=max)]
             length = cheapest_row_length(fullest, hardware.shapes_per_doubling())
             self.rows = [place(group, length) for group in groups]
         else:

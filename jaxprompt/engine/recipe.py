@@ -1,9 +1,11 @@
 """Training settings."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
+
+Layers: TypeAlias = int | Literal["all"]
 
 
 @dataclass(frozen=True)
@@ -11,7 +13,7 @@ class Recipe:
     steps: int
     learning_rate: float
     batch_size: int = 8
-    train_layers: int | Literal["all"] = "all"
+    train_layers: Layers = "all"
     """The top N layers, or "all" for every layer and the embeddings."""
     warmup: float = 0.0
     """The share of the steps over which the rate rises, before it falls linearly to zero."""
@@ -42,18 +44,29 @@ class Shortcuts:
     cache_frozen: bool = True
 
 
-def paper_recipe(rows: int, depth: int) -> Recipe:
+def paper_recipe(
+    rows: int, depth: int, batch_size: int | None = None, train_layers: Layers | None = None, steps: int | None = None
+) -> Recipe:
     """LM-BFF's protocol, at the rate and batch size that it uses when there is no grid."""
-    return Recipe(steps=1000, learning_rate=1e-5)
+    return Recipe(steps or 1000, 1e-5, batch_size or 8, "all" if train_layers is None else train_layers)
 
 
-def short_recipe(rows: int, depth: int) -> Recipe:
+def short_recipe(
+    rows: int, depth: int, batch_size: int | None = None, train_layers: Layers | None = None, steps: int | None = None
+) -> Recipe:
+    """A few passes over the top layers. docs/results.md has the trials behind these numbers."""
+    batch_size = batch_size or 8
+    layers = min(6, depth) if train_layers is None else train_layers
+    epoch = -(-rows // batch_size)
+    total = steps or max(40, min(10 * epoch, 500), epoch)
     return Recipe(
-        steps=100,
-        learning_rate=1e-4,
-        train_layers=min(4, depth),
+        steps=total,
+        learning_rate=2e-5 if layers == "all" else 5e-5,
+        batch_size=batch_size,
+        train_layers=layers,
         warmup=0.1,
-        check_every=10,
+        check_every=-(-total // 5),
+        flat_loss=0.0 if steps else 0.01,
         balance_lengths=True,
         frozen_dropout=False,
         dev_loss_breaks_ties=True,

@@ -54,7 +54,9 @@ def training_steps(
         step = jax.tree.map(lambda stacked: stacked[at], steps)
         loss, gradients = jax.value_and_grad(mean_loss)(trained, step)
         norm = optax.tree.norm(gradients)
-        updates, moments = _ADAM.update(optax.tree.scale(_MAX_GRADIENT_NORM / jnp.maximum(norm, _MAX_GRADIENT_NORM), gradients), moments)
+        updates, moments = _ADAM.update(
+            optax.tree.scale(_MAX_GRADIENT_NORM / jnp.maximum(norm, _MAX_GRADIENT_NORM), gradients), moments
+        )
         trained = optax.tree.add_scale(trained, -step.rate, updates)
         return State(trained, moments), losses.at[at].set(jnp.where(jnp.isfinite(norm), loss, jnp.nan))
 

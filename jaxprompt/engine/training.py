@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxprompt.engine import shortcuts as shrink
 from jaxprompt.engine.batching import StepPacker, draw_batches
-from jaxprompt.engine.network import Network
+from jaxprompt.engine.network import WORD_IDS, Network
 from jaxprompt.engine.prediction import predict
 from jaxprompt.engine.recipe import Recipe, Shortcuts
 from jaxprompt.engine.step import Steps, initial_state, training_steps
@@ -49,7 +49,7 @@ def train(
     recipe: Recipe,
     seed: int,
     dev: Labelled | None = None,
-    shortcuts: Shortcuts = Shortcuts(),
+    shortcuts: Shortcuts = Shortcuts(),  # noqa: B008 (it is frozen)
     progress: Callable[[History], object] = lambda history: None,
 ) -> tuple[Params, History]:
     """Train the recipe's layers and the `added` parameters. Returns only what changed: see `apply_changes`."""
@@ -63,7 +63,8 @@ def train(
         if shortcuts.cache_frozen and shrink.worth_caching(network, examples, sum(map(len, order))):
             network, params, examples = shrink.cache_quiet_layers(network, params, examples)
 
-    names = {name for name in params if name in added or _is_trained(name, recipe, network.config.depth)}
+    used = [name for name in params if WORD_IDS in params or not name.startswith("mlm.")]
+    names = {name for name in used if name in added or _is_trained(name, recipe, network.config.depth)}
     frozen = {name: array for name, array in params.items() if name not in names}
     state = initial_state({name: params[name] for name in names})
     packer = StepPacker([[examples[index] for index in indices] for indices in order], shortcuts.pack)

@@ -69,7 +69,13 @@ class Attention(nnx.Module):
         self.config = config
 
     def __call__(
-        self, asking: Array, x: Array, visible: Array, key_positions: AnyArray, noise: Array | None, precision: Precision
+        self,
+        asking: Array,
+        x: Array,
+        visible: Array,
+        key_positions: AnyArray,
+        noise: Array | None,
+        precision: Precision,
     ) -> Array:
         """Let the tokens `asking` `[R, Q, D]` attend to those of `x` `[R, L, D]` that are `visible` `[R, Q, L]`."""
         heads, rate = self.config.heads, self.config.attention_dropout

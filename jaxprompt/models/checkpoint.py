@@ -53,7 +53,7 @@ def read_backbone(source: Source, mlm_head: bool = True) -> Backbone:
                 params[name] = jnp.asarray(file.get_tensor(key).astype(np.float32, copy=False))
                 if params[name].shape != shapes[name]:
                     raise JaxpromptError(
-                        f"In {source.name}, {key} has shape {params[name].shape}, but its config implies {shapes[name]}."
+                        f"In {source.name}, {key} has shape {params[name].shape}, but the config says {shapes[name]}."
                     )
     except (SafetensorError, FileNotFoundError) as error:
         raise JaxpromptError(f"The weights of {source.name} are damaged ({error}). Fetch or copy them again.") from None

@@ -87,9 +87,22 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def _download(name: str, revision: str | None, patterns: tuple[str, ...]) -> Path:
     from huggingface_hub import snapshot_download
+    from tqdm.auto import tqdm
+
+    class SlowDownloadBar(tqdm):
+        """Stays hidden for files that are on disk already."""
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"delay": 2, "leave": False})
+
+        def refresh(self, *args: Any, **options: Any) -> None:
+            if self.format_dict["elapsed"] > 2:
+                super().refresh(*args, **options)
 
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns)))
+        return Path(
+            snapshot_download(name, revision=revision, allow_patterns=list(patterns), tqdm_class=SlowDownloadBar)
+        )
     except (OSError, ValueError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise JaxpromptError(

@@ -25,7 +25,7 @@ def encode(
     The result is a tuple of NumPy arrays with one leading entry per row, so it can be sliced, sharded or reshaped
     for `pmap` with `jax.tree.map`. With `max_length`, every row is cut or padded to exactly that many tokens.
     """
-    tokenizer, longest = _tokenizer(model)
+    tokenizer, longest = _tokenizer(os.fspath(model))
     parsed = parse_template(template)
     if isinstance(rows, str) or not len(rows):
         raise JaxpromptError("rows must be a list of at least one text or dictionary.")
@@ -43,7 +43,7 @@ def encode(
 
 def word_ids(model: str | os.PathLike[str], words: Sequence[str]) -> np.ndarray:
     """The token id of each label word, for `verbalizer_loss`. Each word must be one token."""
-    tokenizer, _ = _tokenizer(model)
+    tokenizer, _ = _tokenizer(os.fspath(model))
     verbalizer = build_verbalizer({index: [word] for index, word in enumerate(words)}, tokenizer)
     if verbalizer.passes != ((1,),):
         long = [word for word, weight in zip(words, verbalizer.weights.max(axis=(0, 1)), strict=True) if weight < 1]
@@ -52,6 +52,6 @@ def word_ids(model: str | os.PathLike[str], words: Sequence[str]) -> np.ndarray:
 
 
 @lru_cache(maxsize=4)
-def _tokenizer(model: str | os.PathLike[str]) -> tuple[Tokenizer, int]:
+def _tokenizer(model: str) -> tuple[Tokenizer, int]:
     source = locate(model)
     return Tokenizer(source), source.config.max_length

@@ -57,14 +57,18 @@ class Filler:
         """Each row's fields, in the template's order."""
         cut = self.max_length * _CHARACTERS_PER_TOKEN
         columns = [
-            [ids[: field.max_tokens] for ids in self.tokenizer.encode([field.render(row[field.name])[:cut] for row in rows])]
+            [
+                ids[: field.max_tokens]
+                for ids in self.tokenizer.encode([field.render(row[field.name])[:cut] for row in rows])
+            ]
             for field in self.fields
         ]
         return list(zip(*columns, strict=True))
 
     def join(self, fields: Sequence[list[int]], answers: Sequence[list[int]]) -> Prompt:
         """Put tokenised `fields` and, at each `{mask}`, the tokens of `answers` into the template."""
-        ids, reads, second_type_from = list(self.tokenizer.start), [], None
+        ids, second_type_from = list(self.tokenizer.start), None
+        reads: list[int] = []
         next_field, next_answer = iter(fields), iter(answers)
         for piece in self.template.pieces:
             if isinstance(piece, str):

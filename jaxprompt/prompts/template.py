@@ -1,27 +1,18 @@
 """The template language: `{field}`, `{field|filter}`, `{mask}` and `{sep}` among literal text."""
 
 import re
-import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 
 from jaxprompt.errors import JaxpromptError, suggest
 
-
-def _drop_punctuation(text: str) -> str:
-    end = len(text)
-    while end and (text[end - 1].isspace() or unicodedata.category(text[end - 1]) == "Po") and text[end - 1] not in "%\"'":
-        end -= 1
-    return text[:end]
-
-
 FILTERS: dict[str, Callable[[str], str]] = {
     "lower": str.lower,
     "lower_first": lambda text: text[:1].lower() + text[1:],
     "upper_first": lambda text: text[:1].upper() + text[1:],
     "drop_last": lambda text: text[:-1],
-    "drop_punctuation": _drop_punctuation,
+    "drop_punctuation": lambda text: text.rstrip(" .,;:!?…。，！？"),  # noqa: RUF001
 }
 
 

@@ -17,7 +17,6 @@ class Tokenizer:
         self.backend = backend = _read_backend(folder, source.name)
         backend.no_padding()
         backend.no_truncation()
-        backend.encode_special_tokens = True
 
         mask = backend.token_to_id(_mask_token(folder) or source.family.mask_token)
         if mask is None:
@@ -34,13 +33,14 @@ class Tokenizer:
         self.end: list[int] = pair.ids[second[-1] + 1 :]
 
         # SentencePiece vocabularies hold their special tokens as ordinary pieces, which text can still match.
-        self._spelled = {
+        self.spelled = {
             index: [i for letter in token.content if (i := backend.token_to_id(letter)) is not None]
             for index, token in backend.get_added_tokens_decoder().items()
             if token.special and index != self.unknown
         }
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        self.backend.encode_special_tokens = True  # set here because pickling forgets it
         valid = [text.encode(errors="replace").decode() for text in texts]  # JSON can hold half a surrogate pair
         return [self._as_text(found.ids) for found in self.backend.encode_batch_fast(valid, add_special_tokens=False)]
 
@@ -57,15 +57,17 @@ class Tokenizer:
         return self.backend.decode(list(ids), skip_special_tokens=False)
 
     def _as_text(self, ids: list[int]) -> list[int]:
-        if self._spelled.keys().isdisjoint(ids):
+        if self.spelled.keys().isdisjoint(ids):
             return ids
-        return [piece for index in ids for piece in self._spelled.get(index, [index])]
+        return [piece for index in ids for piece in self.spelled.get(index, [index])]
 
 
 def _read_backend(folder: Path, name: str) -> "tokenizers.Tokenizer":
     import tokenizers
 
-    if not any((folder / file).exists() for file in ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")):
+    if not any(
+        (folder / file).exists() for file in ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
+    ):
         raise JaxpromptError(f"{name} has no tokenizer files. Save its tokenizer into the same folder.")
     try:
         if (folder / "tokenizer.json").exists():

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class Verbalizer:
         return bool(np.ptp(self.weights.sum(axis=1), axis=1).max() > 1e-6)
 
 
-def build_verbalizer(words: Mapping[Hashable, Sequence[str]], tokenizer: Tokenizer, masks: int = 1) -> Verbalizer:
+def build_verbalizer(words: Mapping[Any, Sequence[str]], tokenizer: Tokenizer, masks: int = 1) -> Verbalizer:
     """`words` maps each class, in order, to its label words."""
     owners: dict[_Spelling, tuple[Hashable, str]] = {}
     for label, choices in words.items():

@@ -1,0 +1,59 @@
+"""The benchmark's work on jaxprompt's engine."""
+
+import json
+import sys
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from timing import best_time
+
+from jaxprompt import models
+from jaxprompt.engine import hardware
+from jaxprompt.engine.network import WORD_IDS, Network
+from jaxprompt.engine.prediction import for_prediction, predict
+from jaxprompt.engine.recipe import short_recipe
+from jaxprompt.engine.training import Labelled, train
+from jaxprompt.methods.heads import WORD_WEIGHTS, WordHead
+from jaxprompt.prompts.encoding import Prompt
+
+work = json.loads(Path(sys.argv[1]).read_text())
+config = models.Config()
+params = models.read_backbone(models.locate(work["model"])).params if work["model"] else models.random_params(config)
+params |= {WORD_IDS: jnp.array(work["word_ids"]), WORD_WEIGHTS: jnp.eye(2)[None]}
+examples = {
+    name: [(Prompt(ids, [ids.index(work["mask"])]),) for ids in work[name]] for name in ("train", "short", "long")
+}
+recipe = replace(short_recipe(32, config.depth, train_layers="all", steps=work["steps"]), check_every=work["steps"])
+
+
+def time_training(network: Network) -> dict[str, float]:
+    """A step's time leaves out the first call, which compiles. A fit's time includes it."""
+    marks, began = [], time.perf_counter()
+    data = Labelled(examples["train"], np.array(work["labels"]))
+    train(
+        network,
+        params,
+        (),
+        data,
+        recipe,
+        0,
+        progress=lambda history: marks.append((time.perf_counter(), len(history.losses))),
+    )
+    (first, done), (last, total) = marks[0], marks[-1]
+    return {"step": (last - first) / (total - done), "fit": last - began}
+
+
+results = {"default": hardware.fastest_precision()}
+results["system"] = f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, default precision {results['default']}"
+for precision in ("float32", "bfloat16"):
+    network = Network(config, WordHead(), precision)
+    results[precision], ready = time_training(network), for_prediction(network, params)
+    for name in ("short", "long"):
+        results[precision][f"predict {name}"] = best_time(partial(predict, network, ready, examples[name]))
+results["logits"] = predict(Network(config, WordHead()), params, examples["short"][:16]).tolist()
+print(json.dumps(results))

@@ -1,0 +1,36 @@
+"""The `jaxprompt` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import tyro
+
+from jaxprompt import __version__
+from jaxprompt.cli.commands import COMMANDS
+from jaxprompt.errors import JaxpromptError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if list(arguments) == ["--version"]:
+        print(f"jaxprompt {__version__}")
+        return 0
+    try:
+        tyro.extras.subcommand_cli_from_dict(
+            COMMANDS,
+            prog="jaxprompt",
+            description="Prompt-based few-shot learning on JAX.",
+            args=arguments or ["--help"],
+        ).run()
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has what it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (JaxpromptError, OSError) as error:
+        print(f"jaxprompt: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("jaxprompt: interrupted.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,198 @@
+"""Choosing the columns that hold a template's fields and the label."""
+
+import heapq
+import random
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from statistics import mean
+from typing import Any
+
+from jaxprompt.data import names
+from jaxprompt.data.names import GENERIC_FIELDS, plain
+from jaxprompt.data.table import SAMPLE_ROWS, Table, is_blank
+from jaxprompt.errors import JaxpromptError, listing, suggest
+
+LABEL = "label"
+Columns = Mapping[str, str | int]
+"""For a field or for `label`, a column's name or its position from 1. Negative positions count from a row's end."""
+
+
+def choose_columns(
+    table: Table, fields: Sequence[str] | None, labelled: bool, given: Columns, remembered: Columns
+) -> dict[str, int]:
+    """The index of the cell for each field, and for `label` if `labelled`.
+
+    With `fields` None, the table decides between one text and a pair. `remembered` holds the column names
+    that were chosen in training, and is used where this table has them too.
+    """
+    chooser = _Chooser(table)
+    allowed = [*(fields or GENERIC_FIELDS), LABEL]
+    for role, column in given.items():
+        if role == "text" and fields and len(fields) == 1:
+            role = fields[0]
+        if role not in allowed:
+            raise JaxpromptError(f"--columns names {role!r}, which is not a field here. {suggest(role, allowed)}")
+        chooser.assign(role, chooser.locate(column))
+    for role, column in remembered.items():
+        chooser.assign_by_name(role, [plain(column)])
+    for field in fields or ():
+        chooser.assign_by_name(field, [plain(field)])
+    for tier in names.LABELS:
+        chooser.assign_by_name(LABEL, tier, strict=labelled)
+    fields = chooser.assign_texts(fields)
+    if labelled and LABEL not in chooser.chosen:
+        chooser.assign_label()
+    return {role: chooser.chosen[role] for role in [*fields, *([LABEL] if labelled else [])]}
+
+
+class _Chooser:
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.sample = [record.cells for record in islice(table.records(), SAMPLE_ROWS)]
+        if not self.sample:
+            raise JaxpromptError(f"{table.name} has no rows.")
+        self.chosen: dict[str, int] = {}
+
+    def locate(self, column: str | int) -> int:
+        columns, text = self.table.columns, str(column)
+        if isinstance(column, str) and column in columns:
+            return columns.index(column)
+        if re.fullmatch(r"-?\d+", text):
+            if not 0 < abs(int(text)) <= len(columns):
+                raise JaxpromptError(
+                    f"{self.table.name} has no column {text}. Count from 1 to {len(columns)}; -1 is the last."
+                )
+            return int(text) - (int(text) > 0)
+        found = [at for at, name in enumerate(columns) if plain(name) == plain(text)]
+        if len(found) != 1:
+            raise JaxpromptError(f"{self.table.name} has no column {text!r}. {suggest(text, columns)}")
+        return found[0]
+
+    def assign(self, role: str, index: int) -> None:
+        if index % len(self.table.columns) not in self.free():
+            raise JaxpromptError(f"--columns uses the column {self.table.columns[index]!r} of {self.table.name} twice.")
+        self.chosen[role] = index
+
+    def free(self) -> list[int]:
+        taken = {index % len(self.table.columns) for index in self.chosen.values()}
+        return [at for at in range(len(self.table.columns)) if at not in taken]
+
+    def named(self, choices: Sequence[str]) -> list[int]:
+        return [at for at in self.free() if self.table.named and plain(self.table.columns[at]) in choices]
+
+    def assign_by_name(self, role: str, choices: Sequence[str], strict: bool = True) -> None:
+        found = [] if role in self.chosen else self.named(choices)
+        if len(found) == 1:
+            self.assign(role, found[0])
+        elif found and strict:
+            raise self.unclear(f"which column is the {role}", {role: found[0]}, found)
+
+    def assign_texts(self, fields: Sequence[str] | None) -> Sequence[str]:
+        if fields is None:
+            fields = (
+                GENERIC_FIELDS if "text_pair" in self.chosen or (not self.has_text() and self.pair()) else ("text",)
+            )
+        missing = [field for field in fields if field not in self.chosen]
+        for field in missing:
+            if self.table.named and field not in GENERIC_FIELDS:
+                raise JaxpromptError(
+                    f"{self.table.name} has no column for the template's field {{{field}}}. "
+                    f"{suggest(field, self.table.columns)} Correct the template, or pass --columns {field}=COLUMN."
+                )
+        if not missing:
+            return fields
+        texts = self.text_columns()
+        if len(missing) == 2 and (pair := self.pair()) and set(missing) == set(GENERIC_FIELDS):
+            self.chosen |= dict(zip(GENERIC_FIELDS, pair, strict=True))
+        elif len(fields) == 1 and (found := self.known_text(texts)):
+            self.chosen[fields[0]] = found[0]
+        elif len(texts) == len(missing) and (len(texts) == 1 or not self.table.named):
+            self.chosen |= dict(zip(missing, texts, strict=True))
+        elif len(self.table.columns) < len(fields):
+            raise JaxpromptError(
+                f"The template has the fields {listing(fields)}, but {self.table.name} has too few columns."
+            )
+        else:
+            likely = texts + [at for at in self.free() if at not in texts]
+            raise self.unclear(
+                f"which column holds {listing(missing)}", dict(zip(missing, likely, strict=False)), likely
+            )
+        return fields
+
+    def has_text(self) -> bool:
+        return "text" in self.chosen
+
+    def pair(self) -> list[int]:
+        for pair in names.PAIRS:
+            found = [self.named([name]) for name in pair]
+            if all(len(side) == 1 for side in found):
+                return [side[0] for side in found]
+        free = self.free()
+        return free if not self.table.named and len(free) == 2 and self.text_columns() == free else []
+
+    def known_text(self, texts: list[int]) -> list[int]:
+        """The one column called `text`, or else the one with a text's name if no other column holds prose."""
+        exact, similar = (self.named(tier) for tier in names.TEXTS)
+        if exact:
+            return exact if len(exact) == 1 else []
+        return similar if len(similar) == 1 and set(texts) <= set(similar) else []
+
+    def text_columns(self) -> list[int]:
+        free = self.free()
+        if len(free) == 1:
+            return free
+        return [at for at in free if _is_prose(self.values(at))]
+
+    def assign_label(self) -> None:
+        free = self.free()
+        if not free:
+            raise JaxpromptError(
+                f"{self.table.name} has no label column: its columns are {listing(self.table.columns)}."
+            )
+        if len(self.sample) == SAMPLE_ROWS:  # files are often sorted by label, so the first rows may have only one
+            draw = random.Random(0).random
+            self.sample = [
+                cells for _, cells in heapq.nlargest(SAMPLE_ROWS, self.table.records(), key=lambda _: draw())
+            ]
+        repeating = [at for at in free if _repeats(self.values(at))]
+        likely = [at for at in repeating if len(self.values(at)) > 0.9 * len(self.sample)]
+        only_other = len(self.table.columns) == len(self.chosen) + 1 and not self.named(("id", "idx", "index"))
+        if only_other and len(set(map(str, self.values(free[0])))) <= max(20, 0.75 * len(self.sample)):
+            self.assign(LABEL, free[0])
+        elif len(likely) == 1 and len(repeating) == 1:
+            self.assign(LABEL, likely[0])
+        else:
+            ranked = sorted(likely or free, key=lambda at: len(set(map(str, self.values(at)))))
+            raise self.unclear("which column is the label", {LABEL: ranked[0]}, ranked)
+
+    def values(self, at: int) -> list[Any]:
+        return [cells[at] for cells in self.sample if at < len(cells) and not is_blank(cells[at])]
+
+    def unclear(self, question: str, guess: dict[str, int], candidates: list[int]) -> JaxpromptError:
+        columns = self.table.columns
+        shown = "".join(f"\n  {at + 1}. {columns[at]}: {listing(self.values(at)[:3])}" for at in sorted(candidates[:8]))
+        settings = {role: columns[at] if self.table.named else at + 1 for role, at in (self.chosen | guess).items()}
+        flags = " ".join(shlex.quote(f"{role}={column}") for role, column in settings.items())
+        return JaxpromptError(
+            f"{self.table.name}: it is unclear {question}.{shown}\n"
+            f"Say which, as in --columns {flags} (in Python, columns={settings})."
+        )
+
+
+def _is_prose(values: list[Any]) -> bool:
+    """Mostly distinct strings of several words, or of a script that has no spaces."""
+    texts = [value[:200] for value in values if isinstance(value, str)]
+    if not texts or len(texts) < len(values) / 2 or (len(set(texts)) <= len(texts) / 2 and mean(map(len, texts)) < 40):
+        return False
+    if not any(letter.isalpha() for text in texts for letter in text):
+        return False
+    return (
+        mean(len(text.split()) for text in texts) >= 1.5 or mean(len(text.encode()) - len(text) for text in texts) > 8
+    )
+
+
+def _repeats(values: list[Any]) -> bool:
+    distinct = len(set(map(str, values)))
+    return 1 < distinct < len(values) and distinct <= 0.75 * len(values)

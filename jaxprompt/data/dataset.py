@@ -1,0 +1,153 @@
+"""A table seen as texts and labels, with every row checked."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from jaxprompt.data import limits
+from jaxprompt.data.columns import LABEL, Columns, choose_columns
+from jaxprompt.data.labels import Label, label_key, sort_labels, spelling
+from jaxprompt.data.objects import as_list
+from jaxprompt.data.table import Gap, Table, is_blank
+from jaxprompt.errors import JaxpromptError, listing
+
+_CHUNK_ROWS = 4096
+_CHUNK_CHARACTERS = 8_000_000
+
+
+class Item(NamedTuple):
+    number: int
+    cells: Sequence[Any]
+    fields: dict[str, str]
+    label: Any
+
+
+class Dataset:
+    """Making one reads the whole table once, so that mistakes are found before any model loads."""
+
+    def __init__(
+        self,
+        table: Table,
+        fields: Sequence[str] | None = None,
+        *,
+        labelled: bool = False,
+        labels: Any = None,
+        columns: Columns | None = None,
+        remembered: Columns | None = None,
+    ) -> None:
+        """Labels come from `labels` if it is given, or else from a column if `labelled`."""
+        self.table = table
+        self._labels = None if labels is None else _label_list(labels)
+        self._cells = choose_columns(table, fields, labelled and labels is None, columns or {}, remembered or {})
+        self.fields = tuple(role for role in self._cells if role != LABEL)
+        # Counting from the end is how a user says that rows may be longer than the header.
+        self._ragged = any(str(column).startswith("-") for column in (columns or {}).values())
+        self.size, self.width = 0, len(table.columns)
+        self.first_rows: dict[Label, int] = {}
+        """The first row of each distinct label."""
+        for item in self:
+            self.size, self.width = self.size + 1, max(self.width, len(item.cells))
+            if item.label is not None:
+                self.first_rows.setdefault(item.label, item.number)
+                if len(self.first_rows) > limits.CLASSES:
+                    raise table.fault(
+                        item.number,
+                        f"there are more than {limits.CLASSES:,} different labels, which is the limit. "
+                        "Is the label column right? Choose it with --columns label=COLUMN.",
+                    )
+        if self._labels is not None and len(self._labels) != self.size:
+            raise JaxpromptError(f"There are {self.size} rows but {len(self._labels)} labels.")
+
+    def __iter__(self) -> Iterator[Item]:
+        width, given = len(self.table.columns), iter(self._labels or ())
+        for number, cells in self.table.records():
+            if len(cells) != width and not (self._ragged and len(cells) > width):
+                raise self._misshapen(number, len(cells))
+            fields = {field: self._text(number, field, cells[self._cells[field]]) for field in self.fields}
+            label: Label | None
+            if LABEL in self._cells:
+                label = self._label(number, cells[self._cells[LABEL]])
+            else:
+                label = next((self._label(number, value) for value in given), None)
+            yield Item(number, cells, fields, label)
+
+    def chunks(self) -> Iterator[list[Item]]:
+        """The rows in order, in pieces of bounded memory."""
+        chunk, characters = [], 0
+        for item in self:
+            chunk.append(item)
+            characters += sum(len(cell) for cell in item.cells if isinstance(cell, str))
+            if len(chunk) == _CHUNK_ROWS or characters > _CHUNK_CHARACTERS:
+                yield chunk
+                chunk, characters = [], 0
+        if chunk:
+            yield chunk
+
+    def items(self) -> list[Item]:
+        """All rows at once, for training."""
+        if self.size > limits.TRAINING_ROWS:
+            raise JaxpromptError(
+                f"{self.table.name} has {self.size:,} rows, and the limit for training is {limits.TRAINING_ROWS:,}."
+            )
+        return list(self)
+
+    def classes(self) -> list[Label]:
+        """The distinct labels, sorted."""
+        by_key: dict[str, Label] = {}
+        for label, number in self.first_rows.items():
+            other = by_key.setdefault(label_key(label), label)
+            if spelling(other) != spelling(label) and not (isinstance(other, bool) or isinstance(label, bool)):
+                raise self.table.fault(
+                    number,
+                    f"the label {label!r} differs from {other!r} in row {self.first_rows[other]} only by letter case. "
+                    "Spell them alike, or rename one.",
+                )
+        return sort_labels(by_key.values())
+
+    def column_names(self) -> dict[str, str]:
+        """The header's name for each role, to remember with a model."""
+        return {role: self.table.columns[at] for role, at in self._cells.items() if self.table.named and at >= 0}
+
+    def describe(self) -> str:
+        names = self.column_names()
+        choices = [
+            f"{role} = {repr(names[role]) if role in names else f'column {at + (at >= 0)}'}"
+            for role, at in self._cells.items()
+        ]
+        return f"{self.table.name}: {self.size:,} rows; {', '.join([*self.table.notes, *choices])}"
+
+    def _text(self, number: int, field: str, cell: Any) -> str:
+        if isinstance(cell, str):
+            if len(cell) > limits.CELL_CHARACTERS:
+                raise self.table.fault(number, f"the text is over the limit of {limits.CELL_CHARACTERS:,} characters.")
+            return cell
+        if cell is Gap.ABSENT:
+            raise self.table.fault(
+                number, f"there is no {self.table.columns[self._cells[field]]!r}. Add it to this row."
+            )
+        if isinstance(cell, list | tuple | dict | bytes):
+            raise self.table.fault(number, f"{field} must be text, not {type(cell).__name__}: {listing([cell])}.")
+        return "" if is_blank(cell) else str(cell)
+
+    def _label(self, number: int, cell: Any) -> Label:
+        if is_blank(cell):
+            raise self.table.fault(number, "the label is missing. Fill it in, or remove the row.")
+        if not isinstance(cell, str | int | float) or (isinstance(cell, float) and math.isinf(cell)):
+            raise self.table.fault(number, f"a label is one name or number, not {listing([cell])}.")
+        return cell.strip() if isinstance(cell, str) and self._labels is None else cell
+
+    def _misshapen(self, number: int, cells: int) -> JaxpromptError:
+        width = len(self.table.columns)
+        problem = f"it has {cells} cells where {'the header has' if self.table.named else 'other rows have'} {width}."
+        if cells < width:
+            return self.table.fault(number, f"{problem} Complete the row, or quote the line break that splits it.")
+        return self.table.fault(
+            number,
+            f"{problem} Name every column, and quote any text that holds the separator. "
+            "If rows really vary in length and end in their label, pass --columns label=-1.",
+        )
+
+
+def _label_list(labels: Any) -> list[Any]:
+    values = as_list(labels, "The labels")
+    return [value[0] if isinstance(value, list) and len(value) == 1 else value for value in values]

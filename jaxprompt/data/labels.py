@@ -1,0 +1,24 @@
+"""Labels keep the type they were given in, and are compared by their spelling."""
+
+import re
+from collections.abc import Iterable
+from typing import TypeAlias
+
+Label: TypeAlias = str | int | float | bool
+
+
+def spelling(label: Label) -> str:
+    """`1`, `1.0`, `"1"` and `"1.0"` are all "1", and True is "true". `"007"` is not 7."""
+    if isinstance(label, bool):
+        return str(label).lower()
+    text = str(label).strip()
+    return text.partition(".")[0] if re.fullmatch(r"-?\d+\.0", text) else text
+
+
+def label_key(label: Label) -> str:
+    """What labels from two places, such as `words` and a file, must share to be the same class."""
+    return spelling(label).casefold()
+
+
+def sort_labels(labels: Iterable[Label]) -> list[Label]:
+    return sorted(labels, key=lambda label: (isinstance(label, str), label))

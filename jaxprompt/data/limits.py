@@ -1,0 +1,9 @@
+"""The sizes beyond which input is refused. docs/data.md states them."""
+
+CELL_CHARACTERS = 16_000_000
+LINE_CHARACTERS = 64_000_000
+JSON_DOCUMENT_BYTES = 256_000_000
+WORKBOOK_BYTES = 2_000_000_000
+COLUMNS = 16_384
+CLASSES = 2_000
+TRAINING_ROWS = 1_000_000

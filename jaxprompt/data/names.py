@@ -1,0 +1,45 @@
+"""What people call their columns."""
+
+import re
+from typing import Any
+
+GENERIC_FIELDS = ("text", "text_pair")
+
+# Earlier tiers win. Two columns in one tier are ambiguous.
+LABELS = (
+    ("label", "labels", "goldlabel"),
+    ("class", "category", "target", "intent", "sentiment", "topic", "isduplicate", "quality", "y"),
+)
+TEXTS = (
+    ("text",),
+    (
+        "texts",
+        "sentence",
+        "review",
+        "content",
+        "body",
+        "message",
+        "comment",
+        "tweet",
+        "utterance",
+        "document",
+        "question",
+    ),
+)
+PAIRS = (
+    ("text", "textpair"),
+    ("text1", "text2"),
+    ("texta", "textb"),
+    ("sentence1", "sentence2"),
+    ("premise", "hypothesis"),
+    ("question1", "question2"),
+    ("question", "sentence"),
+    ("passage", "question"),
+    ("1string", "2string"),
+)
+KNOWN = frozenset(name for group in (*LABELS, *TEXTS, *PAIRS, ("id", "idx", "index")) for name in group)
+
+
+def plain(name: Any) -> str:
+    """A column's name without letter case, punctuation, or the number that marks a repeat."""
+    return re.sub(r" \(\d+\)$|[\W_]", "", str(name).casefold()) or str(name)

@@ -1,0 +1,95 @@
+"""The one reader behind every command and Python call."""
+
+import atexit
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from jaxprompt.data import names
+from jaxprompt.data.binary_files import read_parquet, read_workbook
+from jaxprompt.data.delimited import read_delimited
+from jaxprompt.data.json_files import looks_like_json, read_json
+from jaxprompt.data.objects import read_object
+from jaxprompt.data.table import Table
+from jaxprompt.data.text import TextFile
+from jaxprompt.data.tfds import read_tfds
+from jaxprompt.errors import JaxpromptError, suggest
+
+_UNREADABLE = {
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save it as .xlsx or .csv",
+    b"\x1f\x8b": "compressed. Unpack it first",
+}
+
+
+def read(
+    source: Any,
+    *,
+    header: bool | None = None,
+    sheet: str | None = None,
+    expect: Iterable[str] = (),
+    split: str = "train",
+) -> Table:
+    """Open a file, `-` (standard input), `tfds:NAME`, or data held in Python. Rows stream when they are asked for.
+
+    Args:
+        source: what to read. A `Table` is returned as it is.
+        header: whether a CSV or a sheet has a header. By default this is worked out.
+        sheet: the sheet to read, of a workbook that has several.
+        expect: column names, beyond the usual ones, that mark a row as the header.
+        split: the TFDS split to use when the name gives none.
+    """
+    if isinstance(source, Table):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        return read_object(source, "the data")
+    name = os.fspath(source)
+    if name.startswith("tfds:"):
+        return read_tfds(name, split)
+    known = names.KNOWN | set(map(names.plain, expect))
+    path = Path(name).expanduser()
+    if os.path.isfile(path) and name != "-":
+        table = _read_file(path, name, path.suffix.lower(), known, header, sheet)
+        table.path = path
+        return table
+    if os.path.isdir(path):
+        raise JaxpromptError(f"{name} is a folder. Name a file.")
+    if name != "-" and not os.path.exists(path):
+        raise JaxpromptError(_not_found(path, name))
+
+    # A pipe can be read only once, and a table is read several times.
+    with tempfile.NamedTemporaryFile(prefix="jaxprompt-", delete=False) as copy:
+        atexit.register(os.unlink, copy.name)
+        with nullcontext(sys.stdin.buffer) if name == "-" else path.open("rb") as pipe:
+            shutil.copyfileobj(pipe, copy)
+    return _read_file(Path(copy.name), "standard input" if name == "-" else name, "", known, header, sheet)
+
+
+def _read_file(
+    path: Path, name: str, suffix: str, known: frozenset[str], header: bool | None, sheet: str | None
+) -> Table:
+    with path.open("rb") as file:
+        start = file.read(4)
+    for signature, problem in _UNREADABLE.items():
+        if start.startswith(signature):
+            raise JaxpromptError(f"{name} is {problem}.")
+    if start == b"PAR1":
+        return read_parquet(path, name)
+    if start == b"PK\x03\x04":
+        return read_workbook(path, name, known, header, sheet)
+    text = TextFile(path, name)
+    if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json(text):
+        return read_json(text)
+    return read_delimited(text, known, header, named_as_table=suffix in (".csv", ".tsv", ".tab", ".psv"))
+
+
+def _not_found(path: Path, name: str) -> str:
+    if not path.suffix[1:].isalnum() and " " in name:
+        return f"There is no file {name[:80]!r}. To pass one text, put it in a list."
+    nearby = os.listdir(path.parent) if os.path.isdir(path.parent) else []
+    hint = suggest(path.name, nearby)
+    return f"There is no file {name}." + (f" {hint}" if hint.startswith("Did") else "")

@@ -1,0 +1,224 @@
+"""Writing predictions beside the rows they belong to."""
+
+import csv
+import json
+import math
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import date, time
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+from jaxprompt.data.atomic import replacing, require_writable
+from jaxprompt.data.dataset import Dataset, Item
+from jaxprompt.data.labels import Label, spelling
+from jaxprompt.data.reading import read
+from jaxprompt.data.table import Gap, is_blank
+from jaxprompt.errors import JaxpromptError, listing
+
+_SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_576, 16_384, 32_767
+
+
+class Prediction(NamedTuple):
+    label: Label | None
+    """None for an abstention."""
+    probabilities: list[float]
+    top: list[Label]
+
+
+Chunks = Iterable[Sequence[tuple[Item, Prediction]]]
+
+
+class Writer:
+    """Making one checks the destination, so that a mistake costs no prediction. `out` None is standard output."""
+
+    def __init__(
+        self, out: str | os.PathLike[str] | None, data: Dataset, classes: Sequence[Label], top_k: int, overwrite: bool
+    ) -> None:
+        self.path = None if out is None or out == "-" else Path(out).expanduser()
+        self.data, self.classes, self.top_k = data, classes, top_k
+        self.class_names = [label if isinstance(label, str) else spelling(label) for label in classes]
+        self.flat_results = [
+            "prediction",
+            *(f"top_{rank + 1}" for rank in range(top_k)),
+            *(f"probability_{name}" for name in self.class_names),
+        ]
+        extra = [f"column_{at + 1}" for at in range(len(data.table.columns), data.width)]
+        self.columns = _keep_apart([*data.table.columns, *extra], {"probabilities", "top", *self.flat_results})
+        self._formats: dict[str, Callable[[Path, Chunks], None]] = {
+            ".jsonl": self._jsonl,
+            ".csv": lambda path, chunks: self._delimited(path, chunks, ","),
+            ".tsv": lambda path, chunks: self._delimited(path, chunks, "\t"),
+            ".parquet": self._parquet,
+            ".xlsx": self._workbook,
+        }
+        if self.path is not None:
+            self._check(self.path, overwrite)
+
+    def write(self, chunks: Chunks) -> None:
+        if self.path is None:
+            self._json_lines(sys.stdout, chunks, ascii_only=(sys.stdout.encoding or "").lower() != "utf-8")
+            return
+        with replacing(self.path.resolve()) as partial:
+            self._formats[self.path.suffix.lower()](partial, chunks)
+
+    def _check(self, path: Path, overwrite: bool) -> None:
+        source = self.data.table.path
+        if path.is_dir() or path.suffix.lower() not in self._formats:
+            raise JaxpromptError(f"Cannot write {path}: the output must be a file ending in {listing(self._formats)}.")
+        if path.exists():
+            if source is not None and path.samefile(source):
+                raise JaxpromptError(f"The output {path} is the input. Choose another name.")
+            if not overwrite and path.stat().st_size and not _holds_predictions(path):
+                raise JaxpromptError(
+                    f"{path} exists and does not hold predictions. Choose another name, or pass --overwrite."
+                )
+        require_writable(path.parent)
+        if path.suffix.lower() == ".xlsx":
+            if self.data.size >= _SHEET_ROWS or len(self.columns) + len(self.flat_results) > _SHEET_COLUMNS:
+                raise JaxpromptError("The rows do not fit in an Excel sheet. Write .csv, .jsonl or .parquet.")
+            for item in self.data:
+                if any(len(_as_text(cell)) > _SHEET_CELL for cell in item.cells):
+                    raise self.data.table.fault(
+                        item.number,
+                        f"an Excel cell holds only {_SHEET_CELL:,} characters. Write .csv, .jsonl or .parquet.",
+                    )
+
+    def _cells(self, item: Item) -> list[Any]:
+        return [*item.cells, *[Gap.ABSENT] * (len(self.columns) - len(item.cells))]
+
+    def _flat_rows(self, chunks: Chunks) -> Iterator[list[Any]]:
+        yield [*self.columns, *self.flat_results]
+        for chunk in chunks:
+            yield from (
+                [*self._cells(item), result.label, *result.top, *result.probabilities] for item, result in chunk
+            )
+
+    def _jsonl(self, path: Path, chunks: Chunks) -> None:
+        # Half a surrogate pair cannot be UTF-8, and its backslash escape is valid JSON.
+        with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            self._json_lines(file, chunks, ascii_only=False)
+
+    def _json_lines(self, file: TextIO, chunks: Chunks, ascii_only: bool) -> None:
+        encode = json.JSONEncoder(ensure_ascii=ascii_only, default=str).encode
+        for chunk in chunks:
+            for item, result in chunk:
+                row = {
+                    name: None if isinstance(cell, float) and not math.isfinite(cell) else cell
+                    for name, cell in zip(self.columns, item.cells, strict=False)
+                    if cell is not Gap.ABSENT
+                }
+                row |= {
+                    "prediction": result.label,
+                    "probabilities": dict(zip(self.class_names, result.probabilities, strict=True)),
+                }
+                file.write(encode(row | {"top": result.top} if self.top_k else row) + "\n")
+
+    def _delimited(self, path: Path, chunks: Chunks, separator: str) -> None:
+        with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            csv.writer(file, delimiter=separator).writerows(map(_inert, row) for row in self._flat_rows(chunks))
+
+    def _workbook(self, path: Path, chunks: Chunks) -> None:
+        from xlsxwriter import Workbook
+
+        with Workbook(path, {"constant_memory": True}) as book:
+            sheet = book.add_worksheet("predictions")
+            for row, cells in enumerate(self._flat_rows(chunks)):
+                for column, cell in enumerate(cells):
+                    if isinstance(cell, bool):
+                        sheet.write_boolean(row, column, cell)
+                    elif isinstance(cell, int | float) and abs(cell) < 1e15:  # Excel keeps 15 digits
+                        sheet.write_number(row, column, cell)
+                    elif text := _as_text(cell):
+                        sheet.write_string(row, column, text.encode(errors="replace").decode())
+
+    def _parquet(self, path: Path, chunks: Chunks) -> None:
+        import pyarrow as pa
+        from pyarrow.parquet import ParquetWriter
+
+        types, label_type = self._arrow_types(), _arrow_type(self.classes, pa.null())
+        shares = pa.struct([(name, pa.float64()) for name in self.class_names])
+        results = [("prediction", label_type), ("probabilities", shares), ("top", pa.list_(label_type))]
+        schema = pa.schema([*zip(self.columns, types, strict=True), *results[: 3 if self.top_k else 2]])
+        with ParquetWriter(path, schema) as writer:
+            for chunk in chunks:
+                rows = (
+                    [
+                        *self._cells(item),
+                        found.label,
+                        dict(zip(self.class_names, found.probabilities, strict=True)),
+                        found.top,
+                    ]
+                    for item, found in chunk
+                )
+                columns = zip(zip(*rows, strict=True), schema.types, strict=False)
+                writer.write_table(
+                    pa.table([pa.array(_fit(values, kind), kind) for values, kind in columns], schema=schema)
+                )
+
+    def _arrow_types(self) -> list[Any]:
+        """A Parquet file states its types before its rows, so a source that has none is read once more."""
+        import pyarrow as pa
+
+        if self.data.table.arrow_schema is not None:
+            return self.data.table.arrow_schema.types
+        types = [pa.null()] * len(self.columns)
+        for chunk in self.data.chunks():
+            types = list(map(_arrow_type, zip(*map(self._cells, chunk), strict=True), types))
+        return types
+
+
+def _arrow_type(values: Sequence[Any], so_far: Any) -> Any:
+    """The type that holds `values` and the earlier ones; text where they have no other in common."""
+    import pyarrow as pa
+
+    try:
+        kind = pa.array([None if value is Gap.ABSENT else value for value in values]).type
+        schemas = [pa.schema([("cell", each)]) for each in (so_far, kind)]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        return pa.string()
+
+
+def _fit(values: Sequence[Any], kind: Any) -> list[Any]:
+    present = [None if value is Gap.ABSENT else value for value in values]
+    if str(kind) != "string":
+        return present
+    return [None if value is None else _as_text(value).encode(errors="replace") for value in present]
+
+
+def _as_text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    return "" if is_blank(cell) else cell.isoformat() if isinstance(cell, date | time) else str(cell)
+
+
+def _inert(cell: Any) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Plain numbers do not need one."""
+    text = _as_text(cell)
+    risky = text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
+    return "'" + text if risky and not re.fullmatch(r"[-+]?\d+(\.\d+)?([eE][-+]?\d+)?", text) else text
+
+
+def _keep_apart(columns: list[str], results: set[str]) -> list[str]:
+    """An input column with a result's name, such as an earlier `prediction`, becomes `input_prediction`."""
+    taken, renamed = results | set(columns), []
+    for name in columns:
+        if name in results:
+            while name in taken:
+                name = f"input_{name}"
+            taken.add(name)
+        renamed.append(name)
+    return renamed
+
+
+def _holds_predictions(path: Path) -> bool:
+    with suppress(JaxpromptError):
+        columns = read(path, expect=["prediction"]).columns
+        return "prediction" in columns and any(name.startswith("probabilit") for name in columns)
+    return False

@@ -1,0 +1,18 @@
+"""Cloze tuning (Schick and Schütze 2021; Gao, Fisch and Chen 2021): the model fills a mask with a label word."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jaxprompt.methods.component import Framing
+from jaxprompt.prompts.template import Template, parse_template
+
+_GENERIC = {1: "{text} It was {mask}.", 2: "{text|drop_punctuation}? {mask}, {text_pair|lower_first}"}
+
+
+@dataclass(frozen=True)
+class Cloze(Framing):
+    name = "cloze"
+    uses_mask = True
+
+    def template(self, given: Template | None, fields: Sequence[str]) -> Template:
+        return (given or parse_template(_GENERIC[len(fields)])).require_mask()

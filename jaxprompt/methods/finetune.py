@@ -1,0 +1,18 @@
+"""Promptless fine-tuning: a new linear head on the first token."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jaxprompt.methods.component import Framing
+from jaxprompt.prompts.template import Template, parse_template
+
+
+@dataclass(frozen=True)
+class Finetune(Framing):
+    """Of a template it uses only the names of the fields, so that one set-up can compare it with `cloze`."""
+
+    name = "finetune"
+    uses_mask = False
+
+    def template(self, given: Template | None, fields: Sequence[str]) -> Template:
+        return parse_template("{sep}".join(f"{{{field}}}" for field in fields))

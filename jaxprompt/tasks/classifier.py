@@ -1,0 +1,234 @@
+"""The few-shot text classifier."""
+
+import os
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+
+from jaxprompt.data import Dataset, metrics, read
+from jaxprompt.data.columns import Columns
+from jaxprompt.data.dataset import Item
+from jaxprompt.data.labels import Label
+from jaxprompt.data.writing import Prediction, Writer
+from jaxprompt.errors import JaxpromptError, suggest
+from jaxprompt.methods.learner import Learner
+from jaxprompt.tasks import exporting, manifest, planning, saving
+from jaxprompt.tasks.inspection import inspect_rows
+from jaxprompt.tasks.options import Options, check_count
+from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
+
+PathLike = str | os.PathLike[str]
+
+
+class NeedsTraining(JaxpromptError, NotFittedError):
+    """There are no label words to predict with, and `fit` has not been called."""
+
+
+class UnknownOption(JaxpromptError, TypeError):
+    """A keyword that the classifier does not take."""
+
+
+class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
+    """A text classifier made from a masked language model and a prompt. `Options` describes its parameters.
+
+    With `words` it predicts at once, zero-shot. Wherever it takes data, that may be texts, rows (dictionaries,
+    a DataFrame, a Hugging Face data set), a file's name, `tfds:NAME`, or the result of `jaxprompt.data.read`.
+    `columns` says which column holds a field or the label, where that is not clear.
+    """
+
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        for name in options.keys() - set(known := cls._get_param_names()):
+            raise UnknownOption(f"Unknown option {name!r}. {suggest(name, known)}")
+        return super().__new__(cls)
+
+    def fit(self, X: Any, y: Any = None, *, dev: Any = None, columns: Columns | None = None) -> Self:
+        """Train from the backbone. Without `y`, the labels are a column of `X`.
+
+        `dev` is `(texts, labels)`, or data with a label column. The checkpoint that does best on it is kept.
+        """
+        template, words = planning.given_template(self), planning.given_words(self)
+        data = self._open(X, template.fields if template else None, y, True, columns, {}, "train")
+        classes, words = planning.classes_to_learn(data, words)
+        training, checking = planning.labelled_rows(data, classes), None
+        if dev is not None:
+            dev_X, dev_y = dev if isinstance(dev, tuple) and len(dev) == 2 else (dev, None)
+            dev_data = self._open(dev_X, data.fields, dev_y, True, columns, data.column_names(), "validation")
+            checking = planning.labelled_rows(dev_data, classes)
+
+        learner = planning.new_learner(self, data.fields, classes, words)
+        recipe = planning.choose_recipe(self, data.size, learner.source.config.depth)
+        with training_progress(self.verbose, recipe.steps) as progress:
+            history = learner.fit(training, checking, recipe, int(self.seed), planning.choose_precision(self), progress)
+        say(self.verbose, summary(history))
+        self.learner_, self.columns_, self.history_ = learner, data.column_names(), history
+        self.options_ = deepcopy(self.get_params(deep=False))
+        return self
+
+    @property
+    def classes_(self) -> np.ndarray:
+        classes = self._classes()
+        return np.array(classes, dtype=None if {*map(type, classes)} in ({int}, {float}, {bool}) else object)
+
+    def predict(self, X: Any, *, columns: Columns | None = None) -> np.ndarray:
+        """Each row's label."""
+        return self.classes_[self.predict_proba(X, columns=columns).argmax(axis=1)]
+
+    def predict_proba(self, X: Any, *, columns: Columns | None = None) -> np.ndarray:
+        """`[rows, classes]` probabilities, in the order of `classes_`."""
+        if not isinstance(X, str) and hasattr(X, "__len__") and not len(X):
+            return np.zeros((0, len(self._classes())))
+        return np.concatenate([shares for _, shares in self._probabilities(self._open_new(X, columns))])
+
+    def predict_file(
+        self,
+        X: Any,
+        out: PathLike | None = None,
+        *,
+        columns: Columns | None = None,
+        top_k: int = 0,
+        min_confidence: float = 0.0,
+        overwrite: bool = False,
+    ) -> None:
+        """Stream each row of `X` with its prediction to `out`, or as JSON Lines to standard output.
+
+        `top_k` adds the likeliest labels in order. The prediction is left empty where the likeliest label's
+        probability is below `min_confidence`. `overwrite` lets `out` replace a file that does not hold predictions.
+        """
+        check_count("top_k", top_k, 0)
+        if not 0 <= min_confidence <= 1:
+            raise JaxpromptError(f"min_confidence must be from 0 to 1, not {min_confidence!r}.")
+        data, classes = self._open_new(X, columns), self._classes()
+        writer = Writer(out, data, classes, min(top_k, len(classes)), overwrite)
+
+        def decide(shares: list[float]) -> Prediction:
+            ranked = sorted(range(len(classes)), key=shares.__getitem__, reverse=True)
+            label = classes[ranked[0]] if shares[ranked[0]] >= min_confidence else None
+            return Prediction(label, shares, [classes[at] for at in ranked[:top_k]])
+
+        chunks = self._probabilities(data)
+        writer.write(list(zip(items, map(decide, shares.tolist()), strict=True)) for items, shares in chunks)
+
+    def evaluate(
+        self, X: Any, y: Any = None, *, columns: Columns | None = None, mistakes: int = 10, plot: PathLike | None = None
+    ) -> dict[str, Any]:
+        """Overall and per-class metrics, the confusion matrix, and the most confident `mistakes`.
+
+        `plot` names a PNG, SVG or PDF file to draw the confusion matrix in.
+        """
+        check_count("mistakes", mistakes, 0)
+        picture = None if plot is None else metrics.plot_destination(plot)
+        data, classes = self._open_new(X, columns, y, labelled=True), self._classes()
+        unseen = metrics.unseen_labels(data, classes)
+        report = metrics.evaluate(self._probabilities(data), classes, unseen, mistakes)
+        if picture is not None:
+            metrics.plot_confusion(report["confusion"], picture)
+        return report
+
+    def inspect(
+        self, X: Any, *, columns: Columns | None = None, rows: int = 5, top_words: int = 5
+    ) -> list[dict[str, Any]]:
+        """For the first `rows`: the prompt as tokens, what was cut to fit, and the model's top words at each mask."""
+        check_count("rows", rows, 1, 1000)
+        check_count("top_words", top_words, 1)
+        data = self._open_new(X, columns)
+        items, learner, precision = (
+            list(islice(data, rows)),
+            self._learner(data.fields),
+            planning.choose_precision(self),
+        )
+        texts, classes = [item.fields for item in items], learner.task.classes
+        reports = inspect_rows(learner, texts, precision, top_words)
+        for item, report, shares in zip(items, reports, softmax(learner.logits(texts, precision), axis=1), strict=True):
+            probabilities = dict(zip(classes, shares.tolist(), strict=True))
+            report |= {"row": item.number, "prediction": classes[shares.argmax()], "probabilities": probabilities}
+        return reports
+
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
+        """Write what was trained, and the backbone's name and revision. `overwrite` replaces an earlier model."""
+        learner = self._learner(self._fields() or ("text",))
+        options = getattr(self, "options_", self.get_params(deep=False))
+        description = manifest.describe(learner, options, getattr(self, "columns_", {}))
+        saving.write_folder(Path(folder).expanduser(), description, learner.changes, overwrite)
+
+    @classmethod
+    def load(cls, folder: PathLike, *, backbone: PathLike | None = None) -> Self:
+        """Open a saved classifier. `backbone` says where its backbone is, if that has moved."""
+        learner, options, columns = manifest.restore(Path(folder).expanduser(), backbone)
+        classifier = cls(**options)
+        classifier.learner_, classifier.options_, classifier.columns_ = learner, options, columns
+        return classifier
+
+    def export(self, folder: PathLike) -> None:
+        """Write the whole tuned model as a folder for PyTorch's transformers, with a script that runs it."""
+        exporting.export(self._learner(self._fields() or ("text",)), Path(folder).expanduser())
+
+    def expected_names(self, columns: Columns | None = None) -> list[str]:
+        """The column names that mark a file's header, for the `expect` of `jaxprompt.data.read`."""
+        names = [*(self._fields() or ()), *(columns or {}).values(), *getattr(self, "columns_", {}).values()]
+        return [name for name in map(str, names) if not name.lstrip("-").isdigit()]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "classes_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.dict = tags.input_tags.one_d_array = True
+        return tags
+
+    def _classes(self) -> list[Label]:
+        if hasattr(self, "learner_"):
+            return list(self.learner_.task.classes)
+        if (words := planning.given_words(self)) is None:
+            raise NeedsTraining("This classifier has not been trained. Fit it, or give it words to predict zero-shot.")
+        return list(words)
+
+    def _fields(self) -> Sequence[str] | None:
+        template = self.learner_.task.template if hasattr(self, "learner_") else planning.given_template(self)
+        return template.fields if template else None
+
+    def _learner(self, fields: Sequence[str]) -> Learner:
+        """The trained learner, or else a zero-shot one, which is kept until the options change."""
+        if hasattr(self, "learner_"):
+            return self.learner_
+        classes, words = self._classes(), planning.given_words(self)
+        key = repr((self.model, self.template, words, self.max_length, self.method, fields))
+        if getattr(self, "_zero_shot_key", None) != key:
+            self._zero_shot, self._zero_shot_key = planning.new_learner(self, fields, classes, words), key
+        return self._zero_shot
+
+    def _open(
+        self,
+        source: Any,
+        fields: Sequence[str] | None,
+        labels: Any,
+        labelled: bool,
+        columns: Columns | None,
+        remembered: Columns,
+        split: str,
+    ) -> Dataset:
+        table = read(source, expect=self.expected_names(columns), split=split)
+        data = Dataset(table, fields, labelled=labelled, labels=labels, columns=columns, remembered=remembered)
+        say(self.verbose and (table.path is not None or len(table.columns) > 1), data.describe())
+        return data
+
+    def _open_new(self, source: Any, columns: Columns | None, labels: Any = None, labelled: bool = False) -> Dataset:
+        self._classes()
+        return self._open(source, self._fields(), labels, labelled, columns, getattr(self, "columns_", {}), "test")
+
+    def _probabilities(self, data: Dataset) -> Iterator[tuple[list[Item], np.ndarray]]:
+        learner, precision = self._learner(data.fields), planning.choose_precision(self)
+        with progress_bar(self.verbose, "Predicting", data.size, "row") as bar:
+            for items in data.chunks():
+                logits = learner.logits([item.fields for item in items], precision, bar.update)
+                if not np.isfinite(logits).all():
+                    raise JaxpromptError(
+                        "The model's output is not finite: its weights are damaged, or training diverged."
+                    )
+                yield items, softmax(logits.astype(np.float64), axis=1)

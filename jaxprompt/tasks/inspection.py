@@ -1,0 +1,58 @@
+"""What the model is shown, and what it makes of it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxprompt.engine.network import Network
+from jaxprompt.engine.prediction import predict
+from jaxprompt.methods.learner import Learner
+from jaxprompt.models import Params, Precision
+from jaxprompt.models.encoder import assemble
+from jaxprompt.prompts.encoding import Row, shorten
+from jaxprompt.prompts.packing import Batch
+
+
+def inspect_rows(learner: Learner, rows: Sequence[Row], precision: Precision, top_words: int) -> list[dict[str, Any]]:
+    """Each row's prompt, with one token at each mask, and the likeliest words there."""
+    filler, tokenizer, masks = learner.filler, learner.tokenizer, learner.task.template.masks
+    room = filler.room(max(map(sum, learner.passes)))
+    reports: list[dict[str, Any]] = []
+    examples = []
+    for row, fields in zip(rows, filler.tokenize(rows), strict=True):
+        kept = shorten(fields, room)
+        prompt = filler.join(kept, [[tokenizer.mask]] * masks)
+        whole = tokenizer.encode([field.render(row[field.name]) for field in filler.fields])
+        truncated = {
+            field.name: {"tokens": len(ids) - len(part), "text": tokenizer.decode(ids[len(part) :])}
+            for field, ids, part in zip(filler.fields, whole, kept, strict=True)
+            if len(ids) > len(part)
+        }
+        examples.append((prompt,))
+        reports.append(
+            {
+                "prompt": tokenizer.decode(prompt.ids),
+                "tokens": tokenizer.spell(prompt.ids),
+                "truncated": truncated,
+                "top_words": [],
+            }
+        )
+    if masks:
+        probabilities = predict(learner.network(precision), learner.params(precision), examples, _word_probabilities)
+        for report, at_masks in zip(reports, probabilities, strict=True):
+            report["top_words"] = [
+                [
+                    [tokenizer.decode([word]).strip(), float(shares[word])]
+                    for word in np.argsort(-shares)[:top_words].tolist()
+                ]
+                for shares in at_masks
+            ]
+    return reports
+
+
+def _word_probabilities(network: Network, params: Params, batch: Batch) -> Array:
+    hidden = network.hidden(params, batch)
+    return jax.nn.softmax(assemble(network.config, params).word_logits(hidden, None, network.precision))

@@ -1,0 +1,81 @@
+"""A classifier as the JSON of a saved folder, and back."""
+
+import os
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxprompt import __version__
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.methods.composition import COMPONENTS, compose
+from jaxprompt.methods.learner import Learner, Task
+from jaxprompt.models import locate
+from jaxprompt.prompts.template import parse_template
+from jaxprompt.tasks.options import Options
+from jaxprompt.tasks.saving import damaged, read_folder
+
+_TRAINING_OPTIONS = [
+    field.name for field in fields(Options) if field.name not in ("model", "method", "words", "verbose")
+]
+
+
+def describe(learner: Learner, options: dict[str, Any], columns: dict[str, str]) -> dict[str, Any]:
+    task, source = learner.task, learner.source
+    return {
+        "kind": "classifier",
+        "jaxprompt_version": __version__,
+        "contains_training_texts": False,
+        "backbone": {"name": source.name, "revision": source.revision, "fingerprint": learner.backbone.fingerprint()},
+        "method": [{"name": part.name, "settings": asdict(part)} for part in task.method.components],
+        "template": task.template.text,
+        "classes": task.classes,
+        "words": task.words,
+        "max_length": task.max_length,
+        "columns": columns,
+        "options": {name: _plain(options[name]) for name in _TRAINING_OPTIONS},
+    }
+
+
+def restore(folder: Path, backbone: str | os.PathLike[str] | None) -> tuple[Learner, dict[str, Any], dict[str, str]]:
+    """The inverse of `describe`."""
+    manifest, arrays = read_folder(folder)
+    try:
+        pinned, columns = dict(manifest["backbone"]), dict(manifest["columns"])
+        name, revision, fingerprint = pinned["name"], pinned["revision"], pinned["fingerprint"]
+        if unknown := [part["name"] for part in manifest["method"] if part["name"] not in COMPONENTS]:
+            raise JaxpromptError(
+                f"{folder} uses the method {unknown[0]!r}, which this version lacks. Upgrade jaxprompt."
+            )
+        parts = [COMPONENTS[part["name"]](**part["settings"]) for part in manifest["method"]]
+        classes = tuple(manifest["classes"])
+        words = manifest["words"] and dict(zip(classes, map(tuple, manifest["words"]), strict=True))
+        task = Task(
+            compose(parts),
+            parse_template(manifest["template"]),
+            classes,
+            tuple(words.values()) if words else None,
+            int(manifest["max_length"]),
+        )
+        options = {key: manifest["options"][key] for key in _TRAINING_OPTIONS} | {"method": parts, "words": words}
+    except JaxpromptError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
+        raise damaged(folder, f"its manifest has a missing or wrong entry ({error})") from None
+
+    cure = "Pass --backbone with the folder or name of the original (in Python, load(..., backbone=))."
+    if backbone is None and revision is None and not os.path.isdir(name):
+        raise JaxpromptError(f"{folder} was trained from the backbone in {name}, which is no longer there. {cure}")
+    learner = Learner(locate(name, revision) if backbone is None else locate(backbone), task)
+    if learner.backbone.fingerprint() != fingerprint:
+        raise JaxpromptError(
+            f"The weights of {learner.source.name} are not those that {folder} was trained from. {cure}"
+        )
+    learner.adopt({key: jnp.asarray(array) for key, array in arrays.items()})
+    return learner, options | {"model": learner.source.name}, columns
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value

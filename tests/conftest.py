@@ -1,0 +1,89 @@
+import csv
+import json
+import os
+import shutil
+from pathlib import Path
+
+import jax
+import pytest
+
+from jaxprompt import PromptClassifier
+from jaxprompt.cli import main
+
+jax.config.update("jax_num_cpu_devices", 2)
+collect_ignore = ["fixtures"]
+
+FIXTURES = Path(__file__).parent / "fixtures"
+TINY = str(FIXTURES / "backbone")
+TEMPLATE = "{text} It was {mask}."
+WORDS = {"negative": "terrible", "positive": "great"}
+
+# A task that a tiny random model can learn in a few steps.
+TEXTS = [
+    f"{colour} {filler}"
+    for filler in ("", "and the box", "it is", "on the way to the office")
+    for colour in ("red red", "blue blue")
+]
+LABELS = ["negative", "positive"] * 4
+QUICK = {"model": TINY, "steps": 30, "learning_rate": 3e-3, "precision": "float32", "verbose": False}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_compilation_cache(tmp_path_factory):
+    folder = str(tmp_path_factory.mktemp("compiled"))
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    jax.config.update("jax_compilation_cache_dir", folder)
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    folder = os.environ.get("JAXPROMPT_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("JAXPROMPT_DATA does not name the folder of real data sets")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def fitted():
+    return PromptClassifier(template=TEMPLATE, words=WORDS, **QUICK).fit(TEXTS, LABELS)
+
+
+@pytest.fixture(scope="session")
+def saved(fitted, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved") / "model"
+    fitted.save(folder)
+    return folder
+
+
+@pytest.fixture
+def backbone_copy(tmp_path):
+    return Path(shutil.copytree(TINY, tmp_path / "backbone"))
+
+
+@pytest.fixture
+def train_csv(tmp_path):
+    return write_csv(tmp_path / "train.csv", [["text", "label"], *zip(TEXTS, LABELS, strict=True)])
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs a command in this process, and returns its status, standard output and standard error."""
+
+    def run(*arguments):
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def write_csv(path, rows, **dialect):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, **dialect).writerows(rows)
+    return path
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))

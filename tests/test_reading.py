@@ -1,0 +1,300 @@
+import csv
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from openpyxl import Workbook
+
+from jaxprompt import JaxpromptError
+from jaxprompt.data import Dataset, limits, read
+
+ROWS = [
+    ["A fun ride, with a “café” scene; très bon", "007"],
+    ["NA", "NA"],
+    ['She said "no" | twice @home', "007"],
+    ["null", "null"],
+    ["It broke on the first day", "NA"],
+    ["Nothing to add, really", "null"],
+]
+HEADER = ["text", "label"]
+TEXTS, LABELS = map(list, zip(*ROWS, strict=True))
+
+
+def delimited(rows, **dialect):
+    buffer = io.StringIO()
+    csv.writer(buffer, **{"lineterminator": "\n"} | dialect).writerows(rows)
+    return buffer.getvalue()
+
+
+def rows_of(source, fields=None, labelled=True, columns=None, **options):
+    data = Dataset(read(source, **options), fields, labelled=labelled, columns=columns)
+    return [[*item.fields.values(), *([item.label] if labelled else [])] for item in data]
+
+
+@pytest.fixture
+def file(tmp_path):
+    def file(content, name="data.csv"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return file
+
+
+CLEAN = delimited([HEADER, *ROWS])
+RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+SAVED_AS = {
+    "clean": CLEAN,
+    **{f"separator {mark!r}": delimited([HEADER, *ROWS], delimiter=mark) for mark in ";|@\t"},
+    **{encoding: CLEAN.encode(encoding) for encoding in ("utf-8-sig", "cp1252", "utf-16")},
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no final newline": CLEAN.rstrip(),
+    "all quoted": delimited([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
+    "empty rows": delimited([[], HEADER, ["", ""], *ROWS[:2], [], [" "], *ROWS[2:], ["", ""]]),
+    "title": "Reviews\n\n" + CLEAN,
+    "title that is a column's name": "Text\n" + CLEAN,
+    "padded title": "Reviews of March,\n,\n" + CLEAN,
+    "title with a comma": "Reviews, March 2026\nExported by,the shop\n" + CLEAN,
+    "Excel's separator line": "sep=;\n" + delimited([HEADER, *ROWS], delimiter=";"),
+    "letter case": delimited([[" TEXT", "Label "], *ROWS]),
+    "unknown names": delimited([["Meinung", "Urteil"], *ROWS]),
+    "no header": delimited(ROWS),
+    "no header, label first": delimited(row[::-1] for row in ROWS),
+    "no header, tabs": delimited(ROWS, delimiter="\t"),
+    "bare quotes": "".join("\t".join(row) + "\n" for row in [HEADER, *ROWS]),
+    "index column": delimited([["", *HEADER], *([at, *row] for at, row in enumerate(ROWS))]),
+    "trailing separators": delimited([*row, "", ""] for row in [HEADER, *ROWS]),
+    "header repeated": delimited([HEADER, *ROWS[:3], HEADER, *ROWS[3:]]),
+    "JSON Lines": "\n\n".join(map(json.dumps, RECORDS)),
+    "JSON list": json.dumps(RECORDS),
+    "JSON indented": json.dumps({"version": 1, "data": RECORDS}, indent=2),
+    "JSON columns": json.dumps({"text": TEXTS, "label": LABELS}),
+    **{f"JSON {orient}": pd.DataFrame(RECORDS).to_json(orient=orient) for orient in ("columns", "split", "index")},
+    "Parquet": pd.DataFrame(RECORDS).to_parquet(),
+}
+
+
+@pytest.mark.parametrize("name", ["data.csv", "data"])
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_files_as_people_save_them(file, way, name):
+    assert rows_of(file(SAVED_AS[way], name)) == ROWS
+
+
+def test_python_objects():
+    import datasets
+    import pyarrow as pa
+
+    frame = pd.DataFrame(RECORDS, index=range(6, 0, -1))
+    sources = [RECORDS, iter(RECORDS), ROWS, np.array(ROWS), frame, pd.DataFrame(ROWS), frame.to_dict("list")]
+    for source in [
+        *sources,
+        frame.to_records(index=False),
+        pa.Table.from_pylist(RECORDS),
+        datasets.Dataset.from_list(RECORDS),
+    ]:
+        assert rows_of(source) == ROWS
+    for source in [
+        TEXTS,
+        tuple(TEXTS),
+        np.array(TEXTS),
+        np.array(TEXTS)[:, None],
+        frame["text"],
+        datasets.Dataset.from_list(RECORDS)["text"],
+    ]:
+        assert rows_of(source, labelled=False) == [[text] for text in TEXTS]
+    assert rows_of(datasets.Dataset.from_list(RECORDS).class_encode_column("label")) == ROWS
+    assert rows_of(pd.Series(["a", pd.NA], dtype="string"), labelled=False) == [["a"], [""]]
+
+
+def test_tfds_labels_come_by_name(tmp_path, monkeypatch):
+    tfds = pytest.importorskip("tensorflow_datasets")
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+
+    class TinyReviews(tfds.core.GeneratorBasedBuilder):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            features = {"text": tfds.features.Text(), "label": tfds.features.ClassLabel(names=["null", "007", "NA"])}
+            return tfds.core.DatasetInfo(
+                builder=self, features=tfds.features.FeaturesDict(features), disable_shuffling=True
+            )
+
+        def _split_generators(self, dl_manager):
+            return {
+                "train": self._generate_examples(RECORDS),
+                "test": self._generate_examples([{"text": "a", "label": -1}]),
+            }
+
+        def _generate_examples(self, records):
+            yield from enumerate(records)
+
+    assert rows_of("tfds:tiny_reviews") == ROWS
+    assert rows_of("tfds:tiny_reviews@train[:2]") == ROWS[:2]
+    with pytest.raises(JaxpromptError, match="row 1: the label is missing"):
+        rows_of("tfds:tiny_reviews", split="test")
+    with pytest.raises(JaxpromptError, match="Did you mean 'train'"):
+        rows_of("tfds:tiny_reviews@trian")
+
+
+def test_workbooks(tmp_path):
+    book, path = Workbook(), tmp_path / "book.xlsx"
+    for row in [["Reviews"], [], ["Text", "Label", "Note"], *ROWS, [], ["=1+1", 5]]:
+        book.active.append(row)
+    book.create_sheet("empty")
+    book.save(path)
+    assert rows_of(path) == [*ROWS, ["=1+1", 5]]
+    for row in [HEADER, ["other", "x"]]:
+        book["empty"].append(row)
+    book.save(path)
+    with pytest.raises(JaxpromptError, match=r"several sheets.*--sheet"):
+        read(path)
+    assert rows_of(path, sheet="empty") == [["other", "x"]]
+
+
+def test_a_formula_gives_its_saved_result(tmp_path):
+    import xlsxwriter
+
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["text", "plain"])
+        sheet.write_formula(2, 0, '=A2&"er"', value="plainer")
+    assert rows_of(tmp_path / "book.xlsx", labelled=False) == [["plain"], ["plainer"]]
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(
+    st.lists(st.text("ab ,;|@\t\"\n\\é'", min_size=1, max_size=12).filter(str.strip), min_size=2, max_size=8),
+    st.sampled_from(",;|@\t"),
+)
+def test_whatever_csv_writes_is_read_back(tmp_path_factory, texts, separator):
+    # In a TSV, a quoted cell holding both a tab and a line break is the same bytes as two rows with bare quotes.
+    assume(separator != "\t" or not any("\t" in text and "\n" in text for text in texts))
+    rows = [[text, "xy"[at % 2]] for at, text in enumerate(texts)]
+    path = tmp_path_factory.mktemp("csv") / "data.csv"
+    path.write_text(delimited([HEADER, *rows], delimiter=separator), encoding="utf-8")
+    assert rows_of(path) == rows
+
+
+def test_bare_quotes_far_down_swallow_nothing(file):
+    rows = [[f"plain text {at}", "a"] for at in range(3000)] + [
+        ['"Opened here', "b"],
+        ['closed there"', "a"],
+        ['"Whole"', "b"],
+    ]
+    assert rows_of(file("".join("\t".join(row) + "\n" for row in [HEADER, *rows]), "data.tsv")) == rows
+
+
+def test_an_accent_far_down_decides_the_encoding(file):
+    rows = [["plain text " * 100, "a"]] * 1200 + [["un café très agréable", "b"]]
+    assert rows_of(file(delimited([HEADER, *rows]).encode("cp1252")))[-1] == rows[-1]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["good, but long", "bad, and dull", "fine, I think"],
+        ["@ann hello there", "@bob good day", "thanks @cy for that"],
+        ["I paid $1,000 for this"],
+        ['"Quoted" at the start', "a;b", "x|y|z", " ", "NA"],
+        ["great", "a longer text than the first", "and another one just like it"],
+    ],
+)
+def test_one_text_a_line(file, lines):
+    expected = [[line] for line in lines]
+    assert rows_of(file("\n".join(lines), "texts.txt"), labelled=False) == expected
+    assert rows_of(file("\n".join(["text", *lines]), "texts.csv"), labelled=False) == expected
+    assert rows_of(file(delimited([["Text"], *expected]), "quoted.csv"), labelled=False) == expected
+
+
+def test_a_first_row_of_data_is_never_taken_for_a_header(file):
+    rows = [
+        ["where is my parcel", "question"],
+        ["thanks a lot", "comment"],
+        ["is it red", "question"],
+        ["I like it", "comment"],
+    ]
+    assert rows_of(file(delimited(rows))) == rows
+    blank_first = [[" ", "question"], *rows]
+    assert rows_of(file(delimited(row[::-1] for row in blank_first))) == blank_first
+
+
+def test_an_unclear_header_is_settled_by_the_user(file):
+    path = file(delimited([["What did you think of it?", "Verdict"], *ROWS]))
+    with pytest.raises(JaxpromptError, match="--header or --no-header"):
+        read(path)
+    assert rows_of(path, header=True) == ROWS
+    assert len(rows_of(path, header=False)) == len(ROWS) + 1
+
+
+def test_unclear_columns_show_the_cure(file):
+    path = file(
+        delimited(
+            [
+                ["Title", "Full story", "Mood", "Shop"],
+                *([f"on day {at}", *row, "xy"[at % 2]] for at, row in enumerate(ROWS)),
+            ]
+        )
+    )
+    with pytest.raises(JaxpromptError, match=r"(?s)Title.*Full story.*--columns text=Title"):
+        rows_of(path)
+    with pytest.raises(JaxpromptError, match=r"(?s)the label.*Mood.*Shop.*--columns 'text=Full story' label="):
+        rows_of(path, columns={"text": "full story"})
+    assert rows_of(path, columns={"text": 2, "label": "-2"}) == ROWS
+    assert (
+        Dataset(read(path), labelled=True, remembered={"text": "Full story", "label": "Mood"})
+        .describe()
+        .endswith("6 rows; text = 'Full story', label = 'Mood'")
+    )
+
+
+def test_ragged_rows_are_read_only_from_the_end(file):
+    path = file("text\tlabel\none text\tx\ta\nanother\tb\n", "data.tsv")
+    with pytest.raises(JaxpromptError, match=r"row 2: it has 3 cells.*--columns label=-1"):
+        rows_of(path)
+    assert rows_of(path, columns={"label": -1}) == [["one text", "a"], ["another", "b"]]
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ("", "a.csv", "is empty"),
+        ("\n \n", "a.jsonl", "is empty"),
+        ("text,label\n", "a.csv", "has no rows"),
+        ("text,label\na,x\n\nb,\n", "a.csv", "row 4: the label is missing"),
+        ("text,label\na,x\nb, c,y\n", "a.csv", "row 3: it has 3 cells"),
+        ("text,label\na,x\nsplit\nhere,y\n", "a.csv", "row 3: it has 1 cells"),
+        ('text,label\n"a, b",x\n"never closed,y\nc,x\n', "a.csv", "row 3: a quote is not closed"),
+        ("text,label,Label\na,x,y\n", "a.csv", "unclear which column is the label"),
+        ('{"text": "a", "label": 1}\n{"text": "b", \n', "a.jsonl", "row 2: this is not valid JSON"),
+        ('{"text": "a", "label": 1}\n{"txt": "b", "label": 0}\n', "a.jsonl", "row 2: there is no 'text'"),
+        ('{"text": "a", "label": [1, 2]}', "a.jsonl", "row 1: a label is one name"),
+        ('{"text": "a", "label": 1}\n"b"\n', "a.jsonl", "row 2: this is a single value"),
+        ("[" * 100_000, "a.json", "nested too deeply"),
+        ("text,label\nПривет как дела,x\nплохой фильм,y\n".encode("cp1251"), "a.csv", "Save it again as UTF-8"),
+        (CLEAN.encode("utf-16-le"), "a.csv", "Save it again as UTF-8"),
+        (SAVED_AS["Parquet"][:-20], "a.parquet", "not a whole Parquet file"),
+        (b"PK\x03\x04junk", "a.xlsx", "not a whole xlsx file"),
+        (b"\xd0\xcf\x11\xe0junk", "a.xls", "Save it as .xlsx"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_faults_name_the_file_and_the_cause(file, content, name, message):
+    with pytest.raises(JaxpromptError, match=f"{name}.*{message}"):
+        rows_of(file(content, name))
+
+
+def test_a_missing_file_suggests_its_neighbour(file):
+    with pytest.raises(JaxpromptError, match=r"Did you mean 'data\.csv'"):
+        read(file(CLEAN).with_name("dta.csv"))
+
+
+def test_limits(file):
+    assert rows_of(file(delimited([HEADER, ["big, " * 400_000, "a"]]))) == [["big, " * 400_000, "a"]]
+    with pytest.raises(JaxpromptError, match=r"row 2.*over the limit"):
+        rows_of(file("text,label\n" + "a" * (limits.CELL_CHARACTERS + 1) + ",x\n"))
+    with pytest.raises(JaxpromptError, match="more than 2,000 different labels"):
+        rows_of([{"text": "a", "label": at} for at in range(3000)])

@@ -1,0 +1,146 @@
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import FIXTURES, LABELS, QUICK, TEXTS, TINY, WORDS, edit_json
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import load_file, save_file
+
+from jaxprompt import JaxpromptError, PromptClassifier
+from jaxprompt.tasks import saving
+
+
+@pytest.fixture
+def folder(saved, tmp_path):
+    return Path(shutil.copytree(saved, tmp_path / "model"))
+
+
+@pytest.mark.parametrize("name", ["words", "vectors"])
+def test_format_1_still_opens(name):
+    expected = json.loads((FIXTURES / "format-1/expected.json").read_text())
+    classifier = PromptClassifier.load(FIXTURES / "format-1" / name, backbone=TINY).set_params(precision="float32")
+    assert classifier.classes_.tolist() == expected[name]["classes"]
+    assert_allclose(classifier.predict_proba(expected["texts"]), expected[name]["probabilities"], atol=1e-5)
+
+
+def test_a_folder_holds_only_what_was_trained(tmp_path):
+    PromptClassifier(words=WORDS, train_layers=1, **QUICK).fit(TEXTS, LABELS).save(tmp_path / "model")
+    manifest, weights = sorted((tmp_path / "model").iterdir())
+    assert {name[:8] for name in load_file(weights)} == {"layers.2", "mlm.dens", "mlm.norm"}
+    assert "office" not in manifest.read_text()
+    assert json.loads(manifest.read_text())["contains_training_texts"] is False
+
+
+def test_a_zero_shot_classifier_saves(tmp_path):
+    classifier = PromptClassifier(TINY, words={1: "great", 0: "terrible"})
+    classifier.save(tmp_path / "model")
+    assert_array_equal(PromptClassifier.load(tmp_path / "model").predict_proba(TEXTS), classifier.predict_proba(TEXTS))
+
+
+def test_overwriting(folder):
+    other = PromptClassifier(TINY, words={"a": "good", "b": "bad"})
+    with pytest.raises(JaxpromptError, match="--overwrite"):
+        other.save(folder)
+    other.save(folder, overwrite=True)
+    assert PromptClassifier.load(folder).classes_.tolist() == ["a", "b"]
+    assert len(list(folder.iterdir())) == 2
+    (folder / "notes.txt").write_text("mine")
+    with pytest.raises(JaxpromptError, match=r"holds other files \('notes.txt'\)"):
+        other.save(folder, overwrite=True)
+    with pytest.raises(JaxpromptError, match="is a file"):
+        other.save(folder / "notes.txt", overwrite=True)
+
+
+def test_every_moment_of_a_save_leaves_a_whole_model(folder, monkeypatch, tmp_path):
+    """Copies the folder before each change to it, which is what a kill at that moment would leave."""
+    moments = []
+
+    def snapshot_then(action):
+        def wrapped(*args, **kwargs):
+            moments.append(Path(shutil.copytree(folder, tmp_path / f"moment{len(moments)}")))
+            return action(*args, **kwargs)
+
+        return wrapped
+
+    other = PromptClassifier(TINY, words={"a": "good", "b": "bad"})
+    with monkeypatch.context() as patch:
+        for name in ("replace", "unlink", "write_bytes"):
+            patch.setattr(Path, name, snapshot_then(getattr(Path, name)))
+        other.save(folder, overwrite=True)
+    assert {PromptClassifier.load(moment).classes_[0] for moment in moments} == {"negative", "a"}
+    for moment in moments:
+        other.save(moment, overwrite=True)
+        assert len(list(moment.iterdir())) == 2
+
+
+def flip_a_bit(folder):
+    (path,) = folder.glob("weights-*")
+    content = path.read_bytes()
+    path.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (flip_a_bit, "does not match its checksum"),
+        (lambda folder: next(folder.glob("weights-*")).unlink(), "safetensors is missing"),
+        (lambda folder: (folder / saving.MANIFEST).write_text("{"), "cannot be read"),
+        (lambda folder: (folder / saving.MANIFEST).unlink(), "not a saved classifier"),
+        (lambda folder: edit_json(folder / saving.MANIFEST, format=2), "format 2.*Upgrade"),
+        (lambda folder: edit_json(folder / saving.MANIFEST, classes=["one"]), "missing or wrong entry"),
+        (lambda folder: edit_json(folder / saving.MANIFEST, method=[{"name": "new"}]), "'new'.*Upgrade"),
+    ],
+)
+def test_damaged_or_newer_folders(folder, damage, message):
+    damage(folder)
+    with pytest.raises(JaxpromptError, match=message):
+        PromptClassifier.load(folder)
+
+
+def test_a_moved_or_changed_backbone_is_noticed(backbone_copy, tmp_path):
+    PromptClassifier(backbone_copy, words=WORDS).save(tmp_path / "model")
+    moved = backbone_copy.rename(tmp_path / "moved")
+    with pytest.raises(JaxpromptError, match=r"no longer there.*--backbone"):
+        PromptClassifier.load(tmp_path / "model")
+    assert PromptClassifier.load(tmp_path / "model", backbone=moved).model == str(moved)
+    weights = load_file(moved / "model.safetensors")
+    save_file(weights | {"lm_head.bias": weights["lm_head.bias"] + 1}, moved / "model.safetensors")
+    with pytest.raises(JaxpromptError, match="are not those"):
+        PromptClassifier.load(tmp_path / "model", backbone=moved)
+
+
+def test_an_export_is_a_backbone_with_the_tuned_weights(fitted, tmp_path):
+    fitted.export(tmp_path / "exported")
+    again = PromptClassifier(tmp_path / "exported", fitted.template, WORDS, precision="float32")
+    assert_array_equal(again.predict_proba(TEXTS), fitted.predict_proba(TEXTS))
+    with pytest.raises(JaxpromptError, match="not empty"):
+        fitted.export(tmp_path / "exported")
+
+
+def test_exports_agree_in_pytorch(tmp_path):
+    python = os.environ.get("JAXPROMPT_TORCH_PYTHON")
+    if not python:
+        pytest.skip("JAXPROMPT_TORCH_PYTHON does not name a Python that has PyTorch and transformers")
+    rows = [{"text": f"{text}!", "text_pair": "Is <mask> Here? " * at} for at, text in enumerate(TEXTS)]
+    set_ups = [
+        {"words": {"negative": "awfully bad", "positive": ["great", "fine"]}, "train_layers": "all"},
+        {"template": '"{text|upper_first|drop_last}"{sep}{mask} {text_pair|lower|tokens:9} {mask}'},
+        {"method": "finetune"},
+    ]
+    expected = []
+    for at, options in enumerate(set_ups):
+        classifier = PromptClassifier(max_length=40, **QUICK | options | {"steps": 3}).fit(rows, LABELS)
+        classifier.export(tmp_path / str(at))
+        expected.append(classifier.predict_proba(rows))
+    code = (
+        "import json, runpy, sys\n"
+        "models = [runpy.run_path(f'{at}/classify.py')['classify'] for at in range(3)]\n"
+        "print(json.dumps([[list(model(row).values()) for row in json.loads(sys.argv[1])] for model in models]))"
+    )
+    done = subprocess.run([python, "-c", code, json.dumps(rows)], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert_allclose(json.loads(done.stdout), np.array(expected), atol=1e-4)
