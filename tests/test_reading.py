@@ -145,6 +145,7 @@ def test_workbooks(tmp_path):
     for row in [["Reviews"], [], ["Text", "Label", "Note"], *ROWS, [], ["=1+1", 5]]:
         book.active.append(row)
     book.create_sheet("empty")
+    book.create_sheet("Read me", 0).append(["Collected in March"])
     book.save(path)
     assert rows_of(path) == [*ROWS, ["=1+1", 5]]
     for row in [HEADER, ["other", "x"]]:
@@ -268,6 +269,11 @@ def test_ragged_rows_are_read_only_from_the_end(file):
         ("text,label\na,x\nb, c,y\n", "a.csv", "row 3: it has 3 cells"),
         ("text,label\na,x\nsplit\nhere,y\n", "a.csv", "row 3: it has 1 cells"),
         ('text,label\n"a, b",x\n"never closed,y\nc,x\n', "a.csv", "row 3: a quote is not closed"),
+        ("Report,\n0,a good day\n1,a bad day\n0,so it goes\n", "a.csv", "first row .* is a title"),
+        ("n/a,one more fine day for us\n0,a good day\n1,a bad day\n", "a.csv", "--header or --no-header"),
+        ("text,label\n,x\n,y\n", "a.csv", "'text' is blank in every row"),
+        ("label\nx\ny\n", "a.csv", "too few columns"),
+        ("text,label,\na,x,y\nb,y,x\n", "a.csv", "row 2: it has 3 cells.*Name every column"),
         ("text,label,Label\na,x,y\n", "a.csv", "unclear which column is the label"),
         ('{"text": "a", "label": 1}\n{"text": "b", \n', "a.jsonl", "row 2: this is not valid JSON"),
         ('{"text": "a", "label": 1}\n{"txt": "b", "label": 0}\n', "a.jsonl", "row 2: there is no 'text'"),

@@ -9,6 +9,7 @@ from typing import Any
 
 from jaxprompt.data import limits
 from jaxprompt.data.header import table_of_grid
+from jaxprompt.data.names import plain
 from jaxprompt.data.table import SAMPLE_ROWS, Record, Table, column_names, is_blank
 from jaxprompt.errors import JaxpromptError, listing, suggest
 
@@ -45,7 +46,7 @@ def read_workbook(path: Path, name: str, known: Collection[str], header: bool | 
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > limits.WORKBOOK_BYTES:
                 raise JaxpromptError(f"{name} unpacks to over {limits.WORKBOOK_BYTES:,} bytes, which is the limit.")
-        title = _choose_sheet(path, name, sheet)
+        title = _choose_sheet(path, name, sheet, known)
 
     def rows() -> Iterator[list[Any]]:
         with _damage_reported(name, "xlsx"):
@@ -57,7 +58,9 @@ def read_workbook(path: Path, name: str, known: Collection[str], header: bool | 
         # A sheet does not store a row's trailing empty cells.
         return (Record(number, row and row + [None] * (width - len(row))) for number, row in enumerate(rows(), 1))
 
-    return table_of_grid(name, grid, known, header)
+    table = table_of_grid(name, grid, known, header)
+    table.notes.insert(0, f"sheet {title!r}")
+    return table
 
 
 @contextmanager
@@ -70,21 +73,26 @@ def _workbook(path: Path, results: bool = False) -> Iterator[Any]:
         yield book
 
 
-def _choose_sheet(path: Path, name: str, wanted: str | None) -> str:
+def _choose_sheet(path: Path, name: str, wanted: str | None, known: Collection[str]) -> str:
+    """The one asked for, the only one in use, or the only one with a header that is recognised."""
     with _workbook(path) as book:
         if wanted is not None:
             if wanted not in book.sheetnames:
                 raise JaxpromptError(f"{name} has no sheet {wanted!r}. {suggest(wanted, book.sheetnames)}")
             return wanted
         visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        used = [sheet.title for sheet in visible if not all(is_blank(cell) for row in sheet.values for cell in row)]
-    if len(used) > 1:
-        raise JaxpromptError(
-            f"{name} has several sheets: {listing(used)}. Pass --sheet NAME (in Python, data.read(..., sheet=))."
-        )
+        used = [sheet for sheet in visible if not all(is_blank(cell) for row in sheet.values for cell in row)]
+        headed = [
+            sheet for sheet in used if any(plain(cell) in known for row in islice(sheet.values, 20) for cell in row)
+        ]
     if not used:
         raise JaxpromptError(f"{name} is empty.")
-    return used[0]
+    if len(headed or used) > 1:
+        raise JaxpromptError(
+            f"{name} has several sheets: {listing(sheet.title for sheet in used)}. "
+            "Pass --sheet NAME (in Python, jaxprompt.data.read(..., sheet=NAME))."
+        )
+    return (headed or used)[0].title
 
 
 def _values(path: Path, title: str) -> Iterator[list[Any]]:

@@ -110,9 +110,9 @@ class _Chooser:
             self.chosen[fields[0]] = found[0]
         elif len(texts) == len(missing) and (len(texts) == 1 or not self.table.named):
             self.chosen |= dict(zip(missing, texts, strict=True))
-        elif len(self.table.columns) < len(fields):
+        elif len(self.free()) < len(missing):
             raise JaxpromptError(
-                f"The template has the fields {listing(fields)}, but {self.table.name} has too few columns."
+                f"{self.table.name} has too few columns for {listing(missing)}: only {listing(self.table.columns)}."
             )
         else:
             likely = texts + [at for at in self.free() if at not in texts]

@@ -45,7 +45,9 @@ class Dataset:
         self.size, self.width = 0, len(table.columns)
         self.first_rows: dict[Label, int] = {}
         """The first row of each distinct label."""
+        blank = set(self.fields)
         for item in self:
+            blank = {field for field in blank if is_blank(item.fields[field])}
             self.size, self.width = self.size + 1, max(self.width, len(item.cells))
             if item.label is not None:
                 self.first_rows.setdefault(item.label, item.number)
@@ -55,6 +57,10 @@ class Dataset:
                         f"there are more than {limits.CLASSES:,} different labels, which is the limit. "
                         "Is the label column right? Choose it with --columns label=COLUMN.",
                     )
+        if blank and labelled and self.size > 1:
+            raise JaxpromptError(
+                f"In {table.name}, {listing(blank)} is blank in every row. Choose its column with --columns."
+            )
         if self._labels is not None and len(self._labels) != self.size:
             raise JaxpromptError(f"There are {self.size} rows but {len(self._labels)} labels.")
 

@@ -54,37 +54,38 @@ def usual_width(rows: _Rows) -> int:
 
 def _find_header(name: str, rows: _Rows, known: Collection[str], promised: bool) -> int | None:
     width, usually_filled = usual_width(rows), median(map(_filled, rows))
-    candidates = []
+    candidates, titled = [], False
     for at, row in enumerate(rows[:_MOST_TITLE_ROWS]):
         below = _columns([other for other in rows[at + 1 :] if other != row], len(row))
-        is_title = _filled(row) == 1 and usually_filled > 1 and (len(row) < width or not is_blank(row[0]))
-        if is_title:
-            continue
         names = [plain(cell) in known for cell in row if not is_blank(cell)]
-        if not all(names) and not promised and any(map(_belongs, row, below)):
+        if not (all(names) and len(names) >= min(width, 2)) and not promised and any(map(_belongs, row, below)):
             break
-        # A title may have a comma in it, and a known name beside it.
-        if any(names) and (len(row) >= width or sum(names) > 1):
+        if _filled(row) == 1 and usually_filled > 1 and (len(row) < width or not is_blank(row[0])):
+            titled = titled or at == 0
+        elif any(names) and (len(row) >= width or sum(names) > 1):  # a title may hold a comma and a known name
             return at
-        if len(row) >= width and _filled(row) >= usually_filled - 1:
+        elif len(row) >= width and _filled(row) >= usually_filled - 1:
             candidates.append((at, row, below))
-    if not candidates:
-        return 0 if promised else None
-    at, row, below = candidates[0]
-    return at if promised or _stands_apart(name, row, below) else None
+    if candidates and (promised or _stands_apart(name, *candidates[0][1:])):
+        return candidates[0][0]
+    if titled and not promised:
+        raise JaxpromptError(
+            f"{name} has no header, and its first row ({listing(rows[0], 4)}) is a title or lacks a cell. "
+            "Remove or complete that row, or add a header."
+        )
+    return 0 if promised else None
 
 
 def _stands_apart(name: str, row: Sequence[Any], below: list[list[Any]]) -> bool:
     """Whether a row of unknown names is a header, judging by the columns below it."""
     filled = [(cell, column) for cell, column in zip(row, below, strict=True) if column and not is_blank(cell)]
-    if any(all(map(_is_number, column)) for _, column in filled):
-        return True
+    over_numbers = any(all(map(_is_number, column)) for _, column in filled)
     over_labels = any(len(set(map(str, column))) <= len(column) / 2 for _, column in filled)
     over_texts = any(2 * _words(cell) <= median(map(_words, column)) for cell, column in filled)
     short = all(_words(cell) <= 3 and not str(cell).rstrip().endswith((".", "!")) for cell, _ in filled)
-    if over_labels and over_texts and short:
+    if short and (over_numbers or (over_labels and over_texts)):
         return True
-    if over_labels or (over_texts and short):
+    if over_numbers or over_labels or (over_texts and short):
         raise JaxpromptError(
             f"{name}: it is unclear whether its first row ({listing(row, 4)}) is a header. "
             "Pass --header or --no-header (in Python, jaxprompt.data.read(..., header=True))."

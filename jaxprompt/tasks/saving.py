@@ -63,7 +63,7 @@ def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         raise damaged(folder, f"{MANIFEST} cannot be read") from None
     if newer:
         raise JaxpromptError(
-            f"{folder} was saved in format {manifest['format']}, and this version reads up to {FORMAT}. Upgrade jaxprompt."
+            f"{folder} is in format {manifest['format']}, and this version reads up to {FORMAT}. Upgrade jaxprompt."
         )
     name = _weights_name(checksum)
     if not _WEIGHTS.fullmatch(name) or not (folder / name).is_file():
