@@ -61,7 +61,7 @@ def short_recipe(
     total = steps or max(40, min(10 * epoch, 500), epoch)
     return Recipe(
         steps=total,
-        learning_rate=2e-5 if layers == "all" else 5e-5,
+        learning_rate=2e-5 if layers == "all" else 4e-5,
         batch_size=batch_size,
         train_layers=layers,
         warmup=0.1,
