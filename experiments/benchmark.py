@@ -28,8 +28,8 @@ def real_work(short_rows: int, long_rows: int) -> dict:
     from jaxprompt import prompts
     from jaxprompt.data import Dataset, read
 
-    def ids(texts: list[str]) -> list[list[int]]:
-        tokens = prompts.encode(MODEL, TASKS["SST-2"].template, texts)
+    def ids(texts: list[str], template: str = TASKS["SST-2"].template) -> list[list[int]]:
+        tokens = prompts.encode(MODEL, template, texts)
         return [row[real > 0].tolist() for row, real in zip(tokens.ids, tokens.sequences, strict=True)]
 
     folder = data_folder()
@@ -42,6 +42,7 @@ def real_work(short_rows: int, long_rows: int) -> dict:
     return {
         "model": MODEL,
         "train": ids([item.fields["text"] for item in train]),
+        "views": ids([item.fields["text"] for item in train], "{text} This is {mask}."),
         "labels": [int(item.label) for item in train],
         "short": ids([item.fields["text"] for item in test[:short_rows]]),
         "long": ids(abstracts[:long_rows]),
@@ -58,7 +59,8 @@ def random_work(short_rows: int, long_rows: int) -> dict:
 
     return {
         "model": None,
-        "train": ids(32, 10, 50),
+        "train": (train := ids(32, 10, 50)),
+        "views": [row[::-1] for row in train],
         "labels": [0, 1] * 16,
         "short": ids(short_rows, 10, 50),
         "long": ids(long_rows, 120, 400),
@@ -120,6 +122,7 @@ def main() -> None:
             work |= {
                 "accelerated": accelerated,
                 "steps": 1000 if accelerated else 20,
+                "supcon_steps": 100 if accelerated else 8,
                 "word_ids": [6587, 372],
                 "mask": MASK,
             }

@@ -33,6 +33,13 @@ def _private_compilation_cache(tmp_path_factory):
     folder = str(tmp_path_factory.mktemp("compiled"))
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
     jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(autouse=True)
+def _quick_compilation(request):
+    """A tiny model spends its time compiling, and a real one running."""
+    jax.config.update("jax_disable_most_optimizations", "real" not in request.keywords)
 
 
 @pytest.fixture(scope="session")

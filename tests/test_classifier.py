@@ -63,6 +63,7 @@ def test_zero_shot_follows_new_options():
         {"template": "{mask}: {text}"},
         {},
         {"method": "finetune"},
+        {"train_layers": 0},
         {"method": [Finetune()], "template": TEMPLATE, "words": WORDS, "recipe": "paper"},
     ],
 )

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 
 import jax
@@ -14,10 +16,11 @@ from jaxprompt import models
 from jaxprompt.engine import training
 from jaxprompt.engine.batching import StepPacker, draw_batches
 from jaxprompt.engine.network import WORD_IDS, Network
+from jaxprompt.engine.objective import Labelled, Objective, classification_loss
 from jaxprompt.engine.prediction import batches, for_prediction, predict, prediction_step
 from jaxprompt.engine.recipe import Recipe, Shortcuts, paper_recipe
-from jaxprompt.engine.step import initial_state, training_steps
-from jaxprompt.engine.training import Labelled, apply_changes, train
+from jaxprompt.engine.step import Steps, initial_state, training_steps
+from jaxprompt.engine.training import apply_changes, train
 from jaxprompt.errors import TrainingDiverged
 from jaxprompt.functional import verbalizer_loss
 from jaxprompt.methods.heads import WORD_WEIGHTS, WordHead
@@ -47,7 +50,7 @@ DATA, UNSEEN = labelled(10, 0), labelled(9, 1)
 
 
 def fit(recipe, seed=0, network=NETWORK, **options):
-    return train(network, PARAMS, (), DATA, recipe, seed, **options)
+    return train(network, PARAMS, Objective.classifying(DATA), recipe, seed, **options)
 
 
 def logits(changes):
@@ -63,7 +66,7 @@ def test_packed_prediction_equals_one_example_at_a_time():
     assert_allclose(logits({}), alone, atol=1e-5)
 
 
-@pytest.mark.parametrize("recipe", [ALL, TOP, replace(TOP, train_layers=0), replace(TOP, frozen_dropout=True)])
+@pytest.mark.parametrize("recipe", [ALL, TOP, replace(TOP, frozen_dropout=True)])
 def test_shortcuts_leave_the_result_unchanged(recipe):
     fast, fast_history = fit(recipe)
     plain, plain_history = fit(recipe, network=replace(NETWORK, reads_only=False), shortcuts=PLAIN)
@@ -156,7 +159,8 @@ def test_bfloat16_follows_float32():
 def test_the_paper_recipe():
     recipe = paper_recipe(32, 12)
     assert (recipe.steps, recipe.check_every, recipe.train_layers, recipe.flat_loss) == (1000, 100, "all", 0)
-    assert_allclose(recipe.rates()[[0, 250, 999]], [1e-5, 7.5e-6, 1e-8], rtol=1e-5)
+    assert_allclose(recipe.learning_rate * recipe.schedule()[[0, 250, 999]], [1e-5, 7.5e-6, 1e-8], rtol=1e-5)
+    assert_allclose(recipe.schedule("cosine")[251], 0.852441, rtol=1e-5)
     assert list(map(len, draw_batches(DATA.examples, recipe, 0)[:4])) == [8, 2, 8, 2]
 
 
@@ -168,19 +172,28 @@ def test_an_epoch_visits_each_example_once(lengths, batch_size, balance):
     order = draw_batches(examples, recipe, 0)
     assert sorted(at for step in order for at in step) == list(range(len(lengths)))
     assert all(0 < len(step) <= batch_size for step in order)
-    packer = StepPacker([[examples[at] for at in step] for step in order], share_rows=True)
-    assert sum((packer.pack(n, step).tokens.ids == 7).sum() for n, step in enumerate(order)) == sum(lengths)
+    packer = StepPacker(order, [examples[at] for step in order for at in step], np.concatenate(order), share_rows=True)
+    packed = [packer.pack(step) for step in range(len(order))]
+    assert all((batch.indices == targets)[batch.indices >= 0].all() for batch, targets in packed)
+    assert sum((batch.tokens.ids == 7).sum() for batch, _ in packed) == sum(lengths)
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 def test_steps_lower_for_accelerators(platform, precision):
     network, batch = replace(NETWORK, precision=precision), next(batches(DATA.examples, 32))
-    steps = training._stack([(0, np.float32(1e-3), batch)], DATA.labels)
+    steps = training._stack([Steps(0, np.ones(1, np.float32), ((batch, DATA.labels[batch.indices]),))])
+    state, rates = initial_state(BACKBONE.params, 1), dict.fromkeys(BACKBONE.params, 1e-3)
     for function, arguments in (
         (prediction_step, (Network.logits, network, PARAMS, batch)),
-        (training_steps, (network, initial_state(BACKBONE.params), PARAMS, steps, 1, jax.random.key(0))),
+        (training_steps, (network, ((classification_loss,),), state, PARAMS, rates, steps, 1, jax.random.key(0))),
     ):
         exported = jax.export.export(function, platforms=[platform])(*arguments)
         assert exported.platforms == (platform,)
         assert ("bf16" in exported.mlir_module()) == (precision == "bfloat16")
+
+
+def test_the_engine_needs_none_of_the_command_lines_libraries():
+    others = {"clevercsv", "huggingface_hub", "safetensors", "sklearn", "tokenizers", "tqdm", "transformers", "tyro"}
+    code = f"import sys, jaxprompt.engine.training, jaxprompt.methods; print(*{others} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.strip() == ""

@@ -98,7 +98,7 @@ def test_nothing_but_earlier_predictions_is_replaced(fitted, train_csv, tmp_path
 def test_an_interruption_leaves_the_old_file(fitted, tmp_path, monkeypatch, suffix):
     out = tmp_path / f"out{suffix}"
     fitted.predict_file(TEXTS[:1], out)
-    before, first = out.read_bytes(), iter([fitted.learner_.logits([{"text": "a"}] * 3, "float32")])
+    before, first = out.read_bytes(), iter([fitted.learner_.logits([{"text": "a"}] * 3)])
 
     def interrupted(*args):
         for logits in first:

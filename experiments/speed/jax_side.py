@@ -15,31 +15,39 @@ from timing import best_time
 from jaxprompt import models
 from jaxprompt.engine import hardware
 from jaxprompt.engine.network import WORD_IDS, Network
+from jaxprompt.engine.objective import Labelled, Objective, Stage, Term
 from jaxprompt.engine.prediction import for_prediction, predict
 from jaxprompt.engine.recipe import short_recipe
-from jaxprompt.engine.training import Labelled, train
+from jaxprompt.engine.training import train
 from jaxprompt.methods.heads import WORD_WEIGHTS, WordHead
+from jaxprompt.methods.supcon import PROJECTION, PROJECTION_BIAS, Contrast
 from jaxprompt.prompts.encoding import Prompt
 
 work = json.loads(Path(sys.argv[1]).read_text())
 config = models.Config()
 params = models.read_backbone(models.locate(work["model"])).params if work["model"] else models.random_params(config)
 params |= {WORD_IDS: jnp.array(work["word_ids"]), WORD_WEIGHTS: jnp.eye(2)[None]}
+params |= {PROJECTION: 0.02 * jax.random.normal(jax.random.key(0), (768, 768)), PROJECTION_BIAS: jnp.zeros(768)}
 examples = {
-    name: [(Prompt(ids, [ids.index(work["mask"])]),) for ids in work[name]] for name in ("train", "short", "long")
+    name: [(Prompt(ids, [ids.index(work["mask"])]),) for ids in work[name]]
+    for name in ("train", "views", "short", "long")
 }
-recipe = replace(short_recipe(32, config.depth, train_layers="all", steps=work["steps"]), check_every=work["steps"])
+
+labels = np.array(work["labels"])
+cloze = Objective.classifying(Labelled(examples["train"], labels))
+both_views = Labelled([one + two for one, two in zip(examples["train"], examples["views"], strict=True)], labels)
+contrast = Stage((Term(Contrast(0.07), both_views.visit),))
+supcon = replace(cloze, stages=(contrast, *cloze.stages), added=dict.fromkeys([PROJECTION, PROJECTION_BIAS], 2e-5))
 
 
-def time_training(network: Network) -> dict[str, float]:
+def time_training(network: Network, objective: Objective, steps: int) -> dict[str, float]:
     """A step's time leaves out the first call, which compiles. A fit's time includes it."""
+    recipe = replace(short_recipe(32, config.depth, train_layers="all", steps=steps), check_every=steps)
     marks, began = [], time.perf_counter()
-    data = Labelled(examples["train"], np.array(work["labels"]))
     train(
         network,
         params,
-        (),
-        data,
+        objective,
         recipe,
         0,
         progress=lambda history: marks.append((time.perf_counter(), len(history.losses))),
@@ -52,7 +60,9 @@ results = {"default": hardware.fastest_precision()}
 results["system"] = f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, default precision {results['default']}"
 for precision in ("float32", "bfloat16"):
     network = Network(config, WordHead(), precision)
-    results[precision], ready = time_training(network), for_prediction(network, params)
+    results[precision], ready = time_training(network, cloze, work["steps"]), for_prediction(network, params)
+    if precision in ("float32", results["default"]):
+        results[precision]["SupCon step"] = time_training(network, supcon, work["supcon_steps"] + 1)["step"]
     for name in ("short", "long"):
         results[precision][f"predict {name}"] = best_time(partial(predict, network, ready, examples[name]))
 results["logits"] = predict(Network(config, WordHead()), params, examples["short"][:16]).tolist()

@@ -27,10 +27,28 @@ def padded(rows: list[list[int]]) -> tuple[torch.Tensor, torch.Tensor]:
     return ids, torch.tensor([row.index(work["mask"]) for row in rows], device=device)
 
 
+def at_masks(model: RobertaForMaskedLM, ids: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
+    return model.roberta(ids, attention_mask=ids != 1).last_hidden_state[torch.arange(len(ids), device=device), masks]
+
+
 def word_logits(model: RobertaForMaskedLM, ids: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
-    hidden = model.roberta(ids, attention_mask=ids != 1).last_hidden_state[torch.arange(len(ids), device=device), masks]
     head = model.lm_head
-    return F.linear(head.layer_norm(F.gelu(head.dense(hidden))), head.decoder.weight[word_ids], head.bias[word_ids])
+    features = head.layer_norm(F.gelu(head.dense(at_masks(model, ids, masks))))
+    return F.linear(features, head.decoder.weight[word_ids], head.bias[word_ids])
+
+
+def contrastive_loss(projected: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    features, own = F.normalize(projected.tanh()), torch.eye(len(labels), dtype=torch.bool, device=device)
+    log_probs = (features @ features.T / 0.07).masked_fill(own, -1e9).log_softmax(1)
+    positive = (labels[:, None] == labels) & ~own
+    return -((log_probs * positive).sum(1) / positive.sum(1)).mean()
+
+
+def descend(loss: torch.Tensor, optimiser: torch.optim.Optimizer) -> None:
+    loss.backward()
+    torch.nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], 1.0)
+    optimiser.step()
+    optimiser.zero_grad()
 
 
 def now() -> float:
@@ -39,11 +57,13 @@ def now() -> float:
     return time.perf_counter()
 
 
-def time_training(precision: str, by_length: bool, steps: int) -> tuple[float, float | None]:
-    """A step's time, and a whole fit's unless a minute ran out first. Only whole epochs count."""
+def time_training(precision: str, by_length: bool, steps: int, supcon: bool = False) -> tuple[float, float | None]:
+    """A step's time, and a whole fit's unless patience ran out first. Only whole epochs count."""
     model = copy.deepcopy(pretrained).to(device).train()
     began = now()
-    optimiser = torch.optim.AdamW(model.parameters(), 2e-5, weight_decay=0, fused=True)
+    projection = torch.nn.Linear(768, 768, device=device)
+    weights = [*model.parameters(), *projection.parameters()]
+    optimiser, second_optimiser = (torch.optim.AdamW(weights, 2e-5, weight_decay=0, fused=True) for _ in range(2))
     size, random, marks = len(work["train"]), torch.Generator().manual_seed(0), []
     for step in range(steps + 1):
         if step % 4 == 0:
@@ -53,17 +73,21 @@ def time_training(precision: str, by_length: bool, steps: int) -> tuple[float, f
                 else torch.randperm(size, generator=random).tolist()
             )
         chosen = order[step % 4 * 8 :][:8]
+        rows, labels = (
+            [work["train"][at] for at in chosen],
+            torch.tensor([work["labels"][at] for at in chosen], device=device),
+        )
+        if supcon:
+            hidden = at_masks(model, *padded(rows + [work["views"][at] for at in chosen]))
+            descend(contrastive_loss(projection(hidden), labels.repeat(2)), second_optimiser)
         with torch.autocast(device, torch.bfloat16, enabled=precision == "bfloat16"):
-            logits = word_logits(model, *padded([work["train"][at] for at in chosen]))
-        F.cross_entropy(logits.float(), torch.tensor([work["labels"][at] for at in chosen], device=device)).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimiser.step()
-        optimiser.zero_grad()
+            logits = word_logits(model, *padded(rows))
+        descend(F.cross_entropy(logits.float(), labels), optimiser)
         if step == steps - 1:
             fit = now() - began
         if step % 4 == 0:  # step 0 warms up, and each later mark is one epoch on
             marks.append(now())
-            if step and step < steps and marks[-1] - began > 60:
+            if step and step < steps and marks[-1] - began > 50:
                 fit = None
                 break
     return (marks[-1] - marks[0]) / (4 * (len(marks) - 1)), fit
@@ -86,6 +110,8 @@ for precision in ("float32", "bfloat16"):
     cells = results[precision] = {}
     for name, by_length in (("batches sorted by length", True), ("shuffled batches", False)):
         cells[f"step, {name}"], cells[f"fit, {name}"] = time_training(precision, by_length, work["steps"])
+        if precision == "float32":
+            cells[f"SupCon step, {name}"], _ = time_training(precision, by_length, work["supcon_steps"], supcon=True)
     model = copy.deepcopy(pretrained).to(device, getattr(torch, precision)).eval()
     budgets = (8192, 32768) if device == "cuda" else (512, 1024) if precision == "float32" else (512,)
     for name in ("short", "long"):

@@ -28,8 +28,6 @@ _Flag = Annotated[bool, tyro.conf.FlagCreatePairsOff]
 class _Reading:
     """The options of a command that reads a file."""
 
-    data: Annotated[Positional[str], tyro.conf.arg(metavar="FILE")]
-    """CSV, TSV, JSON, JSONL, Parquet, xlsx, one text a line, - for standard input, or tfds:NAME."""
     columns: Annotated[tuple[str, ...], tyro.conf.arg(metavar="FIELD=COLUMN ...")] = ()
     """Such as text=sentence label=2: a name, or a position from 1 (-1 is the last)."""
     header: _Flag = False
@@ -54,6 +52,9 @@ class _Reading:
         return _pairs("--columns", self.columns, "text=sentence label=2")
 
 
+_FILE = tyro.conf.arg(
+    metavar="FILE", help="CSV, TSV, JSON, JSONL, Parquet, xlsx, one text a line, - for standard input, or tfds:NAME."
+)
 _Words = Annotated[
     tuple[str, ...],
     tyro.conf.arg(metavar="LABEL=WORDS ...", help="Label words, such as negative=terrible positive=great,superb."),
@@ -64,24 +65,34 @@ _Words = Annotated[
 class Fit(Options, _Reading):
     """Train a classifier and save it."""
 
+    data: Annotated[Positional[str | None], _FILE] = None
     out: Path
     """The folder to save the model in."""
     dev: str | None = None
     """Labelled rows on which to choose the best checkpoint."""
+    unlabeled: str | None = None
+    """Texts with no labels, in place of FILE, for --method retrieval."""
     overwrite: _Flag = False
     """Replace a model that is already in --out."""
     model: str = str(Options.model)
     words: _Words = ()  # type: ignore[assignment]
-    method: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME ...", help="cloze (the default) or finetune.")] = ()
+    method: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME ...")] = ()
+    """Any of cloze (the default), finetune, demonstrations, supcon, retrieval, soft-prompt, prefix, p-tuning, warp
+    and dart. Settings follow a colon, as in supcon:temperature=0.1,summed=true."""
+    views: Annotated[tuple[str, ...], tyro.conf.arg(metavar="TEMPLATE ...")] = ()
+    """Other templates of the same fields, for the second views of supcon. By default, generic ones."""
 
     def run(self) -> None:
         from jaxprompt.tasks.saving import check_destination
 
         check_destination(self.out.expanduser(), self.overwrite)
         classifier = _new_classifier(self, Options)
-        data = self.table(self.data, classifier, "train")
-        dev = None if self.dev is None else self.table(self.dev, classifier, "validation")
-        classifier.fit(data, dev=dev, columns=self.column_map).save(self.out, overwrite=self.overwrite)
+        sources = ((self.data, "train"), (self.dev, "validation"), (self.unlabeled, "train"))
+        data, dev, unlabeled = (
+            None if name is None else self.table(name, classifier, split) for name, split in sources
+        )
+        classifier.fit(data, dev=dev, unlabeled=unlabeled, columns=self.column_map)
+        classifier.save(self.out, overwrite=self.overwrite)
         display.notice(self.verbose, f"Saved the model in {self.out}.")
 
 
@@ -108,7 +119,7 @@ class _Using(Inference):
             )
         if self.words or self.template is not None or self.max_length is not None:
             raise JaxpromptError(f"{self.model} has its own prompt. Leave out --template, --words and --max-length.")
-        return PromptClassifier.load(folder, backbone=self.backbone).set_params(
+        return PromptClassifier.load(folder, backbone=self.backbone, mmap=True).set_params(
             precision=self.precision, verbose=self.verbose
         )
 
@@ -117,6 +128,7 @@ class _Using(Inference):
 class Predict(_Using, _Reading):
     """Write each row with its prediction and probabilities."""
 
+    data: Annotated[Positional[str], _FILE]
     out: str | None = None
     """A .jsonl, .csv, .tsv, .parquet or .xlsx file. By default, JSON Lines go to standard output."""
     top_k: int = 0
@@ -142,6 +154,7 @@ class Predict(_Using, _Reading):
 class Evaluate(_Using, _Reading):
     """Score a classifier on labelled rows, and show where it is wrong."""
 
+    data: Annotated[Positional[str], _FILE]
     json: _Flag = False
     """Print one JSON object."""
     mistakes: int = 10
@@ -160,6 +173,7 @@ class Evaluate(_Using, _Reading):
 class Inspect(_Using, _Reading):
     """Show prompts as tokens, what was truncated, and the model's top words at the mask."""
 
+    data: Annotated[Positional[str], _FILE]
     rows: int = 5
     """How many of the first rows to show."""
     top_words: int = 5
@@ -186,12 +200,46 @@ class Export(_Using):
         display.notice(self.verbose, f"Exported to {self.out}. Its README.md shows how to use it.")
 
 
+@dataclass(kw_only=True)
+class EditStore(_Reading):
+    """List the examples stored in a saved classifier, or edit them in place without retraining."""
+
+    model: Path
+    """A classifier fitted with retrieval or demonstrations."""
+    add: str | None = None
+    """A file of labelled rows to store."""
+    relabel: Annotated[tuple[str, ...], tyro.conf.arg(metavar="ID=LABEL ...")] = ()
+    """Such as 12=positive."""
+    remove: Annotated[tuple[int, ...], tyro.conf.arg(metavar="ID ...")] = ()
+    """The examples to forget."""
+    backbone: str | None = None
+    """Where the classifier's backbone is, if it has moved."""
+
+    def run(self) -> None:
+        from jaxprompt.tasks.classifier import PromptClassifier
+
+        labels = _pairs("--relabel", self.relabel, "12=positive")
+        if not all(key.isdecimal() for key in labels):
+            raise JaxpromptError("--relabel takes an id and a label, as in --relabel 12=positive.")
+        classifier = PromptClassifier.load(self.model, backbone=self.backbone)
+        store = classifier.store
+        if not (self.add or labels or self.remove):
+            print(*map(json.dumps, store), sep="\n")
+            return
+        if self.add:
+            store.add(self.table(self.add, classifier, "train"), columns=self.column_map)
+        store.relabel({int(key): label for key, label in labels.items()})
+        store.remove(self.remove)
+        classifier.save(self.model, overwrite=True)
+
+
 COMMANDS: dict[str, Callable[..., Any]] = {
     "fit": Fit,
     "predict": Predict,
     "evaluate": Evaluate,
     "inspect": Inspect,
     "export": Export,
+    "store": EditStore,
 }
 
 

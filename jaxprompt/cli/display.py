@@ -43,6 +43,9 @@ def inspection(report: dict[str, Any]) -> str:
         lines.append(f"  truncated   {field} lost {cut['tokens']} tokens: {_excerpt(cut['text'])}")
     for words in report["top_words"]:
         lines.append("  top words   " + ", ".join(f"{word!r} {share:.3f}" for word, share in words))
+    for near in report["neighbours"]:
+        texts = " ".join(map(_excerpt, near["input"].values()))
+        lines.append(f"  neighbour   id {near['id']}, {near['label']!r} {near['share']:.3f}  {texts}")
     lines.append(f"  prediction  {report['prediction']!r} {report['probabilities'][report['prediction']]:.3f}")
     return "\n".join(lines)
 

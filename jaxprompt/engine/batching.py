@@ -1,6 +1,7 @@
 """Which examples each training step sees, and the one shape that holds them all."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -40,7 +41,13 @@ def _balance(order: np.ndarray, sizes: np.ndarray, batch_size: int) -> list[list
 class StepPacker:
     """Packs each step's examples into a shape that fits every step, so that a fit compiles once."""
 
-    def __init__(self, steps: Sequence[Sequence[Example]], share_rows: bool) -> None:
+    def __init__(
+        self, order: list[list[int]], visited: Sequence[Example], targets: np.ndarray, share_rows: bool
+    ) -> None:
+        """`visited` and `targets` have one entry for each of `order`'s, step after step."""
+        self.order, self.targets = order, targets
+        self.starts = np.cumsum([0, *map(len, order)]).tolist()
+        steps = [visited[start:stop] for start, stop in pairwise(self.starts)]
         groups = [_lengths(examples) for examples in steps]
         if share_rows:
             fullest = [*sorted(groups, key=sum)[-256:], max(groups, key=max)]
@@ -53,8 +60,10 @@ class StepPacker:
         self.shape = Shape(max(map(max, self.rows)) + 1, length, bucket(reads, 1), max(map(len, steps)))
         self.steps = steps
 
-    def pack(self, step: int, indices: Sequence[int]) -> Batch:
-        return pack(self.steps[step], indices, self.rows[step], self.shape)
+    def pack(self, step: int) -> tuple[Batch, np.ndarray]:
+        targets = self.targets[self.starts[step] : self.starts[step + 1]]
+        batch = pack(self.steps[step], self.order[step], self.rows[step], self.shape)
+        return batch, np.resize(targets, (self.shape.examples, *targets.shape[1:]))
 
 
 def _lengths(examples: Sequence[Example]) -> list[int]:

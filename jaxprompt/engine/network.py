@@ -1,8 +1,9 @@
 """The function that training and prediction both compile: from a packed batch to class logits."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxprompt.models import Config, Params, Precision
@@ -10,10 +11,15 @@ from jaxprompt.models.blocks import at_reads
 from jaxprompt.models.encoder import Encoder, assemble, token_noise
 from jaxprompt.prompts.packing import Batch
 
+# Entries of the parameters that the engine knows by name.
 WORD_IDS = "head.word_ids"
-"""The entry of the parameters that lists the vocabulary rows a head reads."""
+"""The vocabulary rows that a head reads."""
+SOFT_VECTORS = "prompt.vectors"
+"""`[P, D]` the embeddings of token ids -1, -2 and so on."""
+PREFIXES = "prompt.prefixes"
+"""`[layers, 2, P, D]` extra keys and values."""
 CACHED_STATES = "cached_states"
-"""The entry of the parameters that holds the frozen layers' output, one row per token."""
+"""The frozen layers' output, one row per token."""
 
 
 class Head(Protocol):
@@ -23,8 +29,50 @@ class Head(Protocol):
     def needs_vocabulary(self) -> bool:
         """Whether it reads every vocabulary row, and not only those of `WORD_IDS`."""
 
+    @property
+    def uses_mlm(self) -> bool: ...
+
     def __call__(self, encoder: Encoder, params: Params, hidden: Array, precision: Precision) -> Array:
         """`[B, M, D]` to `[B, C]`."""
+
+
+class Injection(NamedTuple):
+    """A batch in which some tokens' embeddings, after the norm and dropout, are replaced."""
+
+    batch: Batch
+    where: Array
+    vectors: Array
+
+
+class Plugin:
+    """The part of a method that runs on the device. It is hashable, and each hook does nothing by default."""
+
+    @property
+    def changes_input(self) -> bool:
+        """Whether training changes what the lowest layer sees, so that frozen layers cannot run just once."""
+        return False
+
+    @property
+    def needs_vocabulary(self) -> bool:
+        """Whether its loss reads every vocabulary row."""
+        return False
+
+    def derive(self, params: Params) -> Params:
+        """Add entries that are computed from others."""
+        return params
+
+    def inject(self, network: "Network", params: Params, batch: Batch, training: bool) -> Injection | None:
+        return None
+
+    def weigh(
+        self, network: "Network", params: Params, batch: Batch, hidden: Array, labels: Array, losses: Array
+    ) -> Array:
+        """Change the `[B]` classification losses."""
+        return losses
+
+    def adjust(self, network: "Network", params: Params, hidden: Array, logits: Array) -> Array:
+        """Change the `[B, C]` logits of a prediction. Training and dev do not see this."""
+        return logits
 
 
 @dataclass(frozen=True)
@@ -34,6 +82,7 @@ class Network:
     config: Config
     head: Head
     precision: Precision = "float32"
+    plugins: tuple[Plugin, ...] = ()
     quiet_layers: int | None = None
     """The embeddings and this many layers run without dropout."""
     cached: bool = False
@@ -41,25 +90,50 @@ class Network:
     reads_only: bool = True
     """The last layer computes only the tokens that are read."""
 
-    def lower_states(self, params: Params, batch: Batch) -> Array:
-        """`[R, L, D]` the output of the quiet layers."""
-        if self.cached:
-            return params[CACHED_STATES][batch.tokens.ids]
-        encoder = assemble(self.config, params)
-        x = encoder.embeddings(batch.tokens, None)
-        return encoder.transform(x, batch.tokens, range(self.quiet_layers or 0), self.precision)
+    def encoder(self, params: Params) -> Encoder:
+        return assemble(self.config, params)
 
-    def hidden(self, params: Params, batch: Batch, key: Array | None = None) -> Array:
+    def states(self, params: Params, batch: Batch) -> Array:
+        """`[R, L, D]` the output of the quiet layers, or of all layers if none is quiet."""
+        encoder, layers = self.encoder(params), self.config.depth if self.quiet_layers is None else self.quiet_layers
+        return encoder.transform(encoder.embeddings(batch.tokens, None), batch.tokens, range(layers), self.precision)
+
+    def read(self, params: Params, batch: Batch, key: Array | None = None, injection: Injection | None = None) -> Array:
         """`[B, M, D]` the last hidden states at each example's reads. Dropout is on when there is a key."""
-        encoder, tokens = assemble(self.config, params), batch.tokens
+        for plugin in self.plugins:
+            params = plugin.derive(params)
+        encoder, tokens, depth, quiet = self.encoder(params), batch.tokens, self.config.depth, self.quiet_layers or 0
         noise = None if key is None else token_noise(key, tokens)
-        x = encoder.embeddings(tokens, noise) if self.quiet_layers is None else self.lower_states(params, batch)
-        layers = range(self.quiet_layers or 0, self.config.depth)
-        x = encoder.transform(x, tokens, layers, self.precision, noise, self.reads_only)
-        if not (self.reads_only and layers):
+        if self.cached:
+            x, spans = params[CACHED_STATES][tokens.ids], [(range(quiet, depth), noise)]
+        else:
+            x = encoder.embeddings(tokens, noise if self.quiet_layers is None else None, params.get(SOFT_VECTORS))
+            spans = [(range(quiet), None), (range(quiet, depth), noise)]
+        if injection is not None:
+            x = jnp.where(injection.where[..., None], injection.vectors, x)
+        for layers, own_noise in spans:
+            x = encoder.transform(x, tokens, layers, self.precision, own_noise, self.reads_only, params.get(PREFIXES))
+        if not self.reads_only or (self.cached and quiet == depth):
             x = at_reads(x, tokens)
         return x.reshape(-1, x.shape[-1])[batch.slots]
 
-    def logits(self, params: Params, batch: Batch, key: Array | None = None) -> Array:
-        """`[B, C]`."""
-        return self.head(assemble(self.config, params), params, self.hidden(params, batch, key), self.precision)
+    def hidden(self, params: Params, batch: Batch, key: Array | None = None) -> Array:
+        """`read`, with whatever a plugin injects."""
+        injections = (plugin.inject(self, params, batch, key is not None) for plugin in self.plugins)
+        injection = next(filter(None, injections), None)
+        return self.read(params, injection.batch if injection else batch, key, injection)
+
+    def classify(self, params: Params, hidden: Array) -> Array:
+        return self.head(self.encoder(params), params, hidden, self.precision)
+
+    def logits(self, params: Params, batch: Batch) -> Array:
+        """`[B, C]` the model's own logits."""
+        return self.classify(params, self.hidden(params, batch))
+
+    def adjusted_logits(self, params: Params, batch: Batch) -> Array:
+        """`[B, C]` the logits to predict with."""
+        hidden = self.hidden(params, batch)
+        logits = self.classify(params, hidden)
+        for plugin in self.plugins:
+            logits = plugin.adjust(self, params, hidden, logits)
+        return logits

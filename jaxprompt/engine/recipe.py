@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 Layers: TypeAlias = int | Literal["all"]
+Decay: TypeAlias = Literal["linear", "cosine"]
 
 
 @dataclass(frozen=True)
@@ -15,8 +16,10 @@ class Recipe:
     batch_size: int = 8
     train_layers: Layers = "all"
     """The top N layers, or "all" for every layer and the embeddings."""
+    one_rate: bool = False
+    """Parameters that a method adds take `learning_rate` too, even if they have a rate of their own."""
     warmup: float = 0.0
-    """The share of the steps over which the rate rises, before it falls linearly to zero."""
+    """The share of the steps over which the rate rises, before it falls to zero."""
     check_every: int = 100
     """Steps between looks at the dev set and at the training loss."""
     flat_loss: float = 0.0
@@ -28,11 +31,12 @@ class Recipe:
     dev_loss_breaks_ties: bool = False
     """Among checkpoints of equal dev accuracy, keep the one with the lowest dev loss instead of the earliest."""
 
-    def rates(self) -> np.ndarray:
-        """The learning rate at each step."""
+    def schedule(self, decay: Decay = "linear") -> np.ndarray:
+        """The share of the learning rate that each step uses."""
         step, rising = np.arange(self.steps), int(self.warmup * self.steps)
-        factor = np.minimum((step + 1) / (rising + 1), (self.steps - step) / (self.steps - rising))
-        return (self.learning_rate * factor).astype(np.float32)
+        left = np.minimum((self.steps - step) / (self.steps - rising), 1)
+        falling = left if decay == "linear" else (1 - np.cos(np.pi * left)) / 2
+        return np.minimum((step + 1) / (rising + 1), falling).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -58,10 +62,10 @@ def short_recipe(
     batch_size = batch_size or 8
     layers = min(6, depth) if train_layers is None else train_layers
     epoch = -(-rows // batch_size)
-    total = steps or max(40, min(10 * epoch, 500), epoch)
+    total = steps or max(40, min((10 if layers else 25) * epoch, 500), epoch)
     return Recipe(
         steps=total,
-        learning_rate=2e-5 if layers == "all" else 4e-5,
+        learning_rate=2e-5 if layers == "all" else 4e-5 if layers else 1e-3,
         batch_size=batch_size,
         train_layers=layers,
         warmup=0.1,

@@ -1,7 +1,8 @@
 """The compiled part of training: several optimiser steps in one call."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,55 +10,70 @@ import optax
 from jax import Array, lax
 
 from jaxprompt.engine.network import Network
-from jaxprompt.functional import verbalizer_loss
+from jaxprompt.engine.objective import Loss
 from jaxprompt.models import Params
-from jaxprompt.models.config import AnyArray
 from jaxprompt.prompts.packing import Batch
 
 _MAX_GRADIENT_NORM = 1.0
 _ADAM = optax.scale_by_adam()
+_KEYS_PER_TERM = 2**20  # more than the most steps, so that no two terms share their dropout
 
 
 class State(NamedTuple):
     trained: Params
-    moments: optax.OptState
+    moments: list[optax.OptState]
+    """One per stage."""
 
 
 class Steps(NamedTuple):
-    """The inputs of consecutive steps, stacked. Rates are arrays, so that a new one never recompiles."""
+    """The inputs of one step, or of consecutive steps stacked. Rates are arrays, so that they never recompile."""
 
-    number: AnyArray
-    rate: AnyArray
-    batch: Batch
-    labels: AnyArray
+    number: Any
+    rate_factors: Any
+    """One per stage."""
+    batches: tuple[tuple[Batch, Any], ...]
+    """Each term's batch and targets."""
 
 
-@jax.jit
-def initial_state(trained: Params) -> State:
+@partial(jax.jit, static_argnames="stages")
+def initial_state(trained: Params, stages: int) -> State:
     """The weights are copied, because steps overwrite them in place."""
-    return State(jax.tree.map(jnp.copy, trained), _ADAM.init(trained))
+    return State(jax.tree.map(jnp.copy, trained), [_ADAM.init(trained) for _ in range(stages)])
 
 
-@partial(jax.jit, static_argnames="network", donate_argnames="state")
+@partial(jax.jit, static_argnames=("network", "stages"), donate_argnames="state")
 def training_steps(
-    network: Network, state: State, frozen: Params, steps: Steps, count: Array, key: Array
+    network: Network,
+    stages: tuple[tuple[Loss, ...], ...],
+    state: State,
+    frozen: Params,
+    peak_rates: Params,
+    steps: Steps,
+    count: Array,
+    key: Array,
 ) -> tuple[State, Array]:
-    """Take the first `count` of `steps`, and return their losses: NaN where a gradient was not finite."""
+    """Take the first `count` of `steps`. Returns the last term's losses: NaN where any gradient was not finite."""
 
-    def mean_loss(trained: Params, step: Steps) -> Array:
-        real = jnp.asarray(step.batch.indices) >= 0
-        logits = network.logits(frozen | trained, step.batch, jax.random.fold_in(key, step.number))
-        return verbalizer_loss(logits, None, step.labels, where=real).sum() / real.sum()
+    def total_loss(trained: Params, losses: Sequence[Loss], inputs: Sequence[tuple]) -> tuple[Array, Array]:
+        values = [loss(network, frozen | trained, *own) for loss, own in zip(losses, inputs, strict=True)]
+        return sum(values[:-1], values[-1]), values[-1]
 
     def take_step(at: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        (trained, moments), losses = carry
+        (trained, old_moments), reported = carry
         step = jax.tree.map(lambda stacked: stacked[at], steps)
-        loss, gradients = jax.value_and_grad(mean_loss)(trained, step)
-        norm = optax.tree.norm(gradients)
-        updates, moments = _ADAM.update(
-            optax.tree.scale(_MAX_GRADIENT_NORM / jnp.maximum(norm, _MAX_GRADIENT_NORM), gradients), moments
-        )
-        trained = optax.tree.add_scale(trained, -step.rate, updates)
-        return State(trained, moments), losses.at[at].set(jnp.where(jnp.isfinite(norm), loss, jnp.nan))
+        inputs = [
+            (batch, targets, jax.random.fold_in(key, step.number + (len(step.batches) - nth) * _KEYS_PER_TERM))
+            for nth, (batch, targets) in enumerate(step.batches, 1)
+        ]
+        moments, finite = [], jnp.array(True)
+        for losses, factor, own_moments in zip(stages, step.rate_factors, old_moments, strict=True):
+            gradients, loss = jax.grad(total_loss, has_aux=True)(trained, losses, [inputs.pop(0) for _ in losses])
+            norm = optax.tree.norm(gradients)
+            clipped = optax.tree.scale(_MAX_GRADIENT_NORM / jnp.maximum(norm, _MAX_GRADIENT_NORM), gradients)
+            updates, own_moments = _ADAM.update(clipped, own_moments)
+            trained = {name: array - (factor * peak_rates[name]) * updates[name] for name, array in trained.items()}
+            moments.append(own_moments)
+            finite &= jnp.isfinite(norm)
+        return State(trained, moments), reported.at[at].set(jnp.where(finite, loss, jnp.nan))
 
-    return lax.fori_loop(0, count, take_step, (state, jnp.zeros(len(steps.rate), jnp.float32)))
+    return lax.fori_loop(0, count, take_step, (state, jnp.zeros(len(steps.number), jnp.float32)))

@@ -1,36 +1,30 @@
 """The one training loop."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxprompt.engine import shortcuts as shrink
 from jaxprompt.engine.batching import StepPacker, draw_batches
-from jaxprompt.engine.network import WORD_IDS, Network
+from jaxprompt.engine.network import Network
+from jaxprompt.engine.objective import Labelled, Objective, Visit
 from jaxprompt.engine.prediction import predict
 from jaxprompt.engine.recipe import Recipe, Shortcuts
+from jaxprompt.engine.shortcuts import shrink
 from jaxprompt.engine.step import Steps, initial_state, training_steps
 from jaxprompt.errors import TrainingDiverged
 from jaxprompt.functional import verbalizer_loss
 from jaxprompt.models import Params
 from jaxprompt.models.encoder import VOCABULARY_TABLES
-from jaxprompt.prompts.encoding import Example
 
 ROWS_SUFFIX = ".rows"
 """Beside a vocabulary table that holds only the trained rows, the entry that lists them."""
 
 _MOST_STEPS_PER_CALL = 32
 _SECONDS_PER_CALL = 3.0  # the longest that progress and Ctrl-C should wait
-
-
-class Labelled(NamedTuple):
-    examples: Sequence[Example]
-    labels: np.ndarray
 
 
 @dataclass
@@ -44,48 +38,62 @@ class History:
 def train(
     network: Network,
     params: Params,
-    added: Collection[str],
-    data: Labelled,
+    objective: Objective,
     recipe: Recipe,
     seed: int,
     dev: Labelled | None = None,
     shortcuts: Shortcuts = Shortcuts(),  # noqa: B008 (it is frozen)
     progress: Callable[[History], object] = lambda history: None,
 ) -> tuple[Params, History]:
-    """Train the recipe's layers and the `added` parameters. Returns only what changed: see `apply_changes`."""
-    order = draw_batches(data.examples, recipe, seed)
-    examples, size, rows = [*data.examples, *(dev.examples if dev else ())], len(data.examples), None
-    if recipe.train_layers == "all":
-        if shortcuts.active_rows and not network.head.needs_vocabulary:
-            params, examples, rows = shrink.keep_active_rows(params, examples)
-    elif not recipe.frozen_dropout:
-        network = replace(network, quiet_layers=network.config.depth - recipe.train_layers)
-        if shortcuts.cache_frozen and shrink.worth_caching(network, examples, sum(map(len, order))):
-            network, params, examples = shrink.cache_quiet_layers(network, params, examples)
+    """Train the recipe's layers and the objective's added parameters. Returns what changed: see `apply_changes`."""
+    peaks, history = _peak_rates(network, params, objective, recipe), History()
+    if not peaks:
+        return {}, history
+    stages, refresh = objective.stages, objective.refresh
+    order = draw_batches(objective.examples, recipe, seed)
+    drawn = [
+        term.draw([Visit(step, at) for step, chosen in enumerate(order) for at in chosen]) for term in objective.terms
+    ]
+    groups = [dev.examples if dev else [], refresh.examples if refresh else [], *(part.examples for part in drawn)]
+    network, params, renumbered, rows = shrink(network, params, groups, recipe, shortcuts)
+    dev_examples, refresh_examples, *visited = renumbered
+    packers = [
+        StepPacker(order, examples, part.labels, shortcuts.pack) for examples, part in zip(visited, drawn, strict=True)
+    ]
 
-    used = [name for name in params if WORD_IDS in params or not name.startswith("mlm.")]
-    names = {name for name in used if name in added or _is_trained(name, recipe, network.config.depth)}
-    frozen = {name: array for name, array in params.items() if name not in names}
-    state = initial_state({name: params[name] for name in names})
-    packer = StepPacker([[examples[index] for index in indices] for indices in order], shortcuts.pack)
-    rates, key, history = recipe.rates(), jax.random.key(seed), History()
-    best, best_score = None, None
+    frozen = {name: array for name, array in params.items() if name not in peaks}
+    state = initial_state({name: params[name] for name in peaks}, len(stages))
+    losses_by_stage = tuple(tuple(term.loss for term in stage.terms) for stage in stages)
+    factors = np.stack([stage.rate_factor * recipe.schedule(stage.decay) for stage in stages], axis=1)
+    key, best, best_score = jax.random.key(seed), None, None
+    epoch = -(-len(objective.examples) // recipe.batch_size)
 
+    def refreshed() -> Params:
+        if refresh is None:
+            return frozen
+        return frozen | {
+            refresh.name: jnp.asarray(predict(network, frozen | state.trained, refresh_examples, refresh.output))
+        }
+
+    frozen = refreshed()
     for span in _spans(recipe):
-        steps = _stack([(n, rates[n], packer.pack(n, order[n])) for n in span], data.labels)
-        state, losses = training_steps(network, state, frozen, steps, len(span), key)
+        steps = _stack([Steps(n, factors[n], tuple(packer.pack(n) for packer in packers)) for n in span])
+        state, losses = training_steps(network, losses_by_stage, state, frozen, peaks, steps, len(span), key)
         history.losses += np.asarray(losses)[: len(span)].tolist()
         _require_finite(history.losses, span)
-        at_check = span.stop % recipe.check_every == 0 or span.stop == recipe.steps
+        last = span.stop == recipe.steps
+        at_check = last or span.stop % recipe.check_every == 0
+        if at_check and (dev or not last):
+            frozen = refreshed()
         if at_check and dev:
-            accuracy, loss = _score(predict(network, frozen | state.trained, examples[size:]), dev.labels)
+            accuracy, loss = _score(predict(network, frozen | state.trained, dev_examples), dev.labels)
             history.dev_accuracy[span.stop] = accuracy
             score = (accuracy, -loss if recipe.dev_loss_breaks_ties else 0.0)
             if best_score is None or score > best_score:
                 best = None  # frees the old copy before the new one is made
                 best, best_score, history.kept_step = _copy(state.trained), score, span.stop
         progress(history)
-        window = max(recipe.check_every, -(-size // recipe.batch_size))
+        window = max(recipe.check_every, epoch)
         if at_check and span.stop >= window and np.mean(history.losses[-window:]) < recipe.flat_loss:
             break
 
@@ -110,13 +118,21 @@ def _with_rows(trained: Params, rows: np.ndarray) -> Params:
     return changes
 
 
-def _is_trained(name: str, recipe: Recipe, depth: int) -> bool:
-    group, _, rest = name.partition(".")
-    if recipe.train_layers == "all":
-        return group in ("embeddings", "layers", "mlm")
-    if group == "layers":
-        return int(rest.partition(".")[0]) >= depth - recipe.train_layers
-    return group == "mlm" and name not in VOCABULARY_TABLES
+def _peak_rates(network: Network, params: Params, objective: Objective, recipe: Recipe) -> dict[str, np.float32]:
+    """The learning rate of each parameter that is trained."""
+
+    def is_tuned(name: str) -> bool:
+        group, _, rest = name.partition(".")
+        if group == "mlm" and not network.head.uses_mlm:
+            return False
+        if recipe.train_layers == "all":
+            return group in ("embeddings", "layers", "mlm")
+        if group == "layers":
+            return int(rest.partition(".")[0]) >= network.config.depth - recipe.train_layers
+        return group == "mlm" and name not in VOCABULARY_TABLES and recipe.train_layers > 0
+
+    rates = {**dict.fromkeys(filter(is_tuned, params), recipe.learning_rate), **objective.added}
+    return {name: np.float32(rate) for name, rate in rates.items()}
 
 
 def _spans(recipe: Recipe) -> Iterator[range]:
@@ -131,10 +147,8 @@ def _spans(recipe: Recipe) -> Iterator[range]:
         start, count = span.stop, int(np.clip(_SECONDS_PER_CALL / per_step, 1, _MOST_STEPS_PER_CALL))
 
 
-def _stack(steps: list[tuple], labels: np.ndarray) -> Steps:
-    padded = steps + steps[:1] * (_MOST_STEPS_PER_CALL - len(steps))
-    numbers, rates, batch = jax.tree.map(lambda *parts: np.stack(parts), *padded)
-    return Steps(numbers, rates, batch, labels[batch.indices])
+def _stack(steps: list[Steps]) -> Steps:
+    return jax.tree.map(lambda *parts: np.stack(parts), *steps, *steps[:1] * (_MOST_STEPS_PER_CALL - len(steps)))
 
 
 def _require_finite(losses: list[float], span: range) -> None:
@@ -146,6 +160,7 @@ def _require_finite(losses: list[float], span: range) -> None:
 
 
 def _score(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    logits = logits.reshape(-1, len(labels), logits.shape[-1]).mean(axis=0)  # the dev set may come in several draws
     return float(np.mean(logits.argmax(axis=1) == labels)), float(_losses(logits, None, labels).mean())
 
 

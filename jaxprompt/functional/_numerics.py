@@ -35,6 +35,11 @@ def safe_log(x: Array) -> Array:
     return jnp.where(zero, -jnp.inf, jnp.log(jnp.where(zero, 1.0, x)))
 
 
+def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike) -> Array:
+    """`x @ weight.T + bias` for `x` `[N, I]`."""
+    return inner_products(as_float(x), as_float(weight)) + as_float(bias)[None]
+
+
 def inner_products(left: Array, right: Array) -> Array:
     """All pairs of rows, in full precision: TPUs would otherwise round to bfloat16."""
     return jnp.einsum("ad,bd->ab", left, right, precision="highest")

@@ -7,7 +7,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxprompt.functional._numerics import VERY_NEGATIVE, as_float, inner_products, row_mask, unit_length
+from jaxprompt.functional._numerics import VERY_NEGATIVE, as_float, inner_products, linear, row_mask, unit_length
+
+
+def supcon_features(hidden: ArrayLike, weight: ArrayLike, bias: ArrayLike) -> Array:
+    """Project `[N, D]` hidden states at the mask for `supcon_loss`: `tanh(hidden @ weight.T + bias)`, of length 1.
+
+    >>> print(supcon_features([[1, 2]], [[0, 0], [0, 1]], [0, 0]))
+    [[0. 1.]]
+    """
+    return unit_length(jnp.tanh(linear(hidden, weight, bias)))
 
 
 def supcon_loss(

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxprompt.functional._numerics import as_float, inner_products, row_mask
+from jaxprompt.functional._numerics import VERY_NEGATIVE, as_float, inner_products, linear, row_mask
 
 
 def verbalizer_loss(
@@ -61,3 +61,44 @@ def class_mean_weights(features: ArrayLike, labels: ArrayLike, num_classes: int)
     variance = jnp.mean(inner_products(features - centre, means) ** 2)
     scale = jax.lax.rsqrt(jnp.where(variance > 1e-12, variance, 1.0))
     return scale * means, -scale * jnp.sum(means * (centre + means / 2), axis=1)
+
+
+def soft_verbalizer_logits(features: ArrayLike, class_vectors: ArrayLike, biases: ArrayLike) -> Array:
+    """WARP's verbalizer (Hambardzumyan, Khachatrian and May 2021): a trained output embedding per class.
+
+    Args:
+        features: `[B, D]`, at the mask.
+        class_vectors: `[C, D]`.
+        biases: `[C]`.
+
+    >>> print(soft_verbalizer_logits([[1, 2]], [[1, 0], [0.5, 1]], [0, -1]))
+    [[1.  1.5]]
+    """
+    return linear(features, class_vectors, biases)
+
+
+def fluency_loss(logits: ArrayLike, token_ids: ArrayLike, label_is_right: ArrayLike) -> Array:
+    """DART's fluency loss (Zhang et al. 2022): a text's masked tokens should be likely only beside its own label.
+
+    Args:
+        logits: `[B, M, V]` at the masked tokens.
+        token_ids: `[B, M]` the tokens that were masked; -1 is padding.
+        label_is_right: `[B]` whether the label word put into the prompt was the example's own.
+
+    Returns:
+        `[B]` binary cross-entropies of the tokens' probabilities, each a mean over an example's tokens.
+
+    >>> print(jnp.exp(-fluency_loss(jnp.zeros((2, 2, 4)), [[1, -1], [1, 2]], [True, False])).round(2))
+    [0.25 0.75]
+    """
+    logits, token_ids, right = as_float(logits), jnp.asarray(token_ids), jnp.asarray(label_is_right, bool)
+    if logits.ndim != 3 or token_ids.shape != logits.shape[:2] or right.shape != logits.shape[:1]:
+        raise ValueError(
+            f"Expected [B, M, V], [B, M] and [B], got {logits.shape}, {token_ids.shape} and {right.shape}."
+        )
+    real = token_ids >= 0
+    log_probs = jax.nn.log_softmax(jnp.where(real[..., None], logits, 0.0))
+    wanted = (token_ids[..., None] == jnp.arange(logits.shape[-1])[None, None]) == right[:, None, None]
+    losses = -jax.nn.logsumexp(jnp.where(wanted, log_probs, VERY_NEGATIVE), axis=-1)
+    losses = jnp.where(token_ids >= logits.shape[-1], jnp.nan, losses)
+    return jnp.where(real, losses, 0.0).sum(axis=1) / jnp.maximum(real.sum(axis=1), 1)

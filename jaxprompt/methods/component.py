@@ -1,27 +1,137 @@
-"""What a method is: a component that fills some of the engine's slots."""
+"""What a method is: a component that fills some of the engine's slots. docs/architecture.md shows how to write one."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, get_args, get_origin
 
+from numpy.random import Generator
+
+from jaxprompt.engine.network import Plugin
+from jaxprompt.engine.objective import Objective
+from jaxprompt.errors import JaxpromptError, listing
+from jaxprompt.models import Params
+from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.template import Template
+from jaxprompt.prompts.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from jaxprompt.methods.learner import Learner
+    from jaxprompt.methods.memory import LabelledRows
+
+
+class Situation(NamedTuple):
+    """What a component may choose its defaults by."""
+
+    labelled: bool
+    has_words: bool
+    backbone_tuned: bool
 
 
 @dataclass(frozen=True)
-class Component:
-    """Its fields are its settings. Two components compose unless they claim the same slot."""
+class Component(Plugin):
+    """Its fields are its settings. Every hook does nothing by default; `Plugin` has those that run on the device."""
 
     name: ClassVar[str]
-    slots: ClassVar[frozenset[str]]
+    needs_mask: ClassVar[bool] = False
+    needs_words: ClassVar[bool] = False
+    keeps_examples: ClassVar[bool] = False
+    """Prediction uses the training rows, so they are saved with the model."""
+    freezes_backbone: ClassVar[bool] = False
+    """Unless `train_layers` is given."""
+    only_trains: ClassVar[bool] = False
+    """Prediction is the same without it, so the model can be exported."""
+    reads_features: ClassVar[bool] = False
+    """It needs a first pass with one token at each mask, whatever the label words' lengths."""
+    soft_verbalizer: ClassVar[bool] = False
+    """Label words only start off class vectors, which are then trained."""
+    learns_unlabelled: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            object.__setattr__(self, field.name, _checked(self.name, field.name, getattr(self, field.name), field.type))
+
+    @property
+    def slots(self) -> set[str]:
+        """What it decides. Two components compose unless they share a slot."""
+        raise NotImplementedError
+
+    @property
+    def prompt_rate(self) -> float | None:
+        """The learning rate of the parameters that it adds; None for the backbone's."""
+        return None
+
+    def draws(self, dev: bool) -> int:
+        """How many random prompts a prediction averages over."""
+        return 1
+
+    def settled(self, situation: Situation) -> Self:
+        """A copy with every setting decided."""
+        return self
+
+    def soften(self, template: Template, tokenizer: Tokenizer) -> Template:
+        """Add trained tokens to the template."""
+        return template
+
+    def tail(self, answers: Sequence[Sequence[list[int]]]) -> list[int]:
+        """Tokens to follow the whole prompt, given each class's label word."""
+        return []
+
+    def demonstrate(self, learner: "Learner", rows: Sequence[Row], randoms: Sequence[Generator]) -> list[list[int]]:
+        """For each row, the places in `learner.memory` of the examples to show after it."""
+        raise NotImplementedError
+
+    def initial_params(self, learner: "Learner", random: Generator) -> Params:
+        """The parameters that it adds and trains."""
+        return {}
+
+    def shape_objective(self, learner: "Learner", data: "LabelledRows", objective: Objective) -> Objective:
+        """Add losses or stages."""
+        return objective
+
+    def finish(self, changes: Params) -> Params:
+        """Drop what only training needed."""
+        return changes
+
+    def remember(self, learner: "Learner", rows: Sequence[Row]) -> Params:
+        """Arrays with one entry per row, to be kept beside the stored examples."""
+        return {}
+
+    def require(self, holds: bool, rule: str) -> None:
+        if not holds:
+            raise JaxpromptError(f"In the method {self.name!r}, {rule}.")
 
 
 @dataclass(frozen=True)
 class Framing(Component):
     """Decides how a row is put to the model. Every method has exactly one."""
 
-    slots = frozenset({"framing"})
     uses_mask: ClassVar[bool]
+    only_trains = True
+
+    @property
+    def slots(self) -> set[str]:
+        return {"framing"}
 
     def template(self, given: Template | None, fields: Sequence[str]) -> Template:
         """The template to run, from the user's if there is one."""
         raise NotImplementedError
+
+
+def _checked(method: str, setting: str, value: Any, annotation: Any) -> Any:
+    """`value` as a plain Python value of its annotated type. No number is negative, and counts are positive."""
+    kinds = [annotation] if get_origin(annotation) in (None, Literal) else get_args(annotation)
+    for kind in kinds:
+        if get_origin(kind) is Literal:
+            if value in get_args(kind):
+                return value
+        elif kind in (int, float):
+            number = isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
+            if number and (kind is int) <= value < math.inf:
+                return kind(value)
+        elif isinstance(value, kind):
+            return value
+    names = {int: "a whole number from 1", float: "a number from 0", bool: "true or false", str: "a name"}
+    expected = listing(get_args(kinds[0])) if get_origin(kinds[0]) is Literal else names[kinds[0]]
+    raise JaxpromptError(f"In the method {method!r}, {setting} cannot be {value!r}. It takes {expected}.")

@@ -1,42 +1,79 @@
 """From the names and objects that a user lists to one method."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields
 from itertools import combinations
 
 from jaxprompt.errors import JaxpromptError, suggest
 from jaxprompt.methods.cloze import Cloze
-from jaxprompt.methods.component import Component, Framing
+from jaxprompt.methods.component import Component, Framing, Situation
+from jaxprompt.methods.dart import Dart
+from jaxprompt.methods.demonstrations import Demonstrations
 from jaxprompt.methods.finetune import Finetune
+from jaxprompt.methods.prefix import Prefix
+from jaxprompt.methods.retrieval import Retrieval
+from jaxprompt.methods.soft_prompts import PTuning, SoftPrompt, Warp
+from jaxprompt.methods.supcon import SupCon
 
-COMPONENTS: dict[str, type[Component]] = {kind.name: kind for kind in (Cloze, Finetune)}
+COMPONENTS: dict[str, type[Component]] = {
+    kind.name: kind
+    for kind in (Cloze, Finetune, Demonstrations, SupCon, Retrieval, SoftPrompt, Prefix, PTuning, Warp, Dart)
+}
 
 
 @dataclass(frozen=True)
 class Method:
     components: tuple[Component, ...]
 
+    def __iter__(self) -> Iterator[Component]:
+        return iter(self.components)
+
     @property
     def framing(self) -> Framing:
-        return next(part for part in self.components if isinstance(part, Framing))
+        return next(part for part in self if isinstance(part, Framing))
+
+    def filling(self, slot: str) -> Component | None:
+        return next((part for part in self if slot in part.slots), None)
+
+    def settled(self, situation: Situation) -> "Method":
+        for part in self:
+            part.require(situation.has_words or not part.needs_words, "each class needs a label word. Give words")
+        return Method(tuple(part.settled(situation) for part in self))
 
 
 def compose(method: str | Component | Sequence[str | Component] | None) -> Method:
-    listed = [method] if isinstance(method, str | Component) else method or []
+    """The order in which components are listed makes no difference."""
+    listed = list(method) if isinstance(method, Sequence) and not isinstance(method, str) else [method or "cloze"]
     parts = [_component(item) for item in listed]
-    for first, second in combinations(parts, 2):
-        if shared := first.slots & second.slots:
-            raise JaxpromptError(
-                f"The methods {first.name!r} and {second.name!r} cannot be combined: both decide the {min(shared)}."
-            )
     if not any(isinstance(part, Framing) for part in parts):
-        parts.insert(0, Cloze())
-    return Method(tuple(parts))
+        parts.append(Cloze())
+    for first, second in combinations(parts, 2):
+        refusal = f"The methods {first.name!r} and {second.name!r} cannot be combined"
+        if shared := first.slots & second.slots:
+            raise JaxpromptError(f"{refusal}: both decide the {min(shared)}.")
+        for framing, other in ((first, second), (second, first)):
+            if isinstance(framing, Framing) and other.needs_mask and not framing.uses_mask:
+                raise JaxpromptError(f"{refusal}: {other.name!r} needs a mask, and {framing.name!r} has none.")
+    return Method(tuple(sorted(parts, key=lambda part: part.name)))
 
 
-def _component(item: str | Component) -> Component:
+def _component(item: object) -> Component:
+    """A name may carry settings, as in `supcon:temperature=0.1,summed=true`."""
     if isinstance(item, Component):
         return item
-    if not isinstance(item, str) or item not in COMPONENTS:
-        raise JaxpromptError(f"Unknown method {item!r}. {suggest(item, COMPONENTS)}")
-    return COMPONENTS[item]()
+    name, _, text = str(item).partition(":")
+    if name not in COMPONENTS:
+        raise JaxpromptError(f"Unknown method {name!r}. {suggest(name, COMPONENTS)}")
+    known, settings = [field.name for field in fields(COMPONENTS[name])], {}
+    for pair in filter(None, text.split(",")):
+        key, _, value = pair.partition("=")
+        if (key := key.replace("-", "_")) not in known:
+            raise JaxpromptError(
+                f"The method {name!r} has no setting {key!r}. {suggest(key, known) if known else ''}".strip()
+            )
+        settings[key] = value
+        with suppress(ValueError):
+            settings[key] = json.loads(value.lower())
+    return COMPONENTS[name](**settings)

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprompt.engine.network import WORD_IDS
+from jaxprompt.functional import soft_verbalizer_logits
 from jaxprompt.models import Params, Precision
-from jaxprompt.models.blocks import affine
 from jaxprompt.models.encoder import Encoder
 
 WORD_WEIGHTS = "head.word_weights"
@@ -21,6 +21,7 @@ class WordHead:
     """Scores label words with the model's own MLM head."""
 
     needs_vocabulary: bool = False
+    uses_mlm = True
 
     def __call__(self, encoder: Encoder, params: Params, hidden: Array, precision: Precision) -> Array:
         if self.needs_vocabulary:
@@ -32,9 +33,16 @@ class WordHead:
 
 @dataclass(frozen=True)
 class VectorHead:
-    """One learned vector per class, on the mean of the hidden states that are read."""
+    """One trained vector per class, on the mean of what is read."""
 
+    uses_mlm: bool = False
+    """Whether the vectors meet the MLM head's features, as words do, or the last hidden states."""
     needs_vocabulary = False
 
     def __call__(self, encoder: Encoder, params: Params, hidden: Array, precision: Precision) -> Array:
-        return affine(hidden.mean(axis=1), params[CLASS_VECTORS], params[CLASS_BIASES], "float32")
+        features = encoder.word_features(hidden, precision) if self.uses_mlm else hidden
+        return soft_verbalizer_logits(features.mean(axis=1), params[CLASS_VECTORS], params[CLASS_BIASES])
+
+
+def class_count(params: Params) -> int:
+    return params[CLASS_BIASES if CLASS_BIASES in params else WORD_WEIGHTS].shape[-1]

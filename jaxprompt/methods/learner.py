@@ -1,30 +1,31 @@
-"""A method applied to a backbone: rows in, class logits out."""
+"""A method applied to a backbone: rows in, class logits out. `fitting.py` trains one."""
 
+import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from numpy.random import Generator
 
 from jaxprompt.data.labels import Label
 from jaxprompt.engine import hardware
 from jaxprompt.engine.network import WORD_IDS, Head, Network
-from jaxprompt.engine.prediction import for_prediction, predict
-from jaxprompt.engine.recipe import Recipe
-from jaxprompt.engine.training import History, Labelled, apply_changes, train
-from jaxprompt.functional import class_mean_weights
+from jaxprompt.engine.objective import Visit
+from jaxprompt.engine.prediction import Output, for_prediction, predict
+from jaxprompt.engine.training import apply_changes
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.functional import average_log_probs
 from jaxprompt.methods.composition import Method
-from jaxprompt.methods.heads import CLASS_BIASES, CLASS_VECTORS, WORD_WEIGHTS, VectorHead, WordHead
+from jaxprompt.methods.heads import WORD_WEIGHTS, VectorHead, WordHead
+from jaxprompt.methods.memory import Memory, row_text
+from jaxprompt.methods.soft_prompts import SOFT_SLOT
 from jaxprompt.models import Backbone, Params, Precision, Source, read_backbone
-from jaxprompt.prompts.encoding import Example, Filler, Row
+from jaxprompt.prompts.encoding import Answered, Example, Filler, Passes, Row
 from jaxprompt.prompts.template import Template
 from jaxprompt.prompts.tokenizer import Tokenizer
-from jaxprompt.prompts.verbalizer import build_verbalizer
-
-_ROWS_PER_CLASS_MEAN = 16
+from jaxprompt.prompts.verbalizer import Verbalizer, build_verbalizer
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,8 @@ class Task:
     words: tuple[tuple[str, ...], ...] | None
     """Each class's label words; None for learned class vectors."""
     max_length: int
-
-
-class LabelledRows(NamedTuple):
-    rows: Sequence[Row]
-    labels: np.ndarray
+    seed: int = 0
+    views: tuple[Template, ...] = ()
 
 
 class Learner:
@@ -49,74 +47,103 @@ class Learner:
 
     def __init__(self, source: Source, task: Task) -> None:
         hardware.keep_compilations()
-        self.source, self.task = source, task
-        self.tokenizer = Tokenizer(source)
-        self.filler = Filler(task.template, self.tokenizer, task.max_length)
-        self.head: Head = VectorHead()
-        self.passes: Sequence[Sequence[int]] = [[1] * task.template.masks]
-        self.head_params: Params = {}
-        if task.words is not None:
-            words = dict(zip(task.classes, task.words, strict=True))
-            verbalizer = build_verbalizer(words, self.tokenizer, task.template.masks)
-            self.head, self.passes = WordHead(verbalizer.needs_vocabulary), verbalizer.passes
-            self.head_params = {
-                WORD_IDS: jnp.asarray(verbalizer.word_ids),
-                WORD_WEIGHTS: jnp.asarray(verbalizer.weights),
-            }
-        self.filler.room(max(map(sum, self.passes)))
+        self.source, self.task, self.tokenizer = source, task, Tokenizer(source)
+        self.precision: Precision = "float32"
         self.changes: Params = {}
-        """What training made: all that needs saving."""
-        self._ready: dict[Precision, Params] = {}
+        """What training made."""
+        self.memory: Memory | None = None
+        self._ready: tuple[Precision, Params] | None = None
+
+        method, template = task.method, task.template
+        self.head: Head = VectorHead()
+        self.passes: Passes = [[1] * template.masks]
+        self.verbalizer: Verbalizer | None = None
+        if task.words is not None:
+            words, features = (
+                dict(zip(task.classes, task.words, strict=True)),
+                any(part.reads_features for part in method),
+            )
+            self.verbalizer = build_verbalizer(words, self.tokenizer, template.masks, single_first=features)
+            if any(part.soft_verbalizer for part in method):
+                self.head = VectorHead(uses_mlm=True)
+            else:
+                self.head, self.passes = WordHead(self.verbalizer.needs_vocabulary), self.verbalizer.passes
+        self.answers = self.verbalizer.answers if self.verbalizer else []
+
+        if template.soft and not method.filling(SOFT_SLOT):
+            raise JaxpromptError("{soft} needs a method that trains it: 'soft-prompt', 'p-tuning' or 'warp'.")
+        for part in method:
+            template = part.soften(template, self.tokenizer)
+        tail = [token for part in method for token in part.tail(self.answers)]
+        self.filler = Filler(template, self.tokenizer, task.max_length, tail)
+        self.filler.room(max(map(sum, self.passes)))
 
     @cached_property
     def backbone(self) -> Backbone:
         return read_backbone(self.source, mlm_head=self.task.method.framing.uses_mask)
 
-    def adopt(self, changes: Params) -> None:
-        self.changes, self._ready = changes, {}
+    @property
+    def network(self) -> Network:
+        return Network(self.backbone.config, self.head, self.precision, self.task.method.components)
 
-    def params(self, precision: Precision = "float32") -> Params:
-        if precision not in self._ready:
-            merged = apply_changes(self.backbone.params | self.head_params, self.changes)
-            self._ready = {precision: for_prediction(self.network(precision), merged)}
-        return self._ready[precision]
+    def adopt(self, changes: Params, memory: Memory | None) -> None:
+        self.changes, self.memory, self._ready = changes, memory, None
 
-    def network(self, precision: Precision) -> Network:
-        return Network(self.backbone.config, self.head, precision)
+    def remembered(self) -> Memory:
+        assert self.memory is not None, "no component of this method keeps examples"
+        return self.memory
 
-    def examples(self, rows: Sequence[Row]) -> list[Example]:
-        return self.filler.examples(rows, self.passes)
+    def params(self) -> Params:
+        """Every array of the model, in float32."""
+        fixed = self.memory.params() if self.memory else {}
+        if self.verbalizer and isinstance(self.head, WordHead):
+            fixed |= {WORD_IDS: self.verbalizer.word_ids, WORD_WEIGHTS: self.verbalizer.weights}
+        return apply_changes(self.backbone.params | jax.device_put(fixed, may_alias=True), self.changes)
 
-    def logits(
-        self, rows: Sequence[Row], precision: Precision, progress: Callable[[int], object] = lambda done: None
+    def filler_for(self, view: Template) -> Filler:
+        """For another template of the same fields. It shares only the trained tokens that open the prompt."""
+        leading = [piece for piece in self.filler.template.soft if piece.leads]
+        return Filler(
+            replace(view, pieces=(*leading, *view.pieces)), self.tokenizer, self.task.max_length, self.filler.tail
+        )
+
+    def visit_randoms(self, visits: Sequence[Visit], stream: int = 0) -> list[Generator]:
+        """Randomness for training. It follows the example and the step, and not the batch."""
+        return [np.random.default_rng([self.task.seed, 0, stream, *visit]) for visit in visits]
+
+    def demonstrations(
+        self, rows: Sequence[Row], randoms: Sequence[Generator] | None = None, draws: int = 1
+    ) -> list[list[Answered]]:
+        """What to show after each of `rows`, repeated `draws` times. Without `randoms`, a row's text decides."""
+        if (context := self.task.method.filling("context")) is None:
+            return []
+        if randoms is None:
+            marks = [zlib.crc32(row_text(row).encode(errors="replace")) for row in rows]
+            randoms = [
+                np.random.default_rng([self.task.seed, 1, draw, mark]) for draw in range(draws) for mark in marks
+            ]
+        memory, chosen = self.remembered(), context.demonstrate(self, list(rows) * draws, randoms)
+        return [[Answered(memory.rows[at], self.answers[memory.labels[at]]) for at in own] for own in chosen]
+
+    def examples(self, rows: Sequence[Row], draws: int = 1) -> list[Example]:
+        """The prompts of `rows`, draw after draw."""
+        return self.filler.examples(list(rows) * draws, self.passes, self.demonstrations(rows, draws=draws))
+
+    def draws(self, dev: bool = False) -> int:
+        return max(part.draws(dev) for part in self.task.method)
+
+    def run(
+        self, examples: Sequence[Example], output: Output, progress: Callable[[int], object] = lambda done: None
     ) -> np.ndarray:
-        return predict(self.network(precision), self.params(precision), self.examples(rows), progress=progress)
+        if self._ready is None or self._ready[0] != self.precision:
+            self._ready = self.precision, for_prediction(self.network, self.params())
+        return predict(self.network, self._ready[1], examples, output, progress)
 
-    def fit(
-        self,
-        data: LabelledRows,
-        dev: LabelledRows | None,
-        recipe: Recipe,
-        seed: int,
-        precision: Precision,
-        progress: Callable[[History], object],
-    ) -> History:
-        network, params = self.network(precision), self.backbone.params | self.head_params
-        training = Labelled(self.examples(data.rows), data.labels)
-        checking = dev and Labelled(self.examples(dev.rows), dev.labels)
-        added = self._class_vectors(network, params, training) if self.task.words is None else {}
-        changes, history = train(network, params | added, added, training, recipe, seed, checking, progress=progress)
-        self.adopt(changes)
-        return history
+    def logits(self, rows: Sequence[Row], progress: Callable[[float], object] = lambda done: None) -> np.ndarray:
+        draws = self.draws()
+        logits = self.run(self.examples(rows, draws), Network.adjusted_logits, lambda done: progress(done / draws))
+        return logits if draws == 1 else np.asarray(average_log_probs(logits.reshape(draws, len(rows), -1)))
 
-    def _class_vectors(self, network: Network, params: Params, data: Labelled) -> Params:
-        """Start as the nearest-mean classifier, so that early steps do not bend the layers to a random head."""
-        classes = len(self.task.classes)
-        chosen = np.concatenate(
-            [np.flatnonzero(data.labels == label)[:_ROWS_PER_CLASS_MEAN] for label in range(classes)]
-        )
-        hidden = predict(network, params, [data.examples[index] for index in chosen.tolist()], Network.hidden)
-        vectors, biases = jax.jit(class_mean_weights, static_argnums=2)(
-            hidden.mean(axis=1), data.labels[chosen], classes
-        )
-        return {CLASS_VECTORS: vectors, CLASS_BIASES: biases}
+    def arrays_for(self, rows: Sequence[Row]) -> Params:
+        """What the components keep beside each of these rows."""
+        return {name: array for part in self.task.method for name, array in part.remember(self, rows).items()}

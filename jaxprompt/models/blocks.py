@@ -56,8 +56,12 @@ class Embeddings(nnx.Module):
         self.norm = LayerNorm(config)
         self.config = config
 
-    def __call__(self, tokens: Tokens, noise: Array | None) -> Array:
-        x = self.words[...][tokens.ids] + self.positions[...][tokens.positions + self.config.position_offset]
+    def __call__(self, tokens: Tokens, noise: Array | None, soft: Array | None = None) -> Array:
+        """Id -1 is the first row of `soft`, -2 the second, and so on."""
+        x = self.words[...][jnp.maximum(tokens.ids, 0)]
+        if soft is not None:
+            x = jnp.where((tokens.ids < 0)[..., None], soft[jnp.clip(-1 - tokens.ids, 0, len(soft) - 1)], x)
+        x += self.positions[...][tokens.positions + self.config.position_offset]
         if self.types is not None:
             x += self.types[...][jnp.minimum(tokens.types, self.config.token_types - 1)]
         return drop_features(self.norm(x), self.config.dropout, noise, site=0)
@@ -76,6 +80,7 @@ class Attention(nnx.Module):
         key_positions: AnyArray,
         noise: Array | None,
         precision: Precision,
+        prefix: Array | None,
     ) -> Array:
         """Let the tokens `asking` `[R, Q, D]` attend to those of `x` `[R, L, D]` that are `visible` `[R, Q, L]`."""
         heads, rate = self.config.heads, self.config.attention_dropout
@@ -84,13 +89,20 @@ class Attention(nnx.Module):
             return projected.reshape(*projected.shape[:2], heads, -1).swapaxes(1, 2)
 
         query = by_head(self.query(asking, precision)) * (self.config.width // heads) ** -0.5
-        key, value = by_head(self.key(x, precision)), by_head(self.value(x, precision))
-        scores = product("rhqd,rhkd->rhqk", query, key, precision)
+        key, value = self.key(x, precision), self.value(x, precision)
+        if prefix is not None:
+            rows, extra = len(x), prefix.shape[1]
+            key, value = (
+                jnp.concatenate([jnp.tile(prefix[at], (rows, 1, 1)), own], 1) for at, own in enumerate((key, value))
+            )
+            visible = jnp.pad(visible, ((0, 0), (0, 0), (extra, 0)), constant_values=True)
+            key_positions = jnp.concatenate([jnp.tile(jnp.arange(-extra, 0), (rows, 1)), key_positions], 1)
+        scores = product("rhqd,rhkd->rhqk", query, by_head(key), precision)
         weights = jax.nn.softmax(jnp.where(visible[:, None], scores, -1e30))
         if noise is not None and rate:
             head_noise = fold(fold(noise, 0)[:, None], jnp.arange(heads)[None, :, None])
             weights = drop(weights, rate, fold(head_noise[..., None], key_positions[:, None, None]))
-        mixed = product("rhqk,rhkd->rhqd", weights, value, precision)
+        mixed = product("rhqk,rhkd->rhqd", weights, by_head(value), precision)
         return self.output(mixed.swapaxes(1, 2).reshape(asking.shape), precision)
 
 
@@ -105,14 +117,25 @@ class Block(nnx.Module):
         self.mlp_norm = LayerNorm(config)
         self.config = config
 
-    def __call__(self, x: Array, tokens: Tokens, noise: Array | None, precision: Precision, reads_only: bool) -> Array:
-        """`[R, L, D]` to the same, or with `reads_only` to `[R, Q, D]`, skipping the other tokens' work."""
+    def __call__(
+        self,
+        x: Array,
+        tokens: Tokens,
+        noise: Array | None,
+        precision: Precision,
+        reads_only: bool,
+        prefix: Array | None,
+    ) -> Array:
+        """`[R, L, D]` to the same, or with `reads_only` to `[R, Q, D]`, skipping the other tokens' work.
+
+        `prefix` `[2, P, D]` holds extra keys and values, which every token sees.
+        """
         config = self.config
         asking, owners = x, jnp.asarray(tokens.sequences)
         if reads_only:
             asking, owners, noise = jax.tree.map(lambda part: at_reads(part, tokens), (asking, owners, noise))
         visible = owners[:, :, None] == tokens.sequences[:, None, :]
-        attended = self.attention(asking, x, visible, tokens.positions, noise, precision)
+        attended = self.attention(asking, x, visible, tokens.positions, noise, precision, prefix)
         x = self.attention_norm(asking + drop_features(attended, config.attention_output_dropout, noise, site=1))
         update = self.contract(ACTIVATIONS[config.activation](self.expand(x, precision)), precision)
         return self.mlp_norm(x + drop_features(update, config.dropout, noise, site=2))

@@ -42,23 +42,33 @@ class Encoder(nnx.Module):
         precision: Precision,
         noise: Array | None = None,
         reads_only: bool = False,
+        prefixes: Array | None = None,
     ) -> Array:
-        """Run `layers` on `x`. With `reads_only`, the last of them computes only the columns that are read."""
+        """Run `layers` on `x`. With `reads_only`, the top layer computes only the columns that are read."""
         for index in layers:
             layer_noise = None if noise is None else fold(noise, index + 1)
-            narrow = reads_only and index == layers[-1]
-            x = _run_block(self.layers[index], x, tokens, layer_noise, precision=precision, reads_only=narrow)
+            narrow = reads_only and index == self.config.depth - 1
+            prefix = None if prefixes is None else prefixes[index]
+            x = _run_block(self.layers[index], x, tokens, layer_noise, precision, narrow, prefix)
         return x
+
+    def word_features(self, hidden: Array, precision: Precision) -> Array:
+        """`[B, M, D]` last hidden states to the vectors inside the MLM head, just before its decoder."""
+        assert self.mlm is not None, "the backbone was loaded without its MLM head"
+        return self.mlm.norm(ACTIVATIONS[self.config.head_activation](self.mlm.dense(hidden, precision)))
+
+    def decoder(self) -> tuple[Array, Array]:
+        """The output embedding and bias of each token."""
+        assert self.mlm is not None, "the backbone was loaded without its MLM head"
+        return (self.embeddings.words if self.mlm.decoder is None else self.mlm.decoder)[...], self.mlm.bias[...]
 
     def word_logits(self, hidden: Array, word_ids: AnyArray | None, precision: Precision) -> Array:
         """`[B, M, D]` last hidden states to logits for `word_ids`, or for the whole vocabulary."""
-        assert self.mlm is not None, "the backbone was loaded without its MLM head"
-        features = self.mlm.norm(ACTIVATIONS[self.config.head_activation](self.mlm.dense(hidden, precision)))
-        table = (self.embeddings.words if self.mlm.decoder is None else self.mlm.decoder)[...]
+        features, (table, bias) = self.word_features(hidden, precision), self.decoder()
         if word_ids is None:
-            return affine(features, table, self.mlm.bias[...], precision)
+            return affine(features, table, bias, precision)
         # A few rows cost nothing in float32, and their differences decide the class.
-        return affine(features, table[word_ids], self.mlm.bias[...][word_ids], "float32")
+        return affine(features, table[word_ids], bias[word_ids], "float32")
 
 
 def token_noise(key: Array, tokens: Tokens) -> Array:

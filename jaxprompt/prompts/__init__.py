@@ -27,6 +27,8 @@ def encode(
     """
     tokenizer, longest = _tokenizer(os.fspath(model))
     parsed = parse_template(template)
+    if parsed.soft:
+        raise JaxpromptError("{soft} needs a method that trains it, such as 'p-tuning' in PromptClassifier.")
     if isinstance(rows, str) or not len(rows):
         raise JaxpromptError("rows must be a list of at least one text or dictionary.")
     if max_length is not None and max_length > longest:

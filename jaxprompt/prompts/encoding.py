@@ -1,13 +1,16 @@
 """Filling a template with rows, as token ids."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice, zip_longest
 from typing import NamedTuple, TypeAlias
 
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.prompts.template import Field, Marker, Template
+from jaxprompt.prompts.template import Field, Marker, Soft, Template
 from jaxprompt.prompts.tokenizer import Tokenizer
 
 Row: TypeAlias = Mapping[str, str]
+Passes: TypeAlias = Sequence[Sequence[int]]
+"""For each pass over a row, how many mask tokens stand at each `{mask}`."""
 
 # Text beyond this many characters per token of room is cut before it is tokenised, so that huge texts cost nothing.
 _CHARACTERS_PER_TOKEN = 64
@@ -17,6 +20,7 @@ class Prompt(NamedTuple):
     """One sequence for the model."""
 
     ids: list[int]
+    """Negative ids stand for vectors that a method supplies."""
     reads: list[int]
     """The places whose output is wanted: the masks, or the first token if there is no mask."""
     second_type_from: int | None = None
@@ -27,21 +31,52 @@ Example: TypeAlias = tuple[Prompt, ...]
 """All the sequences that one prediction needs. Their reads are taken in order."""
 
 
+class Answered(NamedTuple):
+    """A demonstration."""
+
+    row: Row
+    answers: Sequence[list[int]]
+    """The tokens that stand at each `{mask}`."""
+
+
 class Filler:
     """A template whose literal text has been tokenised."""
 
-    def __init__(self, template: Template, tokenizer: Tokenizer, max_length: int) -> None:
-        self.template, self.tokenizer, self.max_length = template, tokenizer, max_length
+    def __init__(self, template: Template, tokenizer: Tokenizer, max_length: int, tail: Sequence[int] = ()) -> None:
+        """`tail` follows the closing token."""
+        self.template, self.tokenizer, self.max_length, self.tail = template, tokenizer, max_length, list(tail)
         self.fields = [piece for piece in template.pieces if isinstance(piece, Field)]
         self.literals = {piece: tokenizer.encode_literal(piece) for piece in template.pieces if isinstance(piece, str)}
         self._fixed_length = len(self.join([[] for _ in self.fields], [[]] * template.masks).ids)
 
-    def examples(self, rows: Sequence[Row], passes: Sequence[Sequence[int]]) -> list[Example]:
-        """One prompt per row and pass. A pass says how many mask tokens stand at each `{mask}`."""
+    def examples(self, rows: Sequence[Row], passes: Passes, shown: Sequence[Sequence[Answered]] = ()) -> list[Example]:
+        """One prompt per row and pass. `shown` has each row's demonstrations."""
         answers = [[[self.tokenizer.mask] * count for count in counts] for counts in passes]
-        room = self.room(max(map(sum, passes)))
-        kept = (shorten(fields, room) for fields in self.tokenize(rows))
-        return [tuple(self.join(fields, answer) for answer in answers) for fields in kept]
+        fitted = self.fit(rows, passes, shown)
+        return [tuple(self.join(fields, answer, context) for answer in answers) for fields, context in fitted]
+
+    def fit(
+        self, rows: Sequence[Row], passes: Passes, shown: Sequence[Sequence[Answered]] = ()
+    ) -> Iterator[tuple[Sequence[list[int]], list[int]]]:
+        """Each row's fields and its demonstrations' tokens, cut so that its longest pass fits."""
+        room, width = self.room(max(map(sum, passes))), len(self.fields)
+        shown_fields = iter(self.tokenize([item.row for items in shown for item in items]))
+        for fields, items in zip_longest(self.tokenize(rows), shown):
+            if not items:
+                yield shorten(fields, room), []
+                continue
+            left = room - sum(len(self.fill([[]] * width, item.answers, opening=False).ids) for item in items)
+            if left < 2 * width * len(items):
+                raise JaxpromptError(
+                    f"{len(items)} demonstrations, one for each class, do not fit in max_length={self.max_length}. "
+                    "Raise it, or leave out the method 'demonstrations'."
+                )
+            # The row itself may always have half of the room.
+            theirs = [field for _ in items for field in next(shown_fields)]
+            own = shorten(fields, max(left // 2, left - sum(map(len, theirs))))
+            kept = iter(shorten(theirs, left - sum(map(len, own))))
+            filled = [self.fill(list(islice(kept, width)), item.answers, opening=False) for item in items]
+            yield own, [token for prompt in filled for token in prompt.ids]
 
     def room(self, mask_tokens: int) -> int:
         """How many tokens the fields may share."""
@@ -65,23 +100,32 @@ class Filler:
         ]
         return list(zip(*columns, strict=True))
 
-    def join(self, fields: Sequence[list[int]], answers: Sequence[list[int]]) -> Prompt:
+    def join(self, fields: Sequence[list[int]], answers: Sequence[list[int]], shown: Sequence[int] = ()) -> Prompt:
+        """A whole prompt: the filled template, then the demonstrations `shown`."""
+        prompt = self.fill(fields, answers)
+        return prompt._replace(ids=[*prompt.ids, *shown, *self.tail]) if shown or self.tail else prompt
+
+    def fill(self, fields: Sequence[list[int]], answers: Sequence[list[int]], opening: bool = True) -> Prompt:
         """Put tokenised `fields` and, at each `{mask}`, the tokens of `answers` into the template."""
-        ids, second_type_from = list(self.tokenizer.start), None
+        ids, second_type_from, soft_used = list(self.tokenizer.start) if opening else [], None, 0
         reads: list[int] = []
         next_field, next_answer = iter(fields), iter(answers)
         for piece in self.template.pieces:
             if isinstance(piece, str):
                 ids += self.literals[piece]
+            elif isinstance(piece, Field):
+                ids += next(next_field)
+            elif isinstance(piece, Soft):
+                if opening or not piece.leads:
+                    ids += range(-1 - soft_used, -1 - soft_used - piece.count, -1)
+                soft_used += piece.count
             elif piece is Marker.MASK:
                 answer = next(next_answer)
                 reads += range(len(ids), len(ids) + len(answer))
                 ids += answer
-            elif piece is Marker.SEPARATOR:
+            else:
                 ids += self.tokenizer.separator
                 second_type_from = second_type_from or len(ids)
-            else:
-                ids += next(next_field)
         return Prompt(ids + self.tokenizer.end, reads or [0], second_type_from)
 
 

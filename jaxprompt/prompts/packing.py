@@ -27,6 +27,8 @@ class Batch(NamedTuple):
     """`[B, M]` where each example's reads lie among the `R * Q` of `tokens.reads`."""
     indices: AnyArray
     """`[B]` each example's number in its data set; -1 is padding."""
+    owners: AnyArray
+    """`[R, L]` which of the B examples each token belongs to."""
 
 
 def bucket(size: int, steps_per_doubling: int = 2) -> int:
@@ -79,7 +81,7 @@ def most_reads_in_a_row(examples: Sequence[Example], rows: Sequence[int]) -> int
 
 def pack(examples: Sequence[Example], indices: Sequence[int], rows: Sequence[int], shape: Shape) -> Batch:
     """Write the examples' prompts, in order, into the given `rows`."""
-    ids, types, positions, sequences = np.zeros((4, shape.rows, shape.length), np.int32)
+    ids, types, positions, sequences, owners = np.zeros((5, shape.rows, shape.length), np.int32)
     reads = np.zeros((shape.rows, shape.reads_per_row), np.int32)
     slots = np.zeros((shape.examples, sum(len(prompt.reads) for prompt in examples[0])), np.int32)
     tokens_used, reads_used = [0] * shape.rows, [0] * shape.rows
@@ -93,6 +95,7 @@ def pack(examples: Sequence[Example], indices: Sequence[int], rows: Sequence[int
             ids[row, start:stop] = prompt.ids
             positions[row, start:stop] = counting[: stop - start]
             sequences[row, start:stop] = index * len(example) + nth + 1
+            owners[row, start:stop] = number
             if prompt.second_type_from:
                 types[row, start + prompt.second_type_from : stop] = 1
             for read in prompt.reads:
@@ -101,4 +104,4 @@ def pack(examples: Sequence[Example], indices: Sequence[int], rows: Sequence[int
                 reads_used[row] += 1
         slots[number] = own_slots
     padded_indices = np.array([*indices, *[-1] * (shape.examples - len(indices))], np.int32)
-    return Batch(Tokens(ids, types, positions, sequences, reads), slots, padded_indices)
+    return Batch(Tokens(ids, types, positions, sequences, reads), slots, padded_indices, owners)

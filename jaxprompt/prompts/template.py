@@ -1,9 +1,10 @@
-"""The template language: `{field}`, `{field|filter}`, `{mask}` and `{sep}` among literal text."""
+"""The template language: `{field}`, `{field|filter}`, `{mask}`, `{sep}` and `{soft}` among literal text."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
+from typing import TypeAlias
 
 from jaxprompt.errors import JaxpromptError, suggest
 
@@ -37,9 +38,27 @@ class Field:
 
 
 @dataclass(frozen=True)
+class Soft:
+    """Tokens whose embeddings are trained."""
+
+    count: int
+    leads: bool = False
+    """They open the whole sequence, and are not repeated in demonstrations."""
+    origin: tuple[int, ...] = ()
+    """The real tokens that they stand in for, if any."""
+
+
+Piece: TypeAlias = str | Field | Marker | Soft
+
+
+@dataclass(frozen=True)
 class Template:
     text: str
-    pieces: tuple[str | Field | Marker, ...]
+    pieces: tuple[Piece, ...]
+
+    @property
+    def soft(self) -> list[Soft]:
+        return [piece for piece in self.pieces if isinstance(piece, Soft)]
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -61,7 +80,7 @@ class Template:
 def parse_template(text: str) -> Template:
     if not isinstance(text, str):
         raise JaxpromptError(f"A template is one string, such as '{{text}} It was {{mask}}.', not {text!r}.")
-    pieces: list[str | Field | Marker] = []
+    pieces: list[Piece] = []
     literal = ""
     for match in re.finditer(r"\{\{|\}\}|\{([^{}]*)\}|[^{}]+|.", text):
         if match[0] in ("{", "}"):
@@ -80,14 +99,15 @@ def parse_template(text: str) -> Template:
     return template
 
 
-def _parse_slot(slot: str, after_space: bool, template: str) -> Field | Marker:
+def _parse_slot(slot: str, after_space: bool, template: str) -> Piece:
     name, *filters = (part.strip() for part in slot.split("|"))
     if not name:
         raise JaxpromptError(f"The template {template!r} has a field with no name. Write {{text}}.")
-    if name.lower() in ("mask", "sep"):
+    soft = re.fullmatch(r"soft(?::([1-9][0-9]{0,2}))?", name)
+    if soft or name.lower() in ("mask", "sep"):
         if filters:
             raise JaxpromptError(f"{{{name}}} takes no filter, in the template {template!r}.")
-        return Marker(name.lower())
+        return Soft(int(soft[1] or 1)) if soft else Marker(name.lower())
     limits = {item: int(match[1]) for item in filters if (match := re.fullmatch(r"tokens:([1-9][0-9]{0,8})", item))}
     named = tuple(item for item in filters if item not in limits)
     for item in named:

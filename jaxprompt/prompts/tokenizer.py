@@ -1,6 +1,7 @@
 """A backbone's tokenizer, arranged so that text can never turn into a special token."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,8 @@ from jaxprompt.models.source import Source, read_json
 
 if TYPE_CHECKING:
     import tokenizers
+
+_VECTOR = "<vector>"  # how a negative id is shown
 
 
 class Tokenizer:
@@ -51,10 +54,13 @@ class Tokenizer:
 
     def spell(self, ids: Sequence[int]) -> list[str]:
         """The vocabulary's own spelling of each token."""
-        return [self.backend.id_to_token(index) or "" for index in ids]
+        return [_VECTOR if index < 0 else self.backend.id_to_token(index) or "" for index in ids]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self.backend.decode(list(ids), skip_special_tokens=False)
+        runs = ((real, list(run)) for real, run in groupby(ids, lambda index: index >= 0))
+        return "".join(
+            self.backend.decode(run, skip_special_tokens=False) if real else _VECTOR * len(run) for real, run in runs
+        )
 
     def _as_text(self, ids: list[int]) -> list[int]:
         if self.spelled.keys().isdisjoint(ids):

@@ -23,6 +23,8 @@ class Verbalizer:
     """`[U]` every token used."""
     weights: np.ndarray
     """`[M, U, C]` the share of each token's log-probability, at each mask of each pass, in each class's score."""
+    answers: list[list[list[int]]]
+    """For each class, its first word's tokens at each `{mask}`."""
 
     @property
     def needs_vocabulary(self) -> bool:
@@ -30,8 +32,10 @@ class Verbalizer:
         return bool(np.ptp(self.weights.sum(axis=1), axis=1).max() > 1e-6)
 
 
-def build_verbalizer(words: Mapping[Any, Sequence[str]], tokenizer: Tokenizer, masks: int = 1) -> Verbalizer:
-    """`words` maps each class, in order, to its label words."""
+def build_verbalizer(
+    words: Mapping[Any, Sequence[str]], tokenizer: Tokenizer, masks: int = 1, single_first: bool = False
+) -> Verbalizer:
+    """`words` maps each class, in order, to its words. `single_first` ensures a first pass of one-token masks."""
     owners: dict[_Spelling, tuple[Hashable, str]] = {}
     for label, choices in words.items():
         for word in choices:
@@ -41,7 +45,7 @@ def build_verbalizer(words: Mapping[Any, Sequence[str]], tokenizer: Tokenizer, m
                     f"The classes {other_label!r} and {label!r} collide: their words {other_word!r} and {word!r} "
                     "are the same tokens to this model. Give one of them another word."
                 )
-    passes = sorted({tuple(map(len, spelling)) for spelling in owners})
+    passes = sorted({tuple(map(len, spelling)) for spelling in owners} | ({(1,) * masks} if single_first else set()))
     first_read = dict(zip(passes, np.cumsum([0, *map(sum, passes)]), strict=False))
     word_ids = list(dict.fromkeys(token for spelling in owners for part in spelling for token in part))
     classes = list(words)
@@ -50,7 +54,8 @@ def build_verbalizer(words: Mapping[Any, Sequence[str]], tokenizer: Tokenizer, m
         tokens = [word_ids.index(token) for part in spelling for token in part]
         reads = first_read[tuple(map(len, spelling))] + np.arange(len(tokens))
         weights[reads, tokens, classes.index(label)] += 1 / len(tokens)
-    return Verbalizer(tuple(passes), np.array(word_ids, np.int32), weights / weights.sum(axis=(0, 1)))
+    answers = [list(map(list, _spell(choices[0], label, tokenizer, masks))) for label, choices in words.items()]
+    return Verbalizer(tuple(passes), np.array(word_ids, np.int32), weights / weights.sum(axis=(0, 1)), answers)
 
 
 def _spell(word: str, label: Hashable, tokenizer: Tokenizer, masks: int) -> _Spelling:

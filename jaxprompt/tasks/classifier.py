@@ -17,12 +17,15 @@ from jaxprompt.data.columns import Columns
 from jaxprompt.data.dataset import Item
 from jaxprompt.data.labels import Label
 from jaxprompt.data.writing import Prediction, Writer
+from jaxprompt.engine.training import History
 from jaxprompt.errors import JaxpromptError, suggest
+from jaxprompt.methods import fitting
 from jaxprompt.methods.learner import Learner
 from jaxprompt.tasks import exporting, manifest, planning, saving
 from jaxprompt.tasks.inspection import inspect_rows
 from jaxprompt.tasks.options import Options, check_count
 from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
+from jaxprompt.tasks.store import Store, neighbours
 
 PathLike = str | os.PathLike[str]
 
@@ -48,28 +51,54 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
             raise UnknownOption(f"Unknown option {name!r}. {suggest(name, known)}")
         return super().__new__(cls)
 
-    def fit(self, X: Any, y: Any = None, *, dev: Any = None, columns: Columns | None = None) -> Self:
+    def fit(
+        self, X: Any = None, y: Any = None, *, dev: Any = None, unlabeled: Any = None, columns: Columns | None = None
+    ) -> Self:
         """Train from the backbone. Without `y`, the labels are a column of `X`.
 
         `dev` is `(texts, labels)`, or data with a label column. The checkpoint that does best on it is kept.
+        With no labels at all, `unlabeled` texts fill the store of the method "retrieval".
         """
-        template, words = planning.given_template(self), planning.given_words(self)
-        data = self._open(X, template.fields if template else None, y, True, columns, {}, "train")
-        classes, words = planning.classes_to_learn(data, words)
+        if (X is None) == (unlabeled is None) or (X is None and (y is not None or dev is not None)):
+            raise JaxpromptError("Give labelled rows or, for the method 'retrieval', unlabelled texts alone.")
+        learner, data, history = (
+            self._learn_unlabelled(unlabeled, columns) if X is None else self._learn(X, y, dev, columns)
+        )
+        self.learner_, self.columns_, self.history_ = learner, data.column_names(), history
+        self.options_ = deepcopy(self.get_params(deep=False))
+        return self
+
+    def _learn(self, X: Any, y: Any, dev: Any, columns: Columns | None) -> tuple[Learner, Dataset, History]:
+        data = self._open(X, planning.given_fields(self), y, True, columns, {}, "train")
+        classes, words = planning.classes_to_learn(data, planning.given_words(self))
         training, checking = planning.labelled_rows(data, classes), None
         if dev is not None:
             dev_X, dev_y = dev if isinstance(dev, tuple) and len(dev) == 2 else (dev, None)
             dev_data = self._open(dev_X, data.fields, dev_y, True, columns, data.column_names(), "validation")
             checking = planning.labelled_rows(dev_data, classes)
-
-        learner = planning.new_learner(self, data.fields, classes, words)
+        learner = planning.new_learner(self, data.fields, classes, words, labelled=True)
         recipe = planning.choose_recipe(self, data.size, learner.source.config.depth)
         with training_progress(self.verbose, recipe.steps) as progress:
-            history = learner.fit(training, checking, recipe, int(self.seed), planning.choose_precision(self), progress)
+            history = fitting.fit(learner, training, checking, recipe, progress)
         say(self.verbose, summary(history))
-        self.learner_, self.columns_, self.history_ = learner, data.column_names(), history
-        self.options_ = deepcopy(self.get_params(deep=False))
-        return self
+        return learner, data, history
+
+    def _learn_unlabelled(self, texts: Any, columns: Columns | None) -> tuple[Learner, Dataset, History]:
+        planning.require_zero_shot(self, unlabelled=True)
+        if (words := planning.given_words(self)) is None:
+            raise JaxpromptError("With no labels, words must give each class a label word.")
+        data = self._open(texts, planning.given_fields(self), None, False, columns, {}, "train")
+        learner = planning.new_learner(self, data.fields, list(words), words, labelled=False)
+        with progress_bar(self.verbose, "Labelling", data.size, "row") as bar:
+            fitting.fit_unlabelled(learner, [item.fields for item in data.items()], bar.update)
+        return learner, data, History()
+
+    @property
+    def store(self) -> Store:
+        """The examples that "retrieval" or "demonstrations" predicts with. They can be edited without retraining."""
+        if not hasattr(self, "learner_") or self.learner_.memory is None:
+            raise NeedsTraining("Only a classifier fitted with 'retrieval' or 'demonstrations' stores examples.")
+        return Store(self._learner(()), self._open_new)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -134,33 +163,43 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
     def inspect(
         self, X: Any, *, columns: Columns | None = None, rows: int = 5, top_words: int = 5
     ) -> list[dict[str, Any]]:
-        """For the first `rows`: the prompt as tokens, what was cut to fit, and the model's top words at each mask."""
+        """For the first `rows`: the prompt as tokens, what was cut to fit, and the model's top words at each mask.
+
+        With "retrieval", the nearest stored examples too.
+        """
         check_count("rows", rows, 1, 1000)
         check_count("top_words", top_words, 1)
         data = self._open_new(X, columns)
-        items, learner, precision = (
-            list(islice(data, rows)),
-            self._learner(data.fields),
-            planning.choose_precision(self),
-        )
+        items, learner = list(islice(data, rows)), self._learner(data.fields)
         texts, classes = [item.fields for item in items], learner.task.classes
-        reports = inspect_rows(learner, texts, precision, top_words)
-        for item, report, shares in zip(items, reports, softmax(learner.logits(texts, precision), axis=1), strict=True):
-            probabilities = dict(zip(classes, shares.tolist(), strict=True))
-            report |= {"row": item.number, "prediction": classes[shares.argmax()], "probabilities": probabilities}
+        reports = inspect_rows(learner, texts, top_words)
+        nearest = neighbours(learner, texts) if learner.task.method.filling("store") else [[] for _ in texts]
+        for item, report, shares, near in zip(
+            items, reports, softmax(learner.logits(texts), axis=1), nearest, strict=True
+        ):
+            report |= {"row": item.number, "neighbours": near[:top_words], "prediction": classes[shares.argmax()]}
+            report["probabilities"] = dict(zip(classes, shares.tolist(), strict=True))
         return reports
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write what was trained, and the backbone's name and revision. `overwrite` replaces an earlier model."""
         learner = self._learner(self._fields() or ("text",))
         options = getattr(self, "options_", self.get_params(deep=False))
-        description = manifest.describe(learner, options, getattr(self, "columns_", {}))
-        saving.write_folder(Path(folder).expanduser(), description, learner.changes, overwrite)
+        description, parts = manifest.describe(learner, options, getattr(self, "columns_", {}))
+        saving.write_folder(Path(folder).expanduser(), description, parts, overwrite)
+        if learner.memory is not None:
+            say(
+                self.verbose,
+                f"{folder} contains {len(learner.memory.rows):,} training texts, which its method predicts with.",
+            )
 
     @classmethod
-    def load(cls, folder: PathLike, *, backbone: PathLike | None = None) -> Self:
-        """Open a saved classifier. `backbone` says where its backbone is, if that has moved."""
-        learner, options, columns = manifest.restore(Path(folder).expanduser(), backbone)
+    def load(cls, folder: PathLike, *, backbone: PathLike | None = None, mmap: bool = False) -> Self:
+        """Open a saved classifier. `backbone` says where its backbone is, if that has moved.
+
+        `mmap` leaves the keys of a retrieval store on disk, to be read as they are searched.
+        """
+        learner, options, columns = manifest.restore(Path(folder).expanduser(), backbone, mmap)
         classifier = cls(**options)
         classifier.learner_, classifier.options_, classifier.columns_ = learner, options, columns
         return classifier
@@ -190,18 +229,20 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
         return list(words)
 
     def _fields(self) -> Sequence[str] | None:
-        template = self.learner_.task.template if hasattr(self, "learner_") else planning.given_template(self)
-        return template.fields if template else None
+        return self.learner_.task.template.fields if hasattr(self, "learner_") else planning.given_fields(self)
 
     def _learner(self, fields: Sequence[str]) -> Learner:
         """The trained learner, or else a zero-shot one, which is kept until the options change."""
-        if hasattr(self, "learner_"):
-            return self.learner_
-        classes, words = self._classes(), planning.given_words(self)
-        key = repr((self.model, self.template, words, self.max_length, self.method, fields))
-        if getattr(self, "_zero_shot_key", None) != key:
-            self._zero_shot, self._zero_shot_key = planning.new_learner(self, fields, classes, words), key
-        return self._zero_shot
+        learner = getattr(self, "learner_", None)
+        if learner is None:
+            key = repr((self.get_params(deep=False), fields))
+            if getattr(self, "_zero_shot_key", None) != key:
+                planning.require_zero_shot(self, unlabelled=False)
+                self._zero_shot = planning.new_learner(self, fields, self._classes(), planning.given_words(self), False)
+                self._zero_shot_key = key
+            learner = self._zero_shot
+        learner.precision = planning.choose_precision(self)
+        return learner
 
     def _open(
         self,
@@ -223,11 +264,11 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
         return self._open(source, self._fields(), labels, labelled, columns, getattr(self, "columns_", {}), "test")
 
     def _probabilities(self, data: Dataset) -> Iterator[tuple[list[Item], np.ndarray]]:
-        learner, precision = self._learner(data.fields), planning.choose_precision(self)
+        learner = self._learner(data.fields)
         with progress_bar(self.verbose, "Predicting", data.size, "row") as bar:
             for items in data.chunks():
-                logits = learner.logits([item.fields for item in items], precision, bar.update)
-                if not np.isfinite(logits).all():
+                logits = learner.logits([item.fields for item in items], bar.update)
+                if not np.isfinite(logits.max(axis=1)).all():
                     raise JaxpromptError(
                         "The model's output is not finite: its weights are damaged, or training diverged."
                     )

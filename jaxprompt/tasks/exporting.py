@@ -15,7 +15,7 @@ from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.learner import Learner
 from jaxprompt.models.encoder import parameter_shapes
 from jaxprompt.models.source import TOKENIZER_FILES
-from jaxprompt.prompts.template import Field, Marker
+from jaxprompt.prompts.template import Field, Marker, Piece
 
 
 def check_export_destination(folder: Path) -> None:
@@ -25,6 +25,11 @@ def check_export_destination(folder: Path) -> None:
 
 
 def export(learner: Learner, folder: Path) -> None:
+    for part in learner.task.method:
+        if not part.only_trains:
+            raise JaxpromptError(
+                f"A model made with {part.name!r} cannot be exported: transformers has no place for what it adds."
+            )
     check_export_destination(folder)
     folder = folder.resolve()
     partial = partial_path(folder.parent)
@@ -66,7 +71,7 @@ def _prompt(learner: Learner) -> dict[str, Any]:
     """The template as data, its literal text already tokenised, so that no user text becomes code."""
     tokenizer, filler = learner.tokenizer, learner.filler
 
-    def piece(part: str | Field | Marker) -> dict[str, Any]:
+    def piece(part: Piece) -> dict[str, Any]:
         if isinstance(part, Field):
             return {
                 "field": part.name,

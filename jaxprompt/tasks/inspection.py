@@ -8,23 +8,19 @@ import numpy as np
 from jax import Array
 
 from jaxprompt.engine.network import Network
-from jaxprompt.engine.prediction import predict
 from jaxprompt.methods.learner import Learner
-from jaxprompt.models import Params, Precision
-from jaxprompt.models.encoder import assemble
-from jaxprompt.prompts.encoding import Row, shorten
+from jaxprompt.models import Params
+from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.packing import Batch
 
 
-def inspect_rows(learner: Learner, rows: Sequence[Row], precision: Precision, top_words: int) -> list[dict[str, Any]]:
+def inspect_rows(learner: Learner, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
     """Each row's prompt, with one token at each mask, and the likeliest words there."""
     filler, tokenizer, masks = learner.filler, learner.tokenizer, learner.task.template.masks
-    room = filler.room(max(map(sum, learner.passes)))
     reports: list[dict[str, Any]] = []
     examples = []
-    for row, fields in zip(rows, filler.tokenize(rows), strict=True):
-        kept = shorten(fields, room)
-        prompt = filler.join(kept, [[tokenizer.mask]] * masks)
+    for row, (kept, shown) in zip(rows, filler.fit(rows, learner.passes, learner.demonstrations(rows)), strict=True):
+        prompt = filler.join(kept, [[tokenizer.mask]] * masks, shown)
         whole = tokenizer.encode([field.render(row[field.name]) for field in filler.fields])
         truncated = {
             field.name: {"tokens": len(ids) - len(part), "text": tokenizer.decode(ids[len(part) :])}
@@ -41,7 +37,7 @@ def inspect_rows(learner: Learner, rows: Sequence[Row], precision: Precision, to
             }
         )
     if masks:
-        probabilities = predict(learner.network(precision), learner.params(precision), examples, _word_probabilities)
+        probabilities = learner.run(examples, _word_probabilities)
         for report, at_masks in zip(reports, probabilities, strict=True):
             report["top_words"] = [
                 [
@@ -55,4 +51,4 @@ def inspect_rows(learner: Learner, rows: Sequence[Row], precision: Precision, to
 
 def _word_probabilities(network: Network, params: Params, batch: Batch) -> Array:
     hidden = network.hidden(params, batch)
-    return jax.nn.softmax(assemble(network.config, params).word_logits(hidden, None, network.precision))
+    return jax.nn.softmax(network.encoder(params).word_logits(hidden, None, network.precision))

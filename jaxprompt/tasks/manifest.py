@@ -1,33 +1,49 @@
-"""A classifier as the JSON of a saved folder, and back."""
+"""A classifier as the contents of a saved folder, and back."""
 
+import json
 import os
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
+from safetensors.numpy import load_file
 
 from jaxprompt import __version__
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.composition import COMPONENTS, compose
 from jaxprompt.methods.learner import Learner, Task
+from jaxprompt.methods.memory import Memory
 from jaxprompt.models import locate
 from jaxprompt.prompts.template import parse_template
 from jaxprompt.tasks.options import Options
 from jaxprompt.tasks.saving import damaged, read_folder
+from jaxprompt.tasks.tensors import memory_map, to_safetensors
 
 _TRAINING_OPTIONS = [
     field.name for field in fields(Options) if field.name not in ("model", "method", "words", "verbose")
 ]
 
 
-def describe(learner: Learner, options: dict[str, Any], columns: dict[str, str]) -> dict[str, Any]:
-    task, source = learner.task, learner.source
-    return {
+def describe(
+    learner: Learner, options: dict[str, Any], columns: dict[str, str]
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The manifest, and the content of each of the other files."""
+    task, source, memory = learner.task, learner.source, learner.memory
+    parts = {"weights": to_safetensors(learner.changes)}
+    if memory is not None:
+        examples = {
+            "rows": memory.rows,
+            "labels": memory.labels.tolist(),
+            "ids": memory.ids.tolist(),
+            "next_id": memory.next_id,
+        }
+        parts |= {"examples": json.dumps(examples).encode(), "store": to_safetensors(memory.arrays)}
+    manifest = {
         "kind": "classifier",
         "jaxprompt_version": __version__,
-        "contains_training_texts": False,
+        "contains_training_texts": memory is not None,
         "backbone": {"name": source.name, "revision": source.revision, "fingerprint": learner.backbone.fingerprint()},
         "method": [{"name": part.name, "settings": asdict(part)} for part in task.method.components],
         "template": task.template.text,
@@ -37,11 +53,14 @@ def describe(learner: Learner, options: dict[str, Any], columns: dict[str, str])
         "columns": columns,
         "options": {name: _plain(options[name]) for name in _TRAINING_OPTIONS},
     }
+    return manifest, parts
 
 
-def restore(folder: Path, backbone: str | os.PathLike[str] | None) -> tuple[Learner, dict[str, Any], dict[str, str]]:
+def restore(
+    folder: Path, backbone: str | os.PathLike[str] | None, mmap: bool
+) -> tuple[Learner, dict[str, Any], dict[str, str]]:
     """The inverse of `describe`."""
-    manifest, arrays = read_folder(folder)
+    manifest, paths = read_folder(folder)
     try:
         pinned, columns = dict(manifest["backbone"]), dict(manifest["columns"])
         name, revision, fingerprint = pinned["name"], pinned["revision"], pinned["fingerprint"]
@@ -58,7 +77,15 @@ def restore(folder: Path, backbone: str | os.PathLike[str] | None) -> tuple[Lear
             classes,
             tuple(words.values()) if words else None,
             int(manifest["max_length"]),
+            int(manifest["options"]["seed"]),
         )
+        changes, memory = load_file(paths["weights"]), None
+        if any(part.keeps_examples for part in parts):
+            saved, arrays = (
+                json.loads(paths["examples"].read_bytes()),
+                (memory_map if mmap else load_file)(paths["store"]),
+            )
+            memory = Memory(saved["rows"], np.array(saved["labels"]), np.array(saved["ids"]), saved["next_id"], arrays)
         options = {key: manifest["options"][key] for key in _TRAINING_OPTIONS} | {"method": parts, "words": words}
     except JaxpromptError:
         raise
@@ -73,9 +100,9 @@ def restore(folder: Path, backbone: str | os.PathLike[str] | None) -> tuple[Lear
         raise JaxpromptError(
             f"The weights of {learner.source.name} are not those that {folder} was trained from. {cure}"
         )
-    learner.adopt({key: jnp.asarray(array) for key, array in arrays.items()})
+    learner.adopt(jax.device_put(changes), memory)
     return learner, options | {"model": learner.source.name}, columns
 
 
 def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value

@@ -34,6 +34,8 @@ class Inference:
 class Options(Inference):
     method: Any = None
     """A method's name, a configured method, or a list of them. By default 'cloze'."""
+    views: Sequence[str] | None = None
+    """Other templates of the same fields, for the second views of 'supcon'. By default, generic ones."""
     recipe: Literal["short", "paper"] = "short"
     """Where the next four options get their defaults. 'paper' is LM-BFF's 1000 steps on all layers."""
     steps: int | None = None
@@ -43,7 +45,7 @@ class Options(Inference):
     batch_size: int | None = None
     """Examples per step."""
     train_layers: int | Literal["all"] | None = None
-    """Train the top N layers, or 'all' of them and the embeddings."""
+    """Train the top N layers, or 'all' of them and the embeddings. 0 freezes the backbone."""
     seed: int = 0
     """Fixes the order of the examples and the dropout."""
 

@@ -9,10 +9,12 @@ import numpy as np
 from jaxprompt.data import Dataset
 from jaxprompt.data.labels import Label, label_key, sort_labels
 from jaxprompt.engine import hardware
-from jaxprompt.engine.recipe import RECIPES, Recipe
+from jaxprompt.engine.recipe import RECIPES, Layers, Recipe
 from jaxprompt.errors import JaxpromptError, listing, suggest
+from jaxprompt.methods.component import Situation
 from jaxprompt.methods.composition import compose
-from jaxprompt.methods.learner import LabelledRows, Learner, Task
+from jaxprompt.methods.learner import Learner, Task
+from jaxprompt.methods.memory import LabelledRows
 from jaxprompt.models import Precision, locate
 from jaxprompt.prompts.template import Template, parse_template
 from jaxprompt.tasks.options import Options, check_options
@@ -28,6 +30,11 @@ def given_template(options: Options) -> Template | None:
     if template and "label" in map(str.lower, template.fields):
         raise JaxpromptError("A template cannot have a field {label}. Write {mask} where the label word goes.")
     return template
+
+
+def given_fields(options: Options) -> Sequence[str] | None:
+    """None leaves it to the data."""
+    return template.fields if (template := given_template(options)) else None
 
 
 def given_words(options: Options) -> Words | None:
@@ -82,9 +89,12 @@ def labelled_rows(data: Dataset, classes: Sequence[Label]) -> LabelledRows:
     return LabelledRows([item.fields for item in items], np.array([index[label_key(item.label)] for item in items]))
 
 
-def new_learner(options: Options, fields: Sequence[str], classes: Sequence[Label], words: Words | None) -> Learner:
-    method = compose(options.method)
+def new_learner(
+    options: Options, fields: Sequence[str], classes: Sequence[Label], words: Words | None, labelled: bool
+) -> Learner:
+    method = compose(options.method).settled(Situation(labelled, words is not None, _train_layers(options) != 0))
     template = method.framing.template(given_template(options), fields)
+    views = _views(options, template) if method.filling("second loss") else ()
     if (Path(options.model) / MANIFEST).is_file() and not (Path(options.model) / "config.json").exists():
         raise JaxpromptError(
             f"{options.model} is a saved classifier, and training starts from a backbone. "
@@ -97,17 +107,49 @@ def new_learner(options: Options, fields: Sequence[str], classes: Sequence[Label
             f"max_length={options.max_length} is more than the {longest} tokens that {options.model} reads."
         )
     max_length = int(options.max_length or min(longest, _DEFAULT_MAX_LENGTH))
-    return Learner(source, Task(method, template, tuple(classes), tuple(words.values()) if words else None, max_length))
+    label_words = tuple(words.values()) if words else None
+    learner = Learner(source, Task(method, template, tuple(classes), label_words, max_length, int(options.seed), views))
+    learner.precision = choose_precision(options)
+    return learner
+
+
+def _views(options: Options, template: Template) -> tuple[Template, ...]:
+    texts = [options.views] if isinstance(options.views, str) else options.views or ()
+    views = tuple(parse_template(text).require_mask() for text in texts)
+    for view in views:
+        if view.soft or not set(view.fields) <= set(template.fields):
+            raise JaxpromptError(
+                f"The view {view.text!r} may use only {{mask}}, {{sep}} and the fields {listing(template.fields)}."
+            )
+    return views
+
+
+def require_zero_shot(options: Options, unlabelled: bool) -> None:
+    """Refuse a method that cannot do without labels."""
+    method = compose(options.method)
+    for part in method:
+        if part is not method.framing and not (unlabelled and part.learns_unlabelled):
+            raise JaxpromptError(f"The method {part.name!r} needs labelled rows. Fit it on some first.")
+    if unlabelled and not any(part.learns_unlabelled for part in method):
+        raise JaxpromptError("Only the method 'retrieval' learns from unlabelled text. Name it, or give labels.")
 
 
 def choose_recipe(options: Options, rows: int, depth: int) -> Recipe:
-    layers = options.train_layers
+    layers = _train_layers(options)
     if layers is not None and layers != "all" and layers > depth:
         raise JaxpromptError(f"train_layers={layers}, but {options.model} has {depth} layers. Use fewer, or 'all'.")
     recipe = RECIPES[options.recipe](
         rows, depth, batch_size=options.batch_size, train_layers=layers, steps=options.steps
     )
-    return recipe if options.learning_rate is None else replace(recipe, learning_rate=float(options.learning_rate))
+    if options.learning_rate is None:
+        return recipe
+    # With the backbone frozen, the rate that a user gives is meant for the prompt.
+    return replace(recipe, learning_rate=float(options.learning_rate), one_rate=layers == 0)
+
+
+def _train_layers(options: Options) -> Layers | None:
+    frozen = options.train_layers is None and any(part.freezes_backbone for part in compose(options.method))
+    return 0 if frozen else options.train_layers
 
 
 def choose_precision(options: Options) -> Precision:

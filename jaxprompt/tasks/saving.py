@@ -1,6 +1,6 @@
-"""The saved-model folder: a JSON manifest, and the safetensors file that it names. docs/saved-models.md has the format.
+"""The saved-model folder: a JSON manifest, and the files that it names. docs/saved-models.md has the format.
 
-The weights file is named after its checksum and the manifest is replaced last, so a save that is killed
+Each file is named after its checksum and the manifest is replaced last, so a save that is killed
 at any moment leaves either the old model or the new one.
 """
 
@@ -11,14 +11,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from jaxprompt.data.atomic import PARTIAL_PREFIX, replacing, require_writable
 from jaxprompt.errors import JaxpromptError, listing
 
 FORMAT = 1
 MANIFEST = "jaxprompt.json"
-_WEIGHTS = re.compile(r"weights-[0-9a-f]{16}\.safetensors")
+_SUFFIXES = {"weights": "safetensors", "store": "safetensors", "examples": "json"}
+_PART = re.compile("|".join(rf"{part}-[0-9a-f]{{16}}\.{suffix}" for part, suffix in _SUFFIXES.items()))
 _DESKTOP_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
@@ -33,55 +32,55 @@ def check_destination(folder: Path, overwrite: bool) -> None:
     require_writable(folder)
 
 
-def write_folder(folder: Path, manifest: dict[str, Any], arrays: dict[str, Any], overwrite: bool) -> None:
-    from safetensors.numpy import save
-
+def write_folder(folder: Path, manifest: dict[str, Any], parts: dict[str, bytes], overwrite: bool) -> None:
     check_destination(folder, overwrite)
     folder.mkdir(parents=True, exist_ok=True)
     earlier = [entry for entry in folder.iterdir() if _is_ours(entry)]
-    content = save({name: np.asarray(array) for name, array in arrays.items()})
-    checksum = hashlib.sha256(content).hexdigest()
-    text = json.dumps({"format": FORMAT, **manifest, "weights_sha256": checksum}, indent=2) + "\n"
-    for name, data in ((_weights_name(checksum), content), (MANIFEST, text.encode())):
+    checksums = {part: hashlib.sha256(content).hexdigest() for part, content in parts.items()}
+    files = {_file_name(part, checksums[part]): content for part, content in parts.items()}
+    files[MANIFEST] = (json.dumps({"format": FORMAT, **manifest, "sha256": checksums}, indent=2) + "\n").encode()
+    for name, content in files.items():
         with replacing(folder / name) as partial:
-            partial.write_bytes(data)
+            partial.write_bytes(content)
     for entry in earlier:
-        if entry.name not in (MANIFEST, _weights_name(checksum)):
+        if entry.name not in files:
             entry.unlink(missing_ok=True)
 
 
-def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    from safetensors.numpy import load
-
+def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
+    """The manifest, and the path of each part, checked against its checksum."""
     if not (folder / MANIFEST).is_file():
         problem = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
         raise JaxpromptError(f"{folder} is not a saved classifier: {problem}.")
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        newer, checksum = manifest["format"] > FORMAT, str(manifest.get("weights_sha256"))
-    except (ValueError, KeyError, TypeError):
+        newer = manifest["format"] > FORMAT
+        paths = (
+            {} if newer else {part: folder / _file_name(part, digest) for part, digest in manifest["sha256"].items()}
+        )
+    except (ValueError, KeyError, TypeError, AttributeError):
         raise damaged(folder, f"{MANIFEST} cannot be read") from None
     if newer:
         raise JaxpromptError(
             f"{folder} is in format {manifest['format']}, and this version reads up to {FORMAT}. Upgrade jaxprompt."
         )
-    name = _weights_name(checksum)
-    if not _WEIGHTS.fullmatch(name) or not (folder / name).is_file():
-        raise damaged(folder, f"{name} is missing")
-    content = (folder / name).read_bytes()
-    if hashlib.sha256(content).hexdigest() != checksum:
-        raise damaged(folder, f"{name} does not match its checksum")
-    return manifest, load(content)
+    for part, path in paths.items():
+        if not _is_ours(path):
+            raise damaged(folder, f"{path.name} is missing")
+        with path.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != manifest["sha256"][part]:
+                raise damaged(folder, f"{path.name} does not match its checksum")
+    return manifest, paths
 
 
 def damaged(folder: Path, problem: str) -> JaxpromptError:
     return JaxpromptError(f"The model in {folder} is damaged: {problem}. Restore it from a copy, or fit it again.")
 
 
-def _weights_name(checksum: str) -> str:
-    return f"weights-{checksum[:16]}.safetensors"
+def _file_name(part: str, checksum: str) -> str:
+    return f"{part}-{checksum[:16]}.{_SUFFIXES[part]}"
 
 
 def _is_ours(entry: Path) -> bool:
-    named = entry.name == MANIFEST or _WEIGHTS.fullmatch(entry.name) or entry.name.startswith(PARTIAL_PREFIX)
+    named = entry.name == MANIFEST or _PART.fullmatch(entry.name) or entry.name.startswith(PARTIAL_PREFIX)
     return bool(named) and entry.is_file()

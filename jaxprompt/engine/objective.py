@@ -1,0 +1,90 @@
+"""What training minimises."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self, TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprompt.engine.network import Network
+from jaxprompt.engine.prediction import Output
+from jaxprompt.engine.recipe import Decay
+from jaxprompt.functional import verbalizer_loss
+from jaxprompt.models import Params
+from jaxprompt.prompts.encoding import Example
+from jaxprompt.prompts.packing import Batch
+
+Loss: TypeAlias = Callable[[Network, Params, Batch, Array, Array], Array]
+"""From a batch, its targets and a dropout key to a scalar. It is hashable."""
+
+
+class Visit(NamedTuple):
+    """One step's use of one example. Whatever is random about it should follow from these two numbers."""
+
+    step: int
+    example: int
+
+
+class Labelled(NamedTuple):
+    examples: Sequence[Example]
+    labels: np.ndarray
+
+    def visit(self, visits: Sequence[Visit]) -> "Labelled":
+        chosen = [visit.example for visit in visits]
+        return Labelled([self.examples[at] for at in chosen], self.labels[chosen])
+
+
+class Term(NamedTuple):
+    loss: Loss
+    draw: Callable[[Sequence[Visit]], Labelled]
+    """The prompts and the target of each visit."""
+
+
+class Stage(NamedTuple):
+    """One optimiser step, on the sum of some terms. Each stage has Adam moments of its own."""
+
+    terms: tuple[Term, ...]
+    rate_factor: float = 1.0
+    decay: Decay = "linear"
+
+
+class Refresh(NamedTuple):
+    """An entry of the parameters that is recomputed, with no gradient, at the start and at each check."""
+
+    name: str
+    examples: Sequence[Example]
+    output: Output
+
+
+@dataclass(frozen=True)
+class Objective:
+    examples: Sequence[Example]
+    """The training set. Batches are balanced by these lengths."""
+    stages: tuple[Stage, ...]
+    """Each batch goes through these in turn. The very last term is the classification loss."""
+    added: Mapping[str, float] = field(default_factory=dict)
+    """The learning rate of each trained parameter that is not the backbone's."""
+    refresh: Refresh | None = None
+
+    @classmethod
+    def classifying(cls, data: Labelled, draw: Callable[[Sequence[Visit]], Labelled] | None = None) -> Self:
+        return cls(data.examples, (Stage((Term(classification_loss, draw or data.visit),)),))
+
+    @property
+    def terms(self) -> list[Term]:
+        return [term for stage in self.stages for term in stage.terms]
+
+    def plus(self, term: Term) -> "Objective":
+        """Add `term` to the classification loss."""
+        *earlier, last = self.stages
+        return replace(self, stages=(*earlier, last._replace(terms=(term, *last.terms))))
+
+
+def classification_loss(network: Network, params: Params, batch: Batch, labels: Array, key: Array) -> Array:
+    real, hidden = jnp.asarray(batch.indices) >= 0, network.hidden(params, batch, key)
+    losses = verbalizer_loss(network.classify(params, hidden), None, labels, where=real)
+    for plugin in network.plugins:
+        losses = plugin.weigh(network, params, batch, hidden, labels, losses)
+    return losses.mean(where=real)

@@ -1,0 +1,91 @@
+"""What RetroPrompt (Chen et al. 2022) builds on nearest neighbours."""
+
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxprompt.functional._numerics import VERY_NEGATIVE, as_float
+from jaxprompt.functional.knn import knn_search
+from jaxprompt.functional.verbalizing import verbalizer_loss
+
+
+def knn_search_by_class(
+    queries: ArrayLike,
+    keys: ArrayLike,
+    key_labels: ArrayLike,
+    num_classes: int,
+    k: int,
+    *,
+    metric: Literal["dot", "cosine", "l2"] = "dot",
+    exclude: ArrayLike | None = None,
+) -> tuple[Array, Array]:
+    """`knn_search` within each class. Scores and indices are `[Q, C, k]`, and `key_labels` is `[N]`.
+
+    >>> print(knn_search_by_class([[2, 1]], [[1, 0], [0.5, 0.5], [0, 1]], [0, 1, 1], 2, 2)[1].tolist())
+    [[[0, -1], [1, 2]]]
+    """
+
+    def within(label: Array) -> tuple[Array, Array]:
+        where = jnp.asarray(key_labels) == label
+        # Every class shares the keys, and so one matrix product.
+        return knn_search(queries, keys, k, metric=metric, exclude=exclude, where=where)
+
+    return jax.vmap(within, out_axes=1)(jnp.arange(num_classes))
+
+
+def neural_demonstrations(scores: ArrayLike, neighbours: ArrayLike, *, standardise: bool = False) -> Array:
+    """Each class's nearest keys, averaged under the softmax of their scores.
+
+    Args:
+        scores: `[Q, C, m]`. Minus infinity marks a missing neighbour.
+        neighbours: `[Q, C, m, D]`, their keys.
+        standardise: first scale each class's scores to unit sample deviation, as the authors' code does.
+
+    Returns:
+        `[Q, C, D]`; zero for a class with no neighbour.
+
+    >>> print(neural_demonstrations([[[0, 0]]], [[[[1, 0], [0, 1]]]]))
+    [[[0.5 0.5]]]
+    """
+    scores, neighbours = as_float(scores), as_float(neighbours)
+    if neighbours.shape[:-1] != scores.shape:
+        raise ValueError(
+            f"Expected scores [Q, C, m] and neighbours [Q, C, m, D], got {scores.shape} and {neighbours.shape}."
+        )
+    found = ~jnp.isneginf(scores)
+    scores = jnp.where(found, scores, 0.0)
+    if standardise:
+        count = found.sum(axis=-1, keepdims=True)
+        scores = jnp.where(found, scores - scores.sum(axis=-1, keepdims=True) / jnp.maximum(count, 1), 0.0)
+        variance = jnp.sum(scores**2, axis=-1, keepdims=True) / jnp.maximum(count - 1, 1)
+        scores *= lax.rsqrt(jnp.where(variance > 1e-12, variance, 1.0))
+    weights = jax.nn.softmax(jnp.where(found, scores, VERY_NEGATIVE))
+    return jnp.where(found[..., None], weights[..., None] * neighbours, 0.0).sum(axis=-2)
+
+
+def knn_guided_loss(
+    losses: ArrayLike,
+    knn_log_probs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    beta: ArrayLike,
+    cap: ArrayLike = 100.0,
+    where: ArrayLike | None = None,
+) -> Array:
+    """Weigh each loss by `1 + beta * min(cap, -log p_knn(label))`, so that examples hard for kNN count more.
+
+    Args:
+        losses: `[B]`. The weights carry no gradient.
+        knn_log_probs: `[B, C]`.
+        labels: `[B]`. One out of range gives NaN.
+        where: `[B]`; a row marked False keeps its loss as it is.
+
+    >>> votes = jnp.log(jnp.array([[0.9, 0.1], [0.75, 0.25]]))
+    >>> print(f"{knn_guided_loss([0.2, 1], votes, [0, 1], beta=0.5).mean():.4f}")
+    0.9518
+    """
+    surprise = verbalizer_loss(lax.stop_gradient(as_float(knn_log_probs)), None, labels, where=where)
+    return as_float(losses) * (1 + beta * jnp.minimum(surprise, cap))

@@ -1,0 +1,105 @@
+"""Training a learner: its components say what to add and what to minimise, and the engine does the rest."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprompt.engine.network import Network
+from jaxprompt.engine.objective import Labelled, Objective, Visit
+from jaxprompt.engine.prediction import predict
+from jaxprompt.engine.recipe import Recipe
+from jaxprompt.engine.training import History, train
+from jaxprompt.functional import class_mean_weights
+from jaxprompt.methods.heads import CLASS_BIASES, CLASS_VECTORS, VectorHead
+from jaxprompt.methods.learner import Learner
+from jaxprompt.methods.memory import LabelledRows, new_memory
+from jaxprompt.models import Params
+from jaxprompt.prompts.encoding import Row
+from jaxprompt.prompts.packing import Batch
+
+_ROWS_PER_CLASS_MEAN = 16
+
+
+def fit(
+    learner: Learner,
+    data: LabelledRows,
+    dev: LabelledRows | None,
+    recipe: Recipe,
+    progress: Callable[[History], object],
+) -> History:
+    method, random = learner.task.method, np.random.default_rng([learner.task.seed, 2])
+    learner.adopt({}, new_memory(data) if any(part.keeps_examples for part in method) else None)
+    training = Labelled(learner.examples(data.rows), data.labels)
+    checking = dev and Labelled(learner.examples(dev.rows, learner.draws(dev=True)), dev.labels)
+    objective = Objective.classifying(training, partial(_redraw, learner, data) if method.filling("context") else None)
+    for part in method:
+        objective = part.shape_objective(learner, data, objective)
+
+    own_rates = {part: (not recipe.one_rate and part.prompt_rate) or recipe.learning_rate for part in method}
+    params = learner.params()
+    rates: dict[str, float] = {}
+    for part, rate in own_rates.items():
+        added = {name: jnp.asarray(array, jnp.float32) for name, array in part.initial_params(learner, random).items()}
+        params, rates = params | added, rates | dict.fromkeys(added, rate)
+    if isinstance(learner.head, VectorHead):
+        added = _class_vectors(learner, params, training)
+        rate = next((own_rates[part] for part in method if part.soft_verbalizer), recipe.learning_rate)
+        params, rates = params | added, rates | dict.fromkeys(added, rate)
+
+    objective = replace(objective, added=rates)
+    changes, history = train(learner.network, params, objective, recipe, learner.task.seed, checking, progress=progress)
+    for part in method:
+        changes = part.finish(changes)
+    learner.adopt(changes, learner.memory)
+    _fill_store(learner)
+    return history
+
+
+def fit_unlabelled(learner: Learner, rows: Sequence[Row], progress: Callable[[int], object]) -> None:
+    """Store the rows under the untrained model's own predictions. No parameter changes."""
+    labels = learner.run(learner.examples(rows), Network.logits, progress).argmax(axis=1)
+    learner.adopt({}, new_memory(LabelledRows(rows, labels)))
+    _fill_store(learner)
+
+
+def _fill_store(learner: Learner) -> None:
+    if learner.memory is not None:
+        learner.adopt(learner.changes, replace(learner.memory, arrays=learner.arrays_for(learner.memory.rows)))
+
+
+def _redraw(learner: Learner, data: LabelledRows, visits: Sequence[Visit]) -> Labelled:
+    chosen = [visit.example for visit in visits]
+    rows = [data.rows[at] for at in chosen]
+    shown = learner.demonstrations(rows, learner.visit_randoms(visits))
+    return Labelled(learner.filler.examples(rows, learner.passes, shown), data.labels[chosen])
+
+
+def _class_vectors(learner: Learner, params: Params, data: Labelled) -> Params:
+    """Start from the label words' mean output embeddings or, with no words, as the nearest-mean classifier.
+
+    A random start would make the first steps bend the layers to fit it.
+    """
+    if learner.verbalizer is not None:
+        shares, ids = learner.verbalizer.weights.sum(axis=0).T, learner.verbalizer.word_ids
+        vectors, biases = (
+            jnp.asarray(shares @ np.asarray(part[ids])) for part in learner.network.encoder(params).decoder()
+        )
+    else:
+        classes = len(learner.task.classes)
+        chosen = [
+            at
+            for label in range(classes)
+            for at in np.flatnonzero(data.labels == label)[:_ROWS_PER_CLASS_MEAN].tolist()
+        ]
+        features = predict(learner.network, params, [data.examples[at] for at in chosen], _head_features)
+        vectors, biases = jax.jit(class_mean_weights, static_argnums=2)(features, data.labels[chosen], classes)
+    return {CLASS_VECTORS: vectors, CLASS_BIASES: biases}
+
+
+def _head_features(network: Network, params: Params, batch: Batch) -> Array:
+    return network.read(params, batch).mean(axis=1)

@@ -1,0 +1,58 @@
+"""The labelled rows that a method keeps for prediction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxprompt.models import Params
+from jaxprompt.prompts.encoding import Row
+
+STORE_LABELS = "store.labels"
+
+
+class LabelledRows(NamedTuple):
+    rows: Sequence[Row]
+    labels: np.ndarray
+
+
+@dataclass(frozen=True)
+class Memory:
+    rows: Sequence[Row]
+    labels: np.ndarray
+    ids: np.ndarray
+    """What users call the rows by. An id is never used again."""
+    next_id: int
+    arrays: Params = field(default_factory=dict)
+    """What components computed from the rows, with one entry per row."""
+    cache: dict[str, np.ndarray] = field(default_factory=dict, init=False, compare=False)
+    """Like `arrays`, but not saved, and dropped by an edit."""
+
+    def params(self) -> Params:
+        return self.arrays | {STORE_LABELS: self.labels}
+
+    def plus(self, data: LabelledRows, arrays: Params) -> "Memory":
+        stop = self.next_id + len(data.rows)
+        return Memory(
+            [*self.rows, *data.rows],
+            np.concatenate([self.labels, data.labels]),
+            np.concatenate([self.ids, np.arange(self.next_id, stop)]),
+            stop,
+            {name: np.concatenate([self.arrays[name], array]) for name, array in arrays.items()},
+        )
+
+    def only(self, places: np.ndarray) -> "Memory":
+        arrays = {name: np.asarray(array)[places] for name, array in self.arrays.items()}
+        return Memory(
+            [self.rows[at] for at in places.tolist()], self.labels[places], self.ids[places], self.next_id, arrays
+        )
+
+
+def new_memory(data: LabelledRows) -> Memory:
+    return Memory(data.rows, data.labels, np.arange(1, len(data.rows) + 1), len(data.rows) + 1)
+
+
+def row_text(row: Row) -> str:
+    """A row's fields as one text, for telling rows apart and for sentence encoders."""
+    return " ".join(value.strip() for value in row.values())

@@ -1,0 +1,50 @@
+"""Prefix tuning (Li and Liang 2021): trained keys and values in every layer."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from numpy.random import Generator
+
+from jaxprompt.engine.network import PREFIXES
+from jaxprompt.functional import mlp_prefixes
+from jaxprompt.methods.layers import layer, new_layers, without
+from jaxprompt.methods.soft_prompts import TrainedPrompt
+from jaxprompt.models import Params
+
+if TYPE_CHECKING:
+    from jaxprompt.methods.learner import Learner
+
+_ENCODER = "prefix_mlp"
+
+
+@dataclass(frozen=True)
+class Prefix(TrainedPrompt):
+    name = "prefix"
+
+    learning_rate: float = 5e-4
+    length: int = 5
+    hidden_width: int = 512
+    """Of the MLP that produces the prefixes during training."""
+
+    @property
+    def slots(self) -> set[str]:
+        return {"attention prefix"}
+
+    def initial_params(self, learner: "Learner", random: Generator) -> Params:
+        config = learner.source.config
+        shapes = {
+            "inner": (self.hidden_width, config.width),
+            "outer": (2 * config.depth * config.width, self.hidden_width),
+        }
+        return new_layers(_ENCODER, shapes, random) | {
+            f"{_ENCODER}.embeddings": random.normal(size=(self.length, config.width))
+        }
+
+    def derive(self, params: Params) -> Params:
+        if f"{_ENCODER}.embeddings" not in params:
+            return params
+        inner, outer = layer(params, _ENCODER, "inner"), layer(params, _ENCODER, "outer")
+        return params | {PREFIXES: mlp_prefixes(params[f"{_ENCODER}.embeddings"], inner, outer)}
+
+    def finish(self, changes: Params) -> Params:
+        return without(_ENCODER, self.derive(changes))

@@ -1,0 +1,131 @@
+"""RetroPrompt (Chen et al. 2022): a store of the training examples guides the loss, the input and the prediction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxprompt import functional as F
+from jaxprompt.engine.network import Injection, Network
+from jaxprompt.engine.objective import Objective, Refresh
+from jaxprompt.methods.component import Component, Situation
+from jaxprompt.methods.heads import class_count
+from jaxprompt.methods.memory import STORE_LABELS, LabelledRows
+from jaxprompt.models import Params
+from jaxprompt.prompts.encoding import Row
+from jaxprompt.prompts.packing import Batch
+
+if TYPE_CHECKING:
+    from jaxprompt.methods.learner import Learner
+
+STORE_KEYS = "store.keys"
+_FIRST_SLOT = -(2**20)  # class c's retrieved vector has the id _FIRST_SLOT - c, far from any soft token's
+
+
+@dataclass(frozen=True)
+class Retrieval(Component):
+    name = "retrieval"
+    needs_mask = keeps_examples = reads_features = learns_unlabelled = True
+
+    k: int | None = None
+    """Neighbours that vote. By default 16, or 256 with no labels."""
+    weight: float | None = None
+    """Their share of the prediction. By default 0.2, or 0.7 with no labels."""
+    temperature: float = 1.0
+    """Divides the inner products before they vote."""
+    beta: float = 1e-4
+    """How much more an example counts in the loss, per nat by which its neighbours miss its label."""
+    cap: float = 100.0
+    """The most nats that count."""
+    neural: bool | None = None
+    """Neural demonstrations, which cost a second pass. By default on, if there are label words and layers to tune."""
+    per_class: int = 8
+    """Neighbours in each class's neural demonstration."""
+    standardise: bool = False
+    """Weigh those neighbours by standardised scores, as the authors' code does, and not by raw ones."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(self.temperature > 0, "temperature must be above 0")
+        self.require((self.weight or 0) <= 1, "weight must be at most 1")
+
+    @property
+    def slots(self) -> set[str]:
+        return {"store"}
+
+    @property
+    def changes_input(self) -> bool:
+        return bool(self.neural)
+
+    def settled(self, situation: Situation) -> Self:
+        self.require(situation.has_words or not self.neural, "neural demonstrations need label words")
+        self.require(situation.labelled or not self.neural, "neural demonstrations need labelled rows")
+        return replace(
+            self,
+            k=self.k or (16 if situation.labelled else 256),
+            weight=(0.2 if situation.labelled else 0.7) if self.weight is None else self.weight,
+            neural=all(situation) if self.neural is None else self.neural,
+        )
+
+    def tail(self, answers: Sequence[Sequence[list[int]]]) -> list[int]:
+        """A slot for each class's retrieved vector, then the first token of its label word."""
+        pairs = ((_FIRST_SLOT - label, word[0][0]) for label, word in enumerate(answers))
+        return [token for pair in pairs for token in pair] if self.neural else []
+
+    def shape_objective(self, learner: "Learner", data: LabelledRows, objective: Objective) -> Objective:
+        return replace(objective, refresh=Refresh(STORE_KEYS, objective.examples, store_keys))
+
+    def remember(self, learner: "Learner", rows: Sequence[Row]) -> Params:
+        return {STORE_KEYS: learner.run(learner.examples(rows), store_keys)}
+
+    def inject(self, network: Network, params: Params, batch: Batch, training: bool) -> Injection | None:
+        if not self.neural:
+            return None
+        keys, labels = params[STORE_KEYS], params[STORE_LABELS]
+        queries = store_keys(network, lax.stop_gradient(params), batch)
+        own = batch.indices if training else None
+        scores, found = F.knn_search_by_class(queries, keys, labels, class_count(params), self.per_class, exclude=own)
+        vectors = F.neural_demonstrations(scores, keys[found], standardise=self.standardise)
+        slots = jnp.asarray(batch.tokens.ids) <= _FIRST_SLOT
+        places = batch.owners, jnp.where(slots, _FIRST_SLOT - batch.tokens.ids, 0)
+        return Injection(_hide(batch, slots & (found[..., 0] < 0)[places]), slots, vectors[places])
+
+    def weigh(
+        self, network: Network, params: Params, batch: Batch, hidden: Array, labels: Array, losses: Array
+    ) -> Array:
+        votes = self._votes(network, params, lax.stop_gradient(hidden), batch.indices)
+        return F.knn_guided_loss(losses, votes, labels, beta=self.beta, cap=self.cap)
+
+    def adjust(self, network: Network, params: Params, hidden: Array, logits: Array) -> Array:
+        return F.knn_interpolate(jax.nn.log_softmax(logits), self._votes(network, params, hidden), self.weight or 0.0)
+
+    def search(
+        self, network: Network, params: Params, hidden: Array, exclude: ArrayLike | None = None
+    ) -> tuple[Array, Array]:
+        assert self.k is not None, "the settings have not been settled"
+        scores, found = F.knn_search(_features(network, params, hidden), params[STORE_KEYS], self.k, exclude=exclude)
+        return scores / self.temperature, found
+
+    def _votes(self, network: Network, params: Params, hidden: Array, exclude: ArrayLike | None = None) -> Array:
+        scores, found = self.search(network, params, hidden, exclude)
+        return F.knn_log_probs(scores, params[STORE_LABELS][found], class_count(params))
+
+
+def store_keys(network: Network, params: Params, batch: Batch) -> Array:
+    """`[B, D]` each example's key, from a pass that sees no retrieved vector."""
+    slots = jnp.asarray(batch.tokens.ids) <= _FIRST_SLOT
+    return _features(network, params, network.read(params, _hide(batch, slots)))
+
+
+def _features(network: Network, params: Params, hidden: Array) -> Array:
+    return network.encoder(params).word_features(hidden[:, :1], network.precision)[:, 0]
+
+
+def _hide(batch: Batch, slots: Array) -> Batch:
+    """Turn `slots`, and the label word after each, into padding."""
+    sequences = jnp.where(slots | jnp.roll(slots, 1, axis=1), 0, batch.tokens.sequences)
+    return batch._replace(tokens=batch.tokens._replace(sequences=sequences))

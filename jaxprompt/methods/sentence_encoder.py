@@ -1,0 +1,42 @@
+"""Sentence embeddings from a frozen encoder of a supported family, by mean pooling."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprompt.engine.network import Network
+from jaxprompt.engine.prediction import predict
+from jaxprompt.methods.heads import VectorHead
+from jaxprompt.models import Backbone, Params, locate, read_backbone
+from jaxprompt.prompts.encoding import Filler
+from jaxprompt.prompts.packing import Batch
+from jaxprompt.prompts.template import parse_template
+from jaxprompt.prompts.tokenizer import Tokenizer
+
+_MAX_LENGTH = 256
+
+
+def embed_sentences(model: str, texts: Sequence[str]) -> np.ndarray:
+    """`[N, D]`, not normalised."""
+    backbone, filler = _load(model)
+    places = {text: at for at, text in enumerate(dict.fromkeys(texts))}
+    examples = filler.examples([{"text": text} for text in places], [[]])
+    vectors = predict(Network(backbone.config, VectorHead()), backbone.params, examples, _mean_states)
+    return vectors[[places[text] for text in texts]]
+
+
+@lru_cache(maxsize=1)
+def _load(model: str) -> tuple[Backbone, Filler]:
+    source = locate(model)
+    filler = Filler(parse_template("{text}"), Tokenizer(source), min(_MAX_LENGTH, source.config.max_length))
+    return read_backbone(source, mlm_head=False), filler
+
+
+def _mean_states(network: Network, params: Params, batch: Batch) -> Array:
+    members = jax.nn.one_hot(jnp.where(batch.tokens.sequences > 0, batch.owners, -1), len(batch.indices))
+    totals = jnp.einsum("rlb,rld->bd", members, network.states(params, batch), precision="highest")
+    return totals / jnp.maximum(members.sum(axis=(0, 1)), 1)[:, None]

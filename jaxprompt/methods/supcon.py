@@ -1,0 +1,148 @@
+"""Contrastive prompt learning (Jian, Gao and Vosoughi 2022): two views of each example, pulled together by class."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Literal
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.random import Generator
+
+from jaxprompt.engine.network import Network
+from jaxprompt.engine.objective import Labelled, Objective, Stage, Term, Visit
+from jaxprompt.engine.recipe import Decay
+from jaxprompt.functional import supcon_features, supcon_loss
+from jaxprompt.methods.component import Component
+from jaxprompt.methods.memory import LabelledRows
+from jaxprompt.models import Params
+from jaxprompt.prompts.augmentation import augment
+from jaxprompt.prompts.encoding import Answered, Example, Row
+from jaxprompt.prompts.packing import Batch
+from jaxprompt.prompts.template import Template, parse_template
+
+if TYPE_CHECKING:
+    from jaxprompt.methods.learner import Learner
+
+PROJECTION, PROJECTION_BIAS = "supcon.weight", "supcon.bias"
+# A stands for a row's text, and B for its second text.
+_SINGLE_VIEWS: tuple[str, ...] = (
+    "{A} This is {mask}.",
+    "{A} In a word: {mask}.",
+    "{A} That seems {mask}!",
+    "{A} Verdict: {mask}.",
+    "It is {mask}. {A}",
+    "[ {mask} ] {A}",
+)
+_PAIR_VIEWS: tuple[str, ...] = (
+    "{A|drop_punctuation}. {mask}, I would say {B|lower_first}",
+    "{A|drop_punctuation}. {mask}, so {B|lower_first}",
+    "{A|drop_punctuation}? {mask}! {B}",
+    "{A} Does that mean {B|lower_first|drop_punctuation}? {mask}.",
+    "{B|drop_punctuation}? {mask}, since {A|lower_first}",
+)
+
+
+@dataclass(frozen=True)
+class SupCon(Component):
+    name = "supcon"
+    needs_mask = only_trains = True
+
+    temperature: float = 0.07
+    augment: Literal["templates", "sr", "ri", "rs", "rd", "eda"] = "templates"
+    """What makes the second view: another template and other demonstrations, or an edit of the words."""
+    edit_rate: float = 0.1
+    """The share of the words that an edit touches."""
+    supervised: bool = True
+    """False gives SimCLR's loss, in which an example's only positive is its own second view."""
+    summed: bool = False
+    """One optimiser step on the sum of the two losses, instead of one step on each."""
+    rate_factor: float = 1.0
+    """The contrastive step's learning rate, as a multiple of the cloze step's."""
+    decay: Decay = "cosine"
+    """How that rate falls."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(self.temperature > 0, "temperature must be above 0")
+        self.require(self.edit_rate <= 1, "edit_rate must be at most 1")
+
+    @property
+    def slots(self) -> set[str]:
+        return {"second loss"}
+
+    def initial_params(self, learner: "Learner", random: Generator) -> Params:
+        width = learner.source.config.width
+        return {PROJECTION: random.normal(0, 0.02, (width, width)), PROJECTION_BIAS: np.zeros(width)}
+
+    def shape_objective(self, learner: "Learner", data: LabelledRows, objective: Objective) -> Objective:
+        term = Term(Contrast(self.temperature), partial(self.draw_views, learner, data))
+        if self.summed:
+            return objective.plus(term)
+        return replace(objective, stages=(Stage((term,), self.rate_factor, self.decay), *objective.stages))
+
+    def finish(self, changes: Params) -> Params:
+        return {name: array for name, array in changes.items() if name not in (PROJECTION, PROJECTION_BIAS)}
+
+    def draw_views(self, learner: "Learner", data: LabelledRows, visits: Sequence[Visit]) -> Labelled:
+        """The first view is the prompt of the cloze loss."""
+        chosen = [visit.example for visit in visits]
+        rows, randoms = [data.rows[at] for at in chosen], learner.visit_randoms(visits, stream=1)
+        shown = learner.demonstrations(rows, learner.visit_randoms(visits))
+        first = learner.filler.examples(rows, [[1] * learner.task.template.masks], shown)
+        if self.augment == "templates":
+            second = self._other_templates(learner, rows, randoms)
+        else:
+            edited = [
+                [item._replace(row=self._edit(item.row, random)) for item in items]
+                for items, random in zip(shown, randoms, strict=False)
+            ]
+            second = learner.filler.examples(
+                list(map(self._edit, rows, randoms)), [[1] * learner.task.template.masks], edited
+            )
+        views = [
+            tuple(prompt._replace(reads=prompt.reads[:1]) for prompt in one + two)
+            for one, two in zip(first, second, strict=True)
+        ]
+        return Labelled(views, data.labels[chosen] if self.supervised else np.array(chosen))
+
+    def _other_templates(self, learner: "Learner", rows: list[Row], randoms: Sequence[Generator]) -> list[Example]:
+        pool = learner.task.views or _generic_views(learner.task.template.fields)
+        choices = [random.integers(len(pool)) for random in randoms]
+        shown = learner.demonstrations(rows, randoms)
+        examples: dict[int, Example] = {}
+        for number, template in enumerate(pool):
+            own = [at for at, choice in enumerate(choices) if choice == number]
+            own_shown = [[_for_masks(item, template.masks) for item in shown[at]] for at in own if shown]
+            made = learner.filler_for(template).examples([rows[at] for at in own], [[1] * template.masks], own_shown)
+            examples.update(zip(own, made, strict=True))
+        return [examples[at] for at in range(len(rows))]
+
+    def _edit(self, row: Row, random: Generator) -> Row:
+        return {field: augment(text, self.augment, self.edit_rate, random) for field, text in row.items()}
+
+
+@dataclass(frozen=True)
+class Contrast:
+    temperature: float
+
+    def __call__(self, network: Network, params: Params, batch: Batch, labels: Array, key: Array) -> Array:
+        hidden = network.hidden(params, batch, key)
+        features = supcon_features(hidden.reshape(-1, hidden.shape[-1]), params[PROJECTION], params[PROJECTION_BIAS])
+        real = jnp.repeat(jnp.asarray(batch.indices) >= 0, 2)
+        return supcon_loss(features, jnp.repeat(labels, 2), temperature=self.temperature, where=real)
+
+
+def _for_masks(item: Answered, masks: int) -> Answered:
+    """A view may have another number of masks than the main template."""
+    return item if len(item.answers) == masks else item._replace(answers=[item.answers[0]] * masks)
+
+
+def _generic_views(fields: Sequence[str]) -> list[Template]:
+    if len(fields) == 2:
+        names, pool = {"A": fields[0], "B": fields[1]}, _PAIR_VIEWS
+    else:
+        names, pool = {"A": "} {".join(fields)}, _SINGLE_VIEWS
+    return [parse_template(re.sub(r"(?<=\{)[AB]", lambda match: names[match[0]], view)) for view in pool]

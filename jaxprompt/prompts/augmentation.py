@@ -1,0 +1,77 @@
+"""The four word-level edits of EDA (Wei and Zou 2019), with the rules that SupCon's ablation uses."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from numpy.random import Generator
+
+from jaxprompt.errors import JaxpromptError
+
+Synonyms = Callable[[str], Sequence[str]]
+EDITS = {"sr": ("sr",), "ri": ("ri",), "rs": ("rs",), "rd": ("rd",), "eda": ("sr", "ri", "rs", "rd")}
+_INSERTION_TRIES = 10
+
+
+def clean(text: str) -> list[str]:
+    """Lower-case words of the letters a to z."""
+    return re.findall("[a-z]+", re.sub("['\u2019]", "", text.lower()))
+
+
+@cache
+def wordnet_synonyms(word: str) -> tuple[str, ...]:
+    try:
+        from nltk.corpus import wordnet
+
+        names = {" ".join(clean(name)) for sense in wordnet.synsets(word) for name in sense.lemma_names()}
+    except (ImportError, LookupError):
+        raise JaxpromptError(
+            "Synonyms need WordNet: install jaxprompt's 'wordnet' extra, then run `python -m nltk.downloader wordnet`."
+        ) from None
+    return tuple(sorted(names - {word, ""}))
+
+
+def augment(text: str, edit: str, rate: float, random: Generator, synonyms: Synonyms = wordnet_synonyms) -> str:
+    """Apply one of `EDITS` to a share `rate` of the words. A text with no letters comes back as it is."""
+    words = clean(text)
+    if not words:
+        return text
+    for name in EDITS[edit]:
+        count = max(1, int(rate * len(words)))
+        if name == "sr":
+            words = _replace(words, count, random, synonyms)
+        elif name == "ri":
+            words = _insert(words, count, random, synonyms)
+        elif name == "rs":
+            words = _swap(words, count, random)
+        else:
+            words = [word for word in words if random.random() >= rate] or [words[random.integers(len(words))]]
+        words = " ".join(words).split()  # a synonym may be several words
+    return " ".join(words)
+
+
+def _replace(words: list[str], count: int, random: Generator, synonyms: Synonyms) -> list[str]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    chosen: dict[str, str] = {}
+    for word in random.permutation(sorted(set(words) - ENGLISH_STOP_WORDS)).tolist():
+        if len(chosen) < count and (options := synonyms(word)):
+            chosen[word] = options[int(random.integers(len(options)))]
+    return [chosen.get(word, word) for word in words]
+
+
+def _insert(words: list[str], count: int, random: Generator, synonyms: Synonyms) -> list[str]:
+    words = list(words)
+    for _ in range(count):
+        drawn = (synonyms(words[at]) for at in random.integers(len(words), size=_INSERTION_TRIES))
+        if options := next(filter(None, drawn), None):
+            words.insert(random.integers(len(words)), options[0])
+    return words
+
+
+def _swap(words: list[str], count: int, random: Generator) -> list[str]:
+    words = list(words)
+    for _ in range(count if len(words) > 1 else 0):
+        first, second = random.choice(len(words), 2, replace=False)
+        words[first], words[second] = words[second], words[first]
+    return words

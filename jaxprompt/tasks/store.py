@@ -1,0 +1,92 @@
+"""Looking at and editing the examples that a fitted classifier predicts with."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprompt.data import Dataset
+from jaxprompt.data.columns import Columns
+from jaxprompt.data.labels import Label, label_key
+from jaxprompt.engine.network import Network
+from jaxprompt.errors import JaxpromptError, listing, suggest
+from jaxprompt.methods.learner import Learner
+from jaxprompt.methods.retrieval import Retrieval
+from jaxprompt.models import Params
+from jaxprompt.prompts.encoding import Row
+from jaxprompt.prompts.packing import Batch
+from jaxprompt.tasks.planning import labelled_rows
+
+
+class Store:
+    """Each example has an id, which at first is its place among the training rows, from 1."""
+
+    def __init__(self, learner: Learner, open_data: Callable[..., Dataset]) -> None:
+        self._learner, self._open = learner, open_data
+
+    def __len__(self) -> int:
+        return len(self._learner.remembered().rows)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (_entry(self._learner, at) for at in range(len(self)))
+
+    def add(self, X: Any, y: Any = None, *, columns: Columns | None = None) -> list[int]:
+        """Store more labelled rows, of the classes that the model has. Returns their ids."""
+        learner = self._learner
+        data = labelled_rows(self._open(X, columns, y, labelled=True), learner.task.classes)
+        learner.adopt(learner.changes, learner.remembered().plus(data, learner.arrays_for(data.rows)))
+        return learner.remembered().ids[-len(data.rows) :].tolist()
+
+    def relabel(self, labels: Mapping[int, Label]) -> None:
+        """Give each of these ids another label."""
+        learner, memory = self._learner, self._learner.remembered()
+        index = {label_key(label): at for at, label in enumerate(learner.task.classes)}
+        for label in labels.values():
+            if label_key(label) not in index:
+                raise JaxpromptError(f"The model has no class {label!r}. {suggest(label, learner.task.classes)}")
+        changed = memory.labels.copy()
+        changed[self._places(labels)] = [index[label_key(label)] for label in labels.values()]
+        learner.adopt(learner.changes, replace(memory, labels=changed))
+
+    def remove(self, ids: Iterable[int]) -> None:
+        """Forget these examples. The weights keep whatever they learned from them."""
+        kept = np.delete(np.arange(len(self)), self._places(ids))
+        if not len(kept):
+            raise JaxpromptError("That would empty the store. Add the new examples first.")
+        self._learner.adopt(self._learner.changes, self._learner.remembered().only(kept))
+
+    def neighbours(self, X: Any, *, columns: Columns | None = None) -> list[list[dict[str, Any]]]:
+        """For each row, the stored examples that vote on it, nearest first, each with its `share` of the vote."""
+        if not self._learner.task.method.filling("store"):
+            raise JaxpromptError("Only the method 'retrieval' has neighbours.")
+        chunks = self._open(X, columns).chunks()
+        return [found for items in chunks for found in neighbours(self._learner, [item.fields for item in items])]
+
+    def _places(self, ids: Iterable[int]) -> list[int]:
+        places, wanted = {own: at for at, own in enumerate(self._learner.remembered().ids.tolist())}, list(ids)
+        if unknown := [own for own in wanted if own not in places]:
+            raise JaxpromptError(f"The store has no example with the id {listing(unknown)}.")
+        return [places[own] for own in wanted]
+
+
+def neighbours(learner: Learner, rows: Sequence[Row]) -> list[list[dict[str, Any]]]:
+    return [
+        [_entry(learner, int(at)) | {"share": share} for at, share in found.tolist()]
+        for found in learner.run(learner.examples(rows), _places_and_shares)
+    ]
+
+
+def _places_and_shares(network: Network, params: Params, batch: Batch) -> Array:
+    """`[B, k, 2]`. Float32 holds every place exactly, up to 16 million."""
+    retrieval = next(plugin for plugin in network.plugins if isinstance(plugin, Retrieval))
+    scores, places = retrieval.search(network, params, network.hidden(params, batch))
+    return jnp.stack([places.astype(jnp.float32), jax.nn.softmax(scores)], axis=-1)
+
+
+def _entry(learner: Learner, at: int) -> dict[str, Any]:
+    memory = learner.remembered()
+    return {"id": int(memory.ids[at]), "input": dict(memory.rows[at]), "label": learner.task.classes[memory.labels[at]]}
