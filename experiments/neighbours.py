@@ -44,9 +44,7 @@ def searches(faiss_python: str) -> None:
         search = partial(jax.jit(knn_search, static_argnums=2), *jax.device_put(vectors(size)), K)
         ours = best_time(lambda search=search: jax.block_until_ready(search()))
         same = np.mean(np.asarray(search()[1]) == expected)
-        print(
-            f"{size:,} keys: jaxprompt {ours:.3f} s, FAISS {theirs:.3f} s, {theirs / ours:.2f}x; same neighbours {same:.2%}"
-        )
+        print(f"{size:,} keys: jaxprompt {ours:.3f} s, FAISS {theirs:.3f} s, {theirs / ours:.2f}x; same {same:.2%}")
 
 
 def interpolation() -> None:

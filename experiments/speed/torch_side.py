@@ -83,6 +83,10 @@ def time_training(precision: str, by_length: bool, steps: int, supcon: bool = Fa
         with torch.autocast(device, torch.bfloat16, enabled=precision == "bfloat16"):
             logits = word_logits(model, *padded(rows))
         descend(F.cross_entropy(logits.float(), labels), optimiser)
+        if (
+            step == 0 and device == "cpu" and (first := now() - began) > 20
+        ):  # bfloat16 on a CPU without it; warming up changes nothing
+            return first, None
         if step == steps - 1:
             fit = now() - began
         if step % 4 == 0:  # step 0 warms up, and each later mark is one epoch on
@@ -109,6 +113,8 @@ results: dict = {
 for precision in ("float32", "bfloat16"):
     cells = results[precision] = {}
     for name, by_length in (("batches sorted by length", True), ("shuffled batches", False)):
+        if any(seconds and seconds > 20 for cell, seconds in cells.items() if cell.startswith("step")):
+            continue
         cells[f"step, {name}"], cells[f"fit, {name}"] = time_training(precision, by_length, work["steps"])
         if precision == "float32":
             cells[f"SupCon step, {name}"], _ = time_training(precision, by_length, work["supcon_steps"], supcon=True)

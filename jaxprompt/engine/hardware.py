@@ -25,7 +25,7 @@ def fastest_precision() -> Precision:
 
 
 def tokens_per_prediction_batch() -> int:
-    return 512 if on_cpu() else 16384
+    return 768 if on_cpu() else 16384
 
 
 def shapes_per_doubling() -> int:

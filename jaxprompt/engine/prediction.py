@@ -77,9 +77,11 @@ def _batches_of_one_shape(
     length = cheapest_row_length([sample], min(4, hardware.shapes_per_doubling()))
     rows = np.array(place(lengths, length))
     lanes, needed = len(examples[0]), int(rows.max()) + 1
-    rows_per_lane = -(-needed // -(-needed // max(1, budget // (length * lanes))))
-    if not hardware.on_cpu():
-        rows_per_lane = bucket(rows_per_lane, 1)
+    most = max(1, budget // (length * lanes))
+    if hardware.on_cpu():  # whichever size leaves the last batch fullest
+        rows_per_lane = min(range(min(most, needed), min(most, needed) // 2, -1), key=lambda size: -needed % size)
+    else:
+        rows_per_lane = min(most, bucket(needed, 1))
     order = np.argsort(rows, kind="stable")
     groups = []
     for members in np.split(order, np.flatnonzero(np.diff(rows[order] // rows_per_lane)) + 1):

@@ -24,7 +24,7 @@ ROWS_SUFFIX = ".rows"
 """Beside a vocabulary table that holds only the trained rows, the entry that lists them."""
 
 _MOST_STEPS_PER_CALL = 32
-_SECONDS_PER_CALL = 3.0  # the longest that progress and Ctrl-C should wait
+_SECONDS_PER_CALL = 5.0  # each call maps its working memory afresh, and progress waits for it
 
 
 @dataclass

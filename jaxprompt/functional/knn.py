@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxprompt.functional._numerics import VERY_NEGATIVE, as_float, inner_products, row_mask, safe_log, unit_length
 
 _KEYS_PER_BLOCK = 4096
+_KEYS_PER_GROUP = 32
 
 
 def knn_search(
@@ -57,9 +58,11 @@ def knn_search(
         start = jnp.minimum(first, len(keys) - size)
         indices = start + jnp.arange(size)
         fresh = lax.dynamic_slice_in_dim(usable, start, size) & (indices >= first)
-        block = jnp.where(fresh[:, None], lax.dynamic_slice_in_dim(keys, start, size).astype(queries.dtype), 0.0)
+        block = lax.dynamic_slice_in_dim(keys, start, size).astype(queries.dtype)
+        if where is not None:  # a masked key may hold NaN, which would reach the gradient
+            block = jnp.where(fresh[:, None], block, 0.0)
         allowed = fresh[None] & (indices[None] != excluded[:, None])
-        scores, places = lax.top_k(jnp.where(allowed, _similarity(queries, block, metric), -jnp.inf), k)
+        scores, places = _top_k(jnp.where(allowed, _similarity(queries, block, metric), -jnp.inf), k)
         return scores, start + places
 
     def merge(best: tuple[Array, Array], first: Array) -> tuple[tuple[Array, Array], None]:
@@ -69,6 +72,18 @@ def knn_search(
 
     (scores, indices), _ = lax.scan(merge, search_block(0), jnp.arange(size, len(keys), size))
     return scores, jnp.where(jnp.isneginf(scores), -1, indices)
+
+
+def _top_k(scores: Array, k: int) -> tuple[Array, Array]:
+    """`lax.top_k`, with less sorting: the k best scores lie in the k groups whose maxima are best."""
+    rows, width = scores.shape
+    if width % _KEYS_PER_GROUP or width < 4 * k * _KEYS_PER_GROUP:
+        return lax.top_k(scores, k)
+    groups = scores.reshape(rows, -1, _KEYS_PER_GROUP)
+    chosen = jnp.sort(lax.top_k(lax.stop_gradient(groups).max(axis=2), k)[1])
+    best, places = lax.top_k(jnp.take_along_axis(groups, chosen[..., None], axis=1).reshape(rows, -1), k)
+    group, within = jnp.divmod(places, _KEYS_PER_GROUP)
+    return best, jnp.take_along_axis(chosen, group, axis=1) * _KEYS_PER_GROUP + within
 
 
 def _similarity(queries: Array, keys: Array, metric: str) -> Array:
