@@ -18,6 +18,13 @@ class Task(NamedTuple):
 
 TASKS = {
     "SST-2": Task("tsv", "{text} It was {mask}.", {"0": "terrible", "1": "great"}, "train_sentences.tsv"),
+    "mr": Task("csv", "{text} It was {mask}.", {"0": "terrible", "1": "great"}, "train.csv"),
+    "RTE": Task(
+        "tsv",
+        "{sentence1|tokens:240|drop_last}? {mask}, {sentence2|lower_first}",
+        {"entailment": "Yes", "not_entailment": "No"},
+        "train.tsv",
+    ),
     "trec": Task(
         "csv",
         "{mask}: {text}",

@@ -19,6 +19,8 @@ Output = Callable[[Network, Params, Batch], Array]
 
 # Longer prompts get rows of their own, so that a few long texts do not slow attention for all.
 _SHORT = 128
+# This many examples are probably one chunk of a stream. Coarser shapes let its chunks share their compilations.
+_MANY = 2048
 _BATCHES_IN_FLIGHT = 2
 
 
@@ -73,12 +75,13 @@ def _batches_of_one_shape(
     examples: Sequence[Example], indices: np.ndarray, lengths: list[int], budget: int
 ) -> Iterator[Batch]:
     """An example's prompts must meet in one batch, so the packing of its longest is repeated for each of them."""
+    tight = hardware.on_cpu() and len(examples) < _MANY
     sample = sorted(lengths, reverse=True)[:: len(lengths) // 1024 + 1]
-    length = cheapest_row_length([sample], min(4, hardware.shapes_per_doubling()))
+    length = cheapest_row_length([sample], 4 if tight else 2)
     rows = np.array(place(lengths, length))
     lanes, needed = len(examples[0]), int(rows.max()) + 1
     most = max(1, budget // (length * lanes))
-    if hardware.on_cpu():  # whichever size leaves the last batch fullest
+    if tight:  # whichever size leaves the last batch fullest
         rows_per_lane = min(range(min(most, needed), min(most, needed) // 2, -1), key=lambda size: -needed % size)
     else:
         rows_per_lane = min(most, bucket(needed, 1))
@@ -88,7 +91,12 @@ def _batches_of_one_shape(
         own_rows = (rows[members, None] % rows_per_lane + np.arange(lanes) * rows_per_lane).ravel().tolist()
         groups.append(([examples[index] for index in indices[members]], indices[members].tolist(), own_rows))
     reads = max(most_reads_in_a_row(group, own_rows) for group, _, own_rows in groups)
-    shape = Shape(rows_per_lane * lanes, length, bucket(reads), bucket(max(len(group[0]) for group in groups), 1))
+    shape = Shape(
+        rows_per_lane * lanes,
+        length,
+        bucket(reads, 2 if tight else 1),
+        bucket(max(len(group[0]) for group in groups), 1),
+    )
     return (pack(*group, shape) for group in groups)
 
 

@@ -18,6 +18,7 @@ from jaxprompt.functional import class_mean_weights
 from jaxprompt.methods.heads import CLASS_BIASES, CLASS_VECTORS, VectorHead
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows, new_memory
+from jaxprompt.methods.retrieval import STORE_KEYS, keys_and_logits
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.packing import Batch
@@ -56,20 +57,17 @@ def fit(
     for part in method:
         changes = part.finish(changes)
     learner.adopt(changes, learner.memory)
-    _fill_store(learner)
+    if learner.memory is not None:
+        learner.adopt(changes, replace(learner.memory, arrays=learner.arrays_for(data.rows)))
     return history
 
 
 def fit_unlabelled(learner: Learner, rows: Sequence[Row], progress: Callable[[int], object]) -> None:
     """Store the rows under the untrained model's own predictions. No parameter changes."""
-    labels = learner.run(learner.examples(rows), Network.logits, progress).argmax(axis=1)
-    learner.adopt({}, new_memory(LabelledRows(rows, labels)))
-    _fill_store(learner)
-
-
-def _fill_store(learner: Learner) -> None:
-    if learner.memory is not None:
-        learner.adopt(learner.changes, replace(learner.memory, arrays=learner.arrays_for(learner.memory.rows)))
+    both = learner.run(learner.examples(rows), keys_and_logits, progress)
+    keys, logits = np.split(both, [learner.source.config.width], axis=1)
+    memory = new_memory(LabelledRows(rows, logits.argmax(axis=1)))
+    learner.adopt({}, replace(memory, arrays={STORE_KEYS: keys.copy()}))
 
 
 def _redraw(learner: Learner, data: LabelledRows, visits: Sequence[Visit]) -> Labelled:

@@ -121,6 +121,12 @@ def store_keys(network: Network, params: Params, batch: Batch) -> Array:
     return _features(network, params, network.read(params, _hide(batch, slots)))
 
 
+def keys_and_logits(network: Network, params: Params, batch: Batch) -> Array:
+    """`[B, D + C]`, both from one pass."""
+    hidden = network.read(params, batch)
+    return jnp.concatenate([_features(network, params, hidden), network.classify(params, hidden)], axis=1)
+
+
 def _features(network: Network, params: Params, hidden: Array) -> Array:
     return network.encoder(params).word_features(hidden[:, :1], network.precision)[:, 0]
 
