@@ -144,9 +144,10 @@ def test_training_stops_when_the_loss_is_flat():
     assert np.mean(history.losses[-10:]) < 0.05 <= np.mean(history.losses[-20:-10])
 
 
-def test_a_loss_that_is_not_finite_is_an_error():
+@pytest.mark.parametrize("steps", [1, 5])
+def test_a_loss_that_is_not_finite_is_an_error(steps):
     with pytest.raises(TrainingDiverged, match=r"step \d.*learning rate"):
-        fit(replace(ALL, learning_rate=1e30))
+        fit(replace(ALL, learning_rate=1e30, steps=steps))
 
 
 def test_bfloat16_follows_float32():

@@ -125,7 +125,7 @@ def test_long_demonstrations_leave_the_row_half_of_the_room():
 
 def test_the_similarity_filter_draws_from_the_nearest():
     learner = untrained(Demonstrations(similar_share=0.25, encoder=TINY)).learner_
-    vectors = embed_sentences(TINY, ["red box", *TEXTS])
+    vectors = embed_sentences(TINY, None, ["red box", *TEXTS])
     cosines = vectors[1:] @ vectors[0] / np.linalg.norm(vectors[1:], axis=1)
     nearest = [TEXTS[label + 2 * cosines[label::2].argmax()] for label in range(2)]
     assert [[item.row["text"] for item in draw] for draw in learner.demonstrations([{"text": "red box"}], draws=5)] == [
@@ -230,12 +230,13 @@ def test_editing_the_store(tmp_path):
 
 def test_retrieval_from_unlabelled_text():
     options = QUICK | {"template": TEMPLATE, "words": WORDS}
-    classifier = PromptClassifier(method="retrieval", **options)
+    classifier = PromptClassifier(method="retrieval:centre=false", **options)
     with pytest.raises(JaxpromptError, match="needs labelled rows"):
         classifier.predict(NEW)
     classifier.fit(unlabeled=TEXTS)
     assert [entry["label"] for entry in classifier.store] == PromptClassifier(**options).predict(TEXTS).tolist()
     assert classifier.learner_.changes == {}
+    assert Retrieval().pseudo_labels(np.array([[0, 1], [0, 2], [0, 6]])).tolist() == [0, 0, 1]
     assert classifier.predict_proba(NEW).shape == (3, 2)
     with pytest.raises(JaxpromptError, match="Only the method 'retrieval'"):
         PromptClassifier(**options).fit(unlabeled=TEXTS)

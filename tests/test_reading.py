@@ -69,6 +69,12 @@ SAVED_AS = {
     "index column": delimited([["", *HEADER], *([at, *row] for at, row in enumerate(ROWS))]),
     "trailing separators": delimited([*row, "", ""] for row in [HEADER, *ROWS]),
     "header repeated": delimited([HEADER, *ROWS[:3], HEADER, *ROWS[3:]]),
+    "unknown names under a known title": "Review\n" + delimited([["feedback", "verdict"], *ROWS]),
+    "a label as a column's name": delimited([["text", "null"], *ROWS]),
+    "a number as a column's name": delimited([[*HEADER, 2026], *([*row, 5] for row in ROWS)]),
+    "pandas' numbered columns": pd.DataFrame(ROWS).to_csv(index=False),
+    "JSON lists": json.dumps([HEADER, *ROWS]),
+    "JSON with a list of columns": json.dumps({"columns": HEADER, "data": RECORDS}),
     "JSON Lines": "\n\n".join(map(json.dumps, RECORDS)),
     "JSON list": json.dumps(RECORDS),
     "JSON indented": json.dumps({"version": 1, "data": RECORDS}, indent=2),
@@ -172,8 +178,8 @@ def test_a_formula_gives_its_saved_result(tmp_path):
     st.sampled_from(",;|@\t"),
 )
 def test_whatever_csv_writes_is_read_back(tmp_path_factory, texts, separator):
-    # In a TSV, a quoted cell holding both a tab and a line break is the same bytes as two rows with bare quotes.
-    assume(separator != "\t" or not any("\t" in text and "\n" in text for text in texts))
+    # A quoted cell holding both its separator and a line break can be the same bytes as two rows with bare quotes.
+    assume(separator in ",;" or not any(separator in text and "\n" in text for text in texts))
     rows = [[text, "xy"[at % 2]] for at, text in enumerate(texts)]
     path = tmp_path_factory.mktemp("csv") / "data.csv"
     path.write_text(delimited([HEADER, *rows], delimiter=separator), encoding="utf-8")
@@ -274,6 +280,17 @@ def test_ragged_rows_are_read_only_from_the_end(file):
         ("text,label\n,x\n,y\n", "a.csv", "'text' is blank in every row"),
         ("label\nx\ny\n", "a.csv", "too few columns"),
         ("text,label,\na,x,y\nb,y,x\n", "a.csv", "row 2: it has 3 cells.*Name every column"),
+        (
+            "Survey results, March\n" + delimited([["feedback", "verdict"], *ROWS]),
+            "a.csv",
+            "rows 1 and 2 could each be",
+        ),
+        ("Well, it was great fun\nHonestly, I hated it\n", "a.csv", "punctuation or a separator"),
+        ('text|label\n"Great start|a\nso so|b\nit is 6"|b\nfine|a\n', "a.csv", "row 2: its quote could be text"),
+        ('text\tlabel\n"Great start\ta\nit is 6"\tb\nfine\ta\tx\n', "a.tsv", "row 4: it has 3 cells"),
+        ((CLEAN + "A plain row of words,NA\n" * 40).encode() + b"only \xa35,NA\n", "a.csv", "Save it again as UTF-8"),
+        (pd.DataFrame({"text": TEXTS}).to_csv(), "a.csv", "unclear which column is the label"),
+        ('[{"text": "a", "label": true}, {"text": "b", "label": 1}]', "a.json", "row 2: the labels mix"),
         ("text,label,Label\na,x,y\n", "a.csv", "unclear which column is the label"),
         ('{"text": "a", "label": 1}\n{"text": "b", \n', "a.jsonl", "row 2: this is not valid JSON"),
         ('{"text": "a", "label": 1}\n{"txt": "b", "label": 0}\n', "a.jsonl", "row 2: there is no 'text'"),
@@ -304,3 +321,32 @@ def test_limits(file):
         rows_of(file("text,label\n" + "a" * (limits.CELL_CHARACTERS + 1) + ",x\n"))
     with pytest.raises(JaxpromptError, match="more than 2,000 different labels"):
         rows_of([{"text": "a", "label": at} for at in range(3000)])
+
+
+def test_a_cell_that_spells_a_known_name_hides_no_rows(file):
+    answers = ["It was a fine day", "Content", "I would not go again", "Quality", "We all liked the food"]
+    expected = [[answer] for answer in answers]
+    assert rows_of(file("\n".join(answers), "a.txt"), labelled=False) == expected
+    assert rows_of(file("\n".join(["feedback", *answers])), labelled=False, header=True) == expected
+    assert rows_of(file("\n".join(["My survey", "", "text", *answers])), labelled=False) == expected
+    numbered = delimited([["ref", "answer"], *([f"R{at}", answer] for at, answer in enumerate(answers))])
+    assert rows_of(file(numbered), labelled=False, header=True) == expected
+
+
+def test_pairs_from_python_go_by_position():
+    pairs = [("A man sleeps here", "Yes"), ("A dog barks there", "Yes")]
+    assert rows_of(pairs, labelled=False) == list(map(list, pairs))
+    longer = [(first, f"It is so {at}") for at, (first, _) in enumerate(pairs)]
+    for rows, labelled in ((longer, False), ([(*pair, at) for at, pair in enumerate(longer)], True)):
+        first = next(iter(Dataset(read(rows), ["text_pair", "text"], labelled=labelled)))
+        assert first.fields == {"text": "A man sleeps here", "text_pair": "It is so 0"}
+
+
+def test_a_lone_json_record_is_not_searched_for_tables(file):
+    path = file('{"text": "ACME hired Bob", "entities": [{"text": "ACME"}, {"text": "Bob"}]}', "a.jsonl")
+    assert rows_of(path, labelled=False) == [["ACME hired Bob"]]
+
+
+def test_a_large_utf16_file_with_emoji(file):
+    rows = [[f"a really really nice one {at} 😊", "ham"] for at in range(20_000)]
+    assert rows_of(file(delimited([HEADER, *rows]).encode("utf-16"))) == rows

@@ -107,6 +107,10 @@ def test_a_moved_or_changed_backbone_is_noticed(backbone_copy, tmp_path):
     with pytest.raises(JaxpromptError, match=r"no longer there.*--backbone"):
         PromptClassifier.load(tmp_path / "model")
     assert PromptClassifier.load(tmp_path / "model", backbone=moved).model == str(moved)
+    edit_json(moved / "config.json", num_attention_heads=4)
+    with pytest.raises(JaxpromptError, match="are not those"):
+        PromptClassifier.load(tmp_path / "model", backbone=moved)
+    edit_json(moved / "config.json", num_attention_heads=2)
     weights = load_file(moved / "model.safetensors")
     save_file(weights | {"lm_head.bias": weights["lm_head.bias"] + 1}, moved / "model.safetensors")
     with pytest.raises(JaxpromptError, match="are not those"):

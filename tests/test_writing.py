@@ -75,7 +75,7 @@ def test_parquet_types_survive_and_late_columns_appear(fitted, tmp_path):
     assert pq.read_table(tmp_path / "out.parquet").select(table.column_names).to_pylist() == table.to_pylist()
 
     rows = [{"text": "a", "mixed": 1, "n": 1}] * 4 + [{"text": "b", "mixed": "x", "n": 0.5, "late": True}]
-    fitted.predict_file(rows, tmp_path / "out.parquet")
+    fitted.predict_file(rows, tmp_path / "out.parquet", overwrite=True)
     written = pq.read_table(tmp_path / "out.parquet").to_pydict()
     assert (written["mixed"], written["n"], written["late"]) == ([*"1111x"], [1] * 4 + [0.5], [None] * 4 + [True])
 
@@ -123,3 +123,26 @@ def test_bad_destinations_cost_no_prediction(fitted, train_csv, monkeypatch, nam
     monkeypatch.setattr(Learner, "logits", lambda *args: pytest.fail("it predicted"))
     with pytest.raises(JaxpromptError, match=message):
         fitted.predict_file(texts, train_csv.parent / name)
+
+
+def test_predictions_that_someone_has_annotated_are_kept(fitted, tmp_path):
+    out = write_csv(tmp_path / "out.csv", [["text", "prediction", "probability_a", "notes"], ["x", "a", 1, "check"]])
+    with pytest.raises(JaxpromptError, match="--overwrite"):
+        fitted.predict_file(TEXTS, out)
+
+
+def test_awkward_values(fitted, tmp_path):
+    rows = [{"text": "a", "meta": {}, "n": 2**60 + 1, "m": [float("nan")]}] * 3 + [{"text": "b", "n": 0.5}]
+    fitted.predict_file(rows, tmp_path / "out.parquet")
+    fitted.predict_file(rows, tmp_path / "out.jsonl")
+    assert [read_back(tmp_path / "out.parquet")[0][key] for key in ("meta", "n")] == ["{}", str(2**60 + 1)]
+    assert read_back(tmp_path / "out.jsonl")[0]["m"] == [None]
+
+
+@pytest.mark.parametrize("suffix", [".png", ".svg", ".pdf"])
+def test_a_plot_replaces_only_a_plot(fitted, tmp_path, suffix):
+    for _ in range(2):
+        fitted.evaluate(TEXTS, LABELS, plot=tmp_path / f"plot{suffix}")
+    (tmp_path / f"photo{suffix}").write_text("mine")
+    with pytest.raises(JaxpromptError, match="not an earlier plot"):
+        fitted.evaluate(TEXTS, LABELS, plot=tmp_path / f"photo{suffix}")

@@ -4,6 +4,7 @@ JAX is imported only inside `run`, so that help and mistyped options answer at o
 """
 
 import json
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -85,7 +86,7 @@ class Fit(Options, _Reading):
     def run(self) -> None:
         from jaxprompt.tasks.saving import check_destination
 
-        check_destination(self.out.expanduser(), self.overwrite)
+        check_destination(Path(os.path.expanduser(self.out)), self.overwrite)
         classifier = _new_classifier(self, Options)
         sources = ((self.data, "train"), (self.dev, "validation"), (self.unlabeled, "train"))
         data, dev, unlabeled = (
@@ -109,7 +110,7 @@ class _Using(Inference):
         from jaxprompt.tasks.classifier import PromptClassifier
         from jaxprompt.tasks.saving import MANIFEST
 
-        folder = Path(self.model).expanduser()
+        folder = Path(os.path.expanduser(self.model))
         if not (folder / MANIFEST).exists():
             if self.words:
                 return _new_classifier(self, Inference)
@@ -136,7 +137,7 @@ class Predict(_Using, _Reading):
     min_confidence: float = 0.0
     """Leave the prediction empty when its probability is below this."""
     overwrite: _Flag = False
-    """Let --out replace a file that does not hold predictions."""
+    """Let --out replace a file that holds more than earlier predictions."""
 
     def run(self) -> None:
         classifier = self.classifier()

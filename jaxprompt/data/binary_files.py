@@ -97,6 +97,8 @@ def _choose_sheet(path: Path, name: str, wanted: str | None, known: Collection[s
 
 def _values(path: Path, title: str) -> Iterator[list[Any]]:
     """A formula gives its saved result or, where none was saved, its own text."""
+    from openpyxl.utils.escape import unescape
+
     results = _results(path, title)  # opened only if there is a formula
     with _workbook(path) as book, closing(results):
         for number, cells in enumerate(book[title].rows):
@@ -109,7 +111,7 @@ def _values(path: Path, title: str) -> Iterator[list[Any]]:
                 ]
             while row and row[-1] is None:
                 row.pop()
-            yield row
+            yield [unescape(cell).replace("\r\n", "\n") if isinstance(cell, str) else cell for cell in row]
 
 
 def _results(path: Path, title: str) -> Generator[tuple[int, Any], None, None]:

@@ -27,7 +27,10 @@ def choose_columns(
     With `fields` None, the table decides between one text and a pair. `remembered` holds the column names
     that were chosen in training, and is used where this table has them too.
     """
-    chooser = _Chooser(table)
+    if not isinstance(given, Mapping):
+        raise JaxpromptError(f"columns must be a dictionary, such as {{'text': 'sentence'}}, not {given!r}.")
+    # Unlabelled tuples from Python hold nothing but texts, however short or repeated.
+    chooser = _Chooser(table, all_are_texts=table.file is None and not labelled)
     allowed = [*(fields or GENERIC_FIELDS), LABEL]
     for role, column in given.items():
         if role == "text" and fields and len(fields) == 1:
@@ -48,8 +51,8 @@ def choose_columns(
 
 
 class _Chooser:
-    def __init__(self, table: Table) -> None:
-        self.table = table
+    def __init__(self, table: Table, all_are_texts: bool) -> None:
+        self.table, self.all_are_texts = table, all_are_texts
         self.sample = [record.cells for record in islice(table.records(), SAMPLE_ROWS)]
         if not self.sample:
             raise JaxpromptError(f"{table.name} has no rows.")
@@ -94,7 +97,8 @@ class _Chooser:
             fields = (
                 GENERIC_FIELDS if "text_pair" in self.chosen or (not self.has_text() and self.pair()) else ("text",)
             )
-        missing = [field for field in fields if field not in self.chosen]
+        # Unnamed columns fill the fields in the template's order, except that text always comes before text_pair.
+        missing = sorted((field for field in fields if field not in self.chosen), key="text_pair".__eq__)
         for field in missing:
             if self.table.named and field not in GENERIC_FIELDS:
                 raise JaxpromptError(
@@ -108,6 +112,8 @@ class _Chooser:
             self.chosen |= dict(zip(GENERIC_FIELDS, pair, strict=True))
         elif len(fields) == 1 and (found := self.known_text(texts)):
             self.chosen[fields[0]] = found[0]
+        elif not self.table.named and len(self.free()) == len(missing):
+            self.chosen |= dict(zip(missing, self.free(), strict=True))
         elif len(texts) == len(missing) and (len(texts) == 1 or not self.table.named):
             self.chosen |= dict(zip(missing, texts, strict=True))
         elif len(self.free()) < len(missing):
@@ -130,7 +136,9 @@ class _Chooser:
             if all(len(side) == 1 for side in found):
                 return [side[0] for side in found]
         free = self.free()
-        return free if not self.table.named and len(free) == 2 and self.text_columns() == free else []
+        if self.table.named or len(free) != 2:
+            return []
+        return free if self.all_are_texts or self.text_columns() == free else []
 
     def known_text(self, texts: list[int]) -> list[int]:
         """The one column called `text`, or else the one with a text's name if no other column holds prose."""
@@ -158,7 +166,9 @@ class _Chooser:
             ]
         repeating = [at for at in free if _repeats(self.values(at))]
         likely = [at for at in repeating if len(self.values(at)) > 0.9 * len(self.sample)]
-        only_other = len(self.table.columns) == len(self.chosen) + 1 and not self.named(("id", "idx", "index"))
+        only_other = len(self.table.columns) == len(self.chosen) + 1 and not self.named(
+            (*names.IDS, "column1", "unnamed0")
+        )
         if only_other and len(set(map(str, self.values(free[0])))) <= max(20, 0.75 * len(self.sample)):
             self.assign(LABEL, free[0])
         elif len(likely) == 1 and len(repeating) == 1:

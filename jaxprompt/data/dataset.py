@@ -45,12 +45,16 @@ class Dataset:
         self.size, self.width = 0, len(table.columns)
         self.first_rows: dict[Label, int] = {}
         """The first row of each distinct label."""
-        blank = set(self.fields)
+        blank, kinds = set(self.fields), set()
         for item in self:
             blank = {field for field in blank if is_blank(item.fields[field])}
             self.size, self.width = self.size + 1, max(self.width, len(item.cells))
             if item.label is not None:
                 self.first_rows.setdefault(item.label, item.number)
+                if isinstance(item.label, int | float):  # True equals 1, though they are spelled apart
+                    kinds.add(isinstance(item.label, bool))
+                    if len(kinds) > 1:
+                        raise table.fault(item.number, "the labels mix true and false with numbers. Use one kind.")
                 if len(self.first_rows) > limits.CLASSES:
                     raise table.fault(
                         item.number,

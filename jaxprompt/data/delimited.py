@@ -16,26 +16,34 @@ from jaxprompt.errors import JaxpromptError
 
 _SEPARATORS = ",;\t|@"
 _SAMPLE_LINES = 60
-_SAMPLE_LINE_LENGTH = 1000
+_SAMPLE_LINE_LENGTH = 4000
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
 
 
 def read_delimited(file: TextFile, known: Collection[str], header: bool | None, named_as_table: bool) -> Table:
     """`named_as_table` says that the file's extension promises columns, so prose is not expected."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS))
-    sample = list(islice((line for line in file.lines() if line.strip()), _SAMPLE_LINES))
+    sample = list(map(_shortened, islice((line for line in file.lines() if line.strip()), _SAMPLE_LINES)))
     if not sample:
         raise JaxpromptError(f"{file.name} is empty.")
     # The marks that stand between two known column names.
     in_header = [mark for mark in _SEPARATORS if any(_known_cells(line, mark, known) > 1 for line in sample[:20])]
     separator = _separator(sample, in_header)
-    # Under a lone "text", commas are part of the texts. Above "text,label", it was a title.
-    lone_name = not in_header and any(plain(line) in known and separator not in line for line in sample[:2])
+    # Under a lone "text", commas are part of the texts. Above a table, it is a title.
+    lone_name = (
+        plain(sample[0]) in known and separator not in sample[0] and not _looks_like_table(sample[1:], separator)
+    )
     if in_header or (not lone_name and _splits(sample, separator)):
         first_is_header = _known_cells(sample[0], separator, known) and not _is_prose([sample[0].split(separator)])
         if named_as_table or in_header or first_is_header or header or _looks_like_table(sample, separator):
             quoted = _uses_quoting(file, separator)
-            return table_of_grid(file.name, lambda: _split(file, separator, quoted), known, header)
+            table = table_of_grid(file.name, lambda: _split(file, separator, quoted), known, header)
+            if header is None and not table.named and _is_prose(list(csv.reader(sample, delimiter=separator))):
+                raise JaxpromptError(
+                    f"{file.name} has no header, and each {separator!r} could be punctuation or a separator. "
+                    "For one text a line, add a first line that says text. For columns, pass --no-header."
+                )
+            return table
     return _one_column(file, known, header, from_spreadsheet=named_as_table or lone_name)
 
 
@@ -49,8 +57,14 @@ def _one_column(file: TextFile, known: Collection[str], header: bool | None, fro
     return table
 
 
+def _shortened(line: str) -> str:
+    """The separators of a huge line are usually near its ends."""
+    half = _SAMPLE_LINE_LENGTH // 2
+    return line if len(line) < 2 * half else line[:half] + line[-half:]
+
+
 def _known_cells(line: str, separator: str, known: Collection[str]) -> int:
-    return len({plain(cell) for cell in line[:_SAMPLE_LINE_LENGTH].split(separator)} & set(known))
+    return len({plain(cell) for cell in line.split(separator)} & set(known))
 
 
 def _separator(sample: list[str], in_header: list[str]) -> str:
@@ -60,9 +74,7 @@ def _separator(sample: list[str], in_header: list[str]) -> str:
     candidates = in_header or (["\t"] if tabbed else list(_SEPARATORS))
     if len(candidates) == 1:
         return candidates[0]
-    half = _SAMPLE_LINE_LENGTH // 2
-    text = "".join(line if len(line) < 2 * half else line[:half] + line[-half:] for line in sample)
-    dialect = Detector().detect(text, delimiters=candidates)
+    dialect = Detector().detect("".join(sample), delimiters=candidates)
     # On a tie, which a few lines can make, the detector has no answer.
     return (dialect and dialect.delimiter) or max(candidates, key=lambda mark: sum(mark in line for line in sample))
 
@@ -74,9 +86,9 @@ def _splits(sample: list[str], separator: str) -> bool:
 
 def _looks_like_table(sample: list[str], separator: str) -> bool:
     rows = list(csv.reader(sample, delimiter=separator))
-    width = usual_width(rows)
+    width = usual_width(rows or [[]])
     regular = [row for row in rows if len(row) == width]
-    if width == 1 or len(regular) < 0.7 * len(rows):
+    if width <= 1 or len(regular) < 0.7 * len(rows):
         return False
     return separator == "\t" or (len(regular) >= 3 and not _is_prose(regular))
 
@@ -84,7 +96,9 @@ def _looks_like_table(sample: list[str], separator: str) -> bool:
 def _is_prose(rows: list[list[str]]) -> bool:
     """Punctuation is followed by a space, a mention comes after one, and a separator does neither."""
     spaced = sum(len(row) > 1 and (row[1].startswith(" ") or row[0][-1:] in ("", " ")) for row in rows)
-    return spaced > 0.7 * len(rows) and not all(len(cell.split()) == 1 for cell in rows[0][1:])
+    starts_with_labels = all(row[0].isdigit() for row in rows) or 1 < len({row[0] for row in rows}) <= len(rows) / 4
+    ends_with_labels = all(len(cell.split()) == 1 for row in rows for cell in row[1:])
+    return spaced > 0.7 * len(rows) and not starts_with_labels and not ends_with_labels
 
 
 def _uses_quoting(file: TextFile, separator: str) -> bool:
@@ -102,14 +116,26 @@ def _uses_quoting(file: TextFile, separator: str) -> bool:
             widths.append(count)
     if not stray_quote:
         return True
+    quoted_widths, merged = set(), None
     try:
-        quoted_widths = {len(cells) - 1 for _, cells in _split(file, separator, True)}
+        for number, row in _split(file, separator, True):
+            quoted_widths.add(len(row) - 1)
+            text = "".join(row)
+            if len(row) > 1 and "\n" in text and text.count(separator) == text.count("\n") * (len(row) - 1):
+                merged = merged or number  # each of its lines is a whole row by itself
     except JaxpromptError:
         if len(widths) == 1 or separator == "\t":
             return False
         raise
-    # Where both readings give a whole table, each separator's own custom decides.
-    return not (separator == "\t" and len(widths) == 1 and widths[0] in quoted_widths)
+    # Where both readings give a table, the separator's custom decides. Spreadsheets' separators come with quoting.
+    if separator == "\t":
+        return not merged and not (len(widths) == 1 and widths[0] in quoted_widths)
+    if merged and separator not in ",;":
+        raise JaxpromptError(
+            f"{file.name}, row {merged}: its quote could be text, or could open a cell of several lines. "
+            "Save the file with commas, or as JSON Lines."
+        )
+    return True
 
 
 def _is_one_quoted_column(file: TextFile, separator: str) -> bool:

@@ -23,11 +23,14 @@ def table_of_grid(
     if not sample:
         raise JaxpromptError(f"{name} is empty.")
     rows = [record.cells for record in sample]
-    at = None if header is False else _find_header(name, rows, known, bool(header))
+    # pandas writes 0, 1 and so on above columns that have no names.
+    counting = [str(cell) for cell in rows[0] if not is_blank(cell)]
+    numbered = header is None and len(counting) > 1 and counting == list(map(str, range(len(counting))))
+    at = None if header is False or numbered else _find_header(name, sample, known, bool(header))
     names = [None] * usual_width(rows) if at is None else list(rows[at])
     # Spreadsheets pad every row to the widest. Cells under no name must still count as too many.
     del names[max(len(_trimmed(row[: len(names)], 1)) for row in (rows if at is None else [names])) :]
-    last_skipped, width = 0 if at is None else sample[at].number, len(names)
+    last_skipped, width = sample[at or 0].number if numbered or at is not None else 0, len(names)
 
     def records() -> Iterator[Record]:
         for number, cells in grid():
@@ -52,45 +55,83 @@ def usual_width(rows: _Rows) -> int:
     return max(counts, key=lambda width: (counts[width], width))
 
 
-def _find_header(name: str, rows: _Rows, known: Collection[str], promised: bool) -> int | None:
+def with_first_row_as_header(table: Table, known: Collection[str], header: bool | None) -> Table:
+    """For lists of lists, such as `csv.reader` gives. Only known names or the user's word make a header there."""
+    first = None if table.named or header is False else next(table.records(), None)
+    if first is None or not (header or sum(plain(cell) in known for cell in first.cells if isinstance(cell, str)) > 1):
+        return table
+    return Table(table.name, column_names(first.cells, table.name), lambda: islice(table.records(), 1, None))
+
+
+def _find_header(name: str, sample: Sequence[Record], known: Collection[str], promised: bool) -> int | None:
+    rows = [record.cells for record in sample]
     width, usually_filled = usual_width(rows), median(map(_filled, rows))
-    candidates, titled = [], False
+    candidates: list[tuple[int, bool | None]] = []
+    titled = False
     for at, row in enumerate(rows[:_MOST_TITLE_ROWS]):
         below = _columns([other for other in rows[at + 1 :] if other != row], len(row))
-        names = [plain(cell) in known for cell in row if not is_blank(cell)]
-        if not (all(names) and len(names) >= min(width, 2)) and not promised and any(map(_belongs, row, below)):
-            break
+        # A known name that its own column repeats is a label.
+        names = [
+            (cell, column)
+            for cell, column in zip(row, below, strict=True)
+            if plain(cell) in known and cell not in column
+        ]
+        if len(names) > 1:
+            return at
+        if width == 1 and at:  # any row could be a lone name, so only a gap sets a title apart
+            if names and at < 4 and sample[at].number > sample[at - 1].number + 1 and row not in rows[at + 1 :]:
+                return at
+            continue
         if _filled(row) == 1 and usually_filled > 1 and (len(row) < width or not is_blank(row[0])):
+            if any(map(_belongs, row, below)):
+                break
             titled = titled or at == 0
-        elif any(names) and (len(row) >= width or sum(names) > 1):  # a title may hold a comma and a known name
+        elif (
+            any(map(_belongs, row, below))
+            and not any(_is_over_texts(*pair) for pair in names)
+            and (candidates or not promised)
+        ):
+            break
+        elif names and len(row) >= width and not candidates:
             return at
         elif len(row) >= width and _filled(row) >= usually_filled - 1:
-            candidates.append((at, row, below))
-    if candidates and (promised or _stands_apart(name, *candidates[0][1:])):
-        return candidates[0][0]
-    if titled and not promised:
+            candidates.append((at, _stands_apart(row, below)))
+
+    if len(candidates) > 1 and candidates[1][1]:
+        raise JaxpromptError(
+            f"{name}: rows {sample[candidates[0][0]].number} and {sample[candidates[1][0]].number} could each be the "
+            "header. Remove what stands above the header, or name the columns text and label."
+        )
+    at, verdict = candidates[0] if candidates else (0, False)
+    if promised or verdict:
+        return at
+    if verdict is None:
+        raise JaxpromptError(
+            f"{name}: it is unclear whether its first row ({listing(rows[at], 4)}) is a header. "
+            "Pass --header or --no-header (in Python, jaxprompt.data.read(..., header=True))."
+        )
+    if titled:
         raise JaxpromptError(
             f"{name} has no header, and its first row ({listing(rows[0], 4)}) is a title or lacks a cell. "
             "Remove or complete that row, or add a header."
         )
-    return 0 if promised else None
+    return None
 
 
-def _stands_apart(name: str, row: Sequence[Any], below: list[list[Any]]) -> bool:
-    """Whether a row of unknown names is a header, judging by the columns below it."""
+def _stands_apart(row: Sequence[Any], below: list[list[Any]]) -> bool | None:
+    """Whether a row of unknown names is a header, judging by the columns below it. None if it could be either."""
     filled = [(cell, column) for cell, column in zip(row, below, strict=True) if column and not is_blank(cell)]
     over_numbers = any(all(map(_is_number, column)) for _, column in filled)
     over_labels = any(len(set(map(str, column))) <= len(column) / 2 for _, column in filled)
-    over_texts = any(2 * _words(cell) <= median(map(_words, column)) for cell, column in filled)
+    over_texts = any(_is_over_texts(*pair) for pair in filled)
     short = all(_words(cell) <= 3 and not str(cell).rstrip().endswith((".", "!")) for cell, _ in filled)
     if short and (over_numbers or (over_labels and over_texts)):
         return True
-    if over_numbers or over_labels or (over_texts and short):
-        raise JaxpromptError(
-            f"{name}: it is unclear whether its first row ({listing(row, 4)}) is a header. "
-            "Pass --header or --no-header (in Python, jaxprompt.data.read(..., header=True))."
-        )
-    return False
+    return None if over_numbers or over_labels or (over_texts and short) else False
+
+
+def _is_over_texts(cell: Any, column: list[Any]) -> bool:
+    return bool(column) and 2 * _words(cell) <= median(map(_words, column))
 
 
 def _belongs(cell: Any, column: list[Any]) -> bool:

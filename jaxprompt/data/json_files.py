@@ -1,18 +1,19 @@
 """JSON Lines, and the usual shapes of a JSON document."""
 
 import json
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Collection, Iterator
+from itertools import islice, starmap
 from typing import Any
 
 from jaxprompt.data import limits
+from jaxprompt.data.names import IDS, plain
 from jaxprompt.data.objects import table_of_columns
-from jaxprompt.data.table import Table, table_of_items
+from jaxprompt.data.table import Record, Table, column_names, table_of_items
 from jaxprompt.data.text import TextFile
 from jaxprompt.errors import JaxpromptError
 
 
-def read_json(file: TextFile) -> Table:
+def read_json(file: TextFile, known: Collection[str]) -> Table:
     """The content, not the extension, says which: people save JSON Lines as `.json` too."""
     first = list(islice((line for line in file.lines() if line.strip()), 2))
     if not first:
@@ -24,36 +25,42 @@ def read_json(file: TextFile) -> Table:
             f"{file.name} is one JSON document of over {limits.JSON_DOCUMENT_BYTES:,} bytes, which is the limit. "
             "Save it as JSON Lines, which has none."
         )
-    return _table_of_document(file.name, _parse(file.name, 1, "".join(file.lines())))
+    return _table_of_document(file.name, _parse(file.name, 1, "".join(file.lines())), known)
 
 
 def looks_like_json(file: TextFile) -> bool:
     first = next((line.strip() for line in file.lines() if line.strip()), "")
-    return first in ("[", "{") or first.replace(" ", "").startswith(('{"', "[{", '["'))
+    return first in ("[", "{") or first.replace(" ", "").startswith(('{"', "[{", '["', '[["'))
 
 
-def _table_of_document(name: str, document: Any) -> Table:
-    if isinstance(document, dict):
+def _table_of_document(name: str, document: Any, known: Collection[str]) -> Table:
+    is_record = isinstance(document, dict) and any(
+        isinstance(value, str) and plain(key) in known and plain(key) not in IDS for key, value in document.items()
+    )
+    if isinstance(document, dict) and document and not is_record:
         values = list(document.values())
-        tables = [value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)]
-        if document.keys() >= {"columns", "data"}:  # pandas' "split"
-            return table_of_columns(
-                name, dict(zip(document["columns"], zip(*document["data"], strict=False), strict=False))
-            )
+        tables = [value for value in values if _all_are(dict, value)]
         if len(tables) > 1:
             raise JaxpromptError(f"{name} holds several lists of records. Save the one you want by itself.")
         if tables:
             document = tables[0]
-        elif values and all(isinstance(value, list) for value in values):
+        elif isinstance(document.get("columns"), list) and _all_are(list, document.get("data")):  # pandas' "split"
+            rows = document["data"]
+            return Table(name, column_names(document["columns"], name), lambda: starmap(Record, enumerate(rows, 1)))
+        elif _all_are(list, values):
             return table_of_columns(name, document)
-        elif values and all(isinstance(value, dict) for value in values):
-            if not all(key.isdigit() for key in values[0]):  # records by id
-                return _table_of_document(name, values)
+        elif _all_are(dict, values) and all(key.isdigit() for key in values[0]):  # pandas' "columns"
             return table_of_columns(
                 name, {key: [column.get(row) for row in values[0]] for key, column in document.items()}
             )
+        elif _all_are(dict, values):
+            document = [{"id": key} | record for key, record in document.items()]
     items = document if isinstance(document, list) else [document]
     return table_of_items(name, lambda: enumerate(items, 1))
+
+
+def _all_are(kind: type, values: Any) -> bool:
+    return isinstance(values, list) and bool(values) and all(isinstance(value, kind) for value in values)
 
 
 def _json_lines(file: TextFile) -> Iterator[tuple[int, Any]]:

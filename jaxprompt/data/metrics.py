@@ -14,6 +14,7 @@ from jaxprompt.data.labels import Label, label_key, spelling
 from jaxprompt.errors import JaxpromptError, listing
 
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
+_PLOT_TITLE = "jaxprompt confusion matrix"  # in the metadata, where it marks a file as safe to replace
 
 
 def unseen_labels(data: Dataset, classes: Sequence[Label]) -> list[Label]:
@@ -86,9 +87,11 @@ def evaluate(
 
 
 def plot_destination(out: str | os.PathLike[str]) -> Path:
-    path = Path(out).expanduser()
+    path = Path(os.path.expanduser(out))
     if path.suffix.lower() not in _PLOT_FORMATS or path.is_dir():
         raise JaxpromptError(f"Cannot draw {path}: the plot must be a file ending in {listing(_PLOT_FORMATS)}.")
+    if path.exists() and _PLOT_TITLE.encode() not in path.read_bytes():
+        raise JaxpromptError(f"{path} exists and is not an earlier plot. Choose another name.")
     require_writable(path.parent)
     return path
 
@@ -109,4 +112,4 @@ def plot_confusion(confusion: dict[str, Any], path: Path) -> None:
             values_format="d",
             xticks_rotation="vertical",
         )
-        figure.savefig(partial, format=path.suffix[1:].lower())
+        figure.savefig(partial, format=path.suffix[1:].lower(), metadata={"Title": _PLOT_TITLE})

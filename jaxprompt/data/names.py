@@ -37,7 +37,8 @@ PAIRS = (
     ("passage", "question"),
     ("1string", "2string"),
 )
-KNOWN = frozenset(name for group in (*LABELS, *TEXTS, *PAIRS, ("id", "idx", "index")) for name in group)
+IDS = ("id", "idx", "index")
+KNOWN = frozenset(name for group in (*LABELS, *TEXTS, *PAIRS, IDS) for name in group)
 
 
 def plain(name: Any) -> str:

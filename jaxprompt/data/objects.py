@@ -11,7 +11,7 @@ from jaxprompt.errors import JaxpromptError, listing
 
 def read_object(data: Any, name: str) -> Table:
     """Libraries are recognised by their attributes, so that none needs importing."""
-    if hasattr(data, "features") and hasattr(data, "column_names"):
+    if getattr(data, "features", None) and hasattr(data, "column_names"):
         return table_of_examples(name, data, {key: getattr(kind, "names", None) for key, kind in data.features.items()})
     if hasattr(data, "iloc") and data.ndim == 2:
         columns = [as_list(data.iloc[:, at], name) for at in range(data.shape[1])]

@@ -13,6 +13,7 @@ from typing import Any
 from jaxprompt.data import names
 from jaxprompt.data.binary_files import read_parquet, read_workbook
 from jaxprompt.data.delimited import read_delimited
+from jaxprompt.data.header import with_first_row_as_header
 from jaxprompt.data.json_files import looks_like_json, read_json
 from jaxprompt.data.objects import read_object
 from jaxprompt.data.table import Table
@@ -45,16 +46,16 @@ def read(
     """
     if isinstance(source, Table):
         return source
+    known = names.KNOWN | set(map(names.plain, expect))
     if not isinstance(source, str | os.PathLike):
-        return read_object(source, "the data")
+        return with_first_row_as_header(read_object(source, "the data"), known, header)
     name = os.fspath(source)
     if name.startswith("tfds:"):
         return read_tfds(name, split)
-    known = names.KNOWN | set(map(names.plain, expect))
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))
     if os.path.isfile(path) and name != "-":
         table = _read_file(path, name, path.suffix.lower(), known, header, sheet)
-        table.path = path
+        table.file = path.stat()
         return table
     if os.path.isdir(path):
         raise JaxpromptError(f"{name} is a folder. Name a file.")
@@ -66,7 +67,9 @@ def read(
         atexit.register(os.unlink, copy.name)
         with nullcontext(sys.stdin.buffer) if name == "-" else path.open("rb") as pipe:
             shutil.copyfileobj(pipe, copy)
-    return _read_file(Path(copy.name), "standard input" if name == "-" else name, "", known, header, sheet)
+    table = _read_file(Path(copy.name), "standard input" if name == "-" else name, "", known, header, sheet)
+    table.file = os.fstat(0) if name == "-" else path.stat()
+    return table
 
 
 def _read_file(
@@ -83,8 +86,12 @@ def _read_file(
         return read_workbook(path, name, known, header, sheet)
     text = TextFile(path, name)
     if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json(text):
-        return read_json(text)
-    return read_delimited(text, known, header, named_as_table=suffix in (".csv", ".tsv", ".tab", ".psv"))
+        table = with_first_row_as_header(read_json(text, known), known, header)
+    else:
+        table = read_delimited(text, known, header, named_as_table=suffix in (".csv", ".tsv", ".tab", ".psv"))
+    if text.encoding == "cp1252":
+        table.notes.append("read as Windows-1252")
+    return table
 
 
 def _not_found(path: Path, name: str) -> str:

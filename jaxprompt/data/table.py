@@ -1,10 +1,10 @@
 """The one form that every input takes: named columns, and rows that can be streamed more than once."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxprompt.data import limits
@@ -36,7 +36,8 @@ class Table:
     """What was decided or skipped, for the user to see."""
     arrow_schema: Any = None
     """The columns' exact types, where the source states them."""
-    path: Path | None = None
+    file: os.stat_result | None = None
+    """The file that it comes from, so that no output replaces it."""
 
     def fault(self, number: int, problem: str) -> JaxpromptError:
         return JaxpromptError(f"{self.name}, row {number}: {problem}")

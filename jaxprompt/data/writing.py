@@ -38,7 +38,7 @@ class Writer:
     def __init__(
         self, out: str | os.PathLike[str] | None, data: Dataset, classes: Sequence[Label], top_k: int, overwrite: bool
     ) -> None:
-        self.path = None if out is None or out == "-" else Path(out).expanduser()
+        self.path = None if out is None or out == "-" else Path(os.path.expanduser(out))
         self.data, self.classes, self.top_k = data, classes, top_k
         self.class_names = [label if isinstance(label, str) else spelling(label) for label in classes]
         self.flat_results = [
@@ -66,15 +66,15 @@ class Writer:
             self._formats[self.path.suffix.lower()](partial, chunks)
 
     def _check(self, path: Path, overwrite: bool) -> None:
-        source = self.data.table.path
+        source = self.data.table.file
         if path.is_dir() or path.suffix.lower() not in self._formats:
             raise JaxpromptError(f"Cannot write {path}: the output must be a file ending in {listing(self._formats)}.")
         if path.exists():
-            if source is not None and path.samefile(source):
+            if source is not None and os.path.samestat(path.stat(), source):
                 raise JaxpromptError(f"The output {path} is the input. Choose another name.")
-            if not overwrite and path.stat().st_size and not _holds_predictions(path):
+            if not overwrite and path.stat().st_size and not _holds_predictions(path, self.columns):
                 raise JaxpromptError(
-                    f"{path} exists and does not hold predictions. Choose another name, or pass --overwrite."
+                    f"{path} exists and holds more than earlier predictions. Choose another name, or pass --overwrite."
                 )
         require_writable(path.parent)
         if path.suffix.lower() == ".xlsx":
@@ -107,7 +107,7 @@ class Writer:
         for chunk in chunks:
             for item, result in chunk:
                 row = {
-                    name: None if isinstance(cell, float) and not math.isfinite(cell) else cell
+                    name: cell if isinstance(cell, str) else _finite(cell)
                     for name, cell in zip(self.columns, item.cells, strict=False)
                     if cell is not Gap.ABSENT
                 }
@@ -166,9 +166,14 @@ class Writer:
         if self.data.table.arrow_schema is not None:
             return self.data.table.arrow_schema.types
         types = [pa.null()] * len(self.columns)
+        exact = set()  # columns with a whole number that a float would round
         for chunk in self.data.chunks():
-            types = list(map(_arrow_type, zip(*map(self._cells, chunk), strict=True), types))
-        return types
+            columns = list(zip(*map(self._cells, chunk), strict=True))
+            types = list(map(_arrow_type, columns, types))
+            exact |= {
+                at for at, cells in enumerate(columns) if any(type(cell) is int and abs(cell) > 2**53 for cell in cells)
+            }
+        return [pa.string() if at in exact and pa.types.is_floating(kind) else kind for at, kind in enumerate(types)]
 
 
 def _arrow_type(values: Sequence[Any], so_far: Any) -> Any:
@@ -178,7 +183,8 @@ def _arrow_type(values: Sequence[Any], so_far: Any) -> Any:
     try:
         kind = pa.array([None if value is Gap.ABSENT else value for value in values]).type
         schemas = [pa.schema([("cell", each)]) for each in (so_far, kind)]
-        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        return pa.string() if "struct<>" in str(common) else common
     except (pa.ArrowException, OverflowError, UnicodeError):
         return pa.string()
 
@@ -188,6 +194,15 @@ def _fit(values: Sequence[Any], kind: Any) -> list[Any]:
     if str(kind) != "string":
         return present
     return [None if value is None else _as_text(value).encode(errors="replace") for value in present]
+
+
+def _finite(cell: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(cell, dict):
+        return {key: _finite(value) for key, value in cell.items()}
+    if isinstance(cell, list | tuple):
+        return list(map(_finite, cell))
+    return None if isinstance(cell, float) and not math.isfinite(cell) else cell
 
 
 def _as_text(cell: Any) -> str:
@@ -217,8 +232,11 @@ def _keep_apart(columns: list[str], results: set[str]) -> list[str]:
     return renamed
 
 
-def _holds_predictions(path: Path) -> bool:
+def _holds_predictions(path: Path, input_columns: list[str]) -> bool:
+    """Whether `path` has results, and no column that a user could have added."""
     with suppress(JaxpromptError):
-        columns = read(path, expect=["prediction"]).columns
-        return "prediction" in columns and any(name.startswith("probabilit") for name in columns)
+        others = set(read(path, expect=["prediction", *input_columns]).columns) - set(input_columns)
+        return len(others) > 1 and all(
+            re.fullmatch(r"prediction|probabilities|probability_.+|top(_\d+)?", name) for name in others
+        )
     return False

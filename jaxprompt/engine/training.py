@@ -80,13 +80,15 @@ def train(
         steps = _stack([Steps(n, factors[n], tuple(packer.pack(n) for packer in packers)) for n in span])
         state, losses = training_steps(network, losses_by_stage, state, frozen, peaks, steps, len(span), key)
         history.losses += np.asarray(losses)[: len(span)].tolist()
-        _require_finite(history.losses, span)
+        for step in span:
+            _require_finite(history.losses[step], step + 1)
         last = span.stop == recipe.steps
         at_check = last or span.stop % recipe.check_every == 0
         if at_check and (dev or not last):
             frozen = refreshed()
         if at_check and dev:
             accuracy, loss = _score(predict(network, frozen | state.trained, dev_examples), dev.labels)
+            _require_finite(loss, span.stop)
             history.dev_accuracy[span.stop] = accuracy
             score = (accuracy, -loss if recipe.dev_loss_breaks_ties else 0.0)
             if best_score is None or score > best_score:
@@ -99,6 +101,7 @@ def train(
 
     if best is None:
         best, history.kept_step = state.trained, len(history.losses)
+        _require_finite(predict(network, frozen | best, visited[-1][:1]), span.stop)  # no loss has seen the last step
     return (best if rows is None else _with_rows(best, rows)), history
 
 
@@ -151,12 +154,11 @@ def _stack(steps: list[Steps]) -> Steps:
     return jax.tree.map(lambda *parts: np.stack(parts), *steps, *steps[:1] * (_MOST_STEPS_PER_CALL - len(steps)))
 
 
-def _require_finite(losses: list[float], span: range) -> None:
-    for step in span:
-        if not np.isfinite(losses[step]):
-            raise TrainingDiverged(
-                f"The loss stopped being finite at step {step + 1}, so no model was kept. Lower the learning rate."
-            )
+def _require_finite(values: float | np.ndarray, step: int) -> None:
+    if not np.isfinite(values).all():
+        raise TrainingDiverged(
+            f"The loss stopped being finite at step {step}, so no model was kept. Lower the learning rate."
+        )
 
 
 def _score(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:

@@ -1,16 +1,18 @@
 """LM-BFF's demonstrations (Gao, Fisch and Chen 2021): one answered example of each class follows the prompt."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.random import Generator
 
 from jaxprompt.functional import knn_search
-from jaxprompt.methods.component import Component
+from jaxprompt.methods.component import Component, Situation
 from jaxprompt.methods.memory import Memory, row_text
 from jaxprompt.methods.sentence_encoder import embed_sentences
+from jaxprompt.models import locate
 from jaxprompt.prompts.encoding import Row
 
 if TYPE_CHECKING:
@@ -32,6 +34,8 @@ class Demonstrations(Component):
     """Draw only from this share of each class, the most similar to the row. LM-BFF's filter is 0.5."""
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
     """What measures similarity."""
+    encoder_revision: str | None = None
+    """Its commit on the hub. Fitting fills this in, so that a saved model keeps its encoder."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -41,37 +45,49 @@ class Demonstrations(Component):
     def slots(self) -> set[str]:
         return {"context"}
 
+    def settled(self, situation: Situation) -> Self:
+        if self.similar_share == 1:
+            return self
+        source = locate(self.encoder, self.encoder_revision)
+        return replace(self, encoder=source.name, encoder_revision=source.revision)
+
     def draws(self, dev: bool) -> int:
         return self.dev_samples if dev else self.samples
 
     def demonstrate(self, learner: "Learner", rows: Sequence[Row], randoms: Sequence[Generator]) -> list[list[int]]:
         """A row is never shown itself, nor a copy of itself. A class with nothing else to show is left out."""
         memory, texts = learner.remembered(), [row_text(row) for row in rows]
-        copies: dict[str, list[int]] = {}
-        for at, row in enumerate(memory.rows):
-            copies.setdefault(row_text(row), []).append(at)
-        classes = [np.flatnonzero(memory.labels == label) for label in range(len(learner.task.classes))]
+        classes = memory.places_by_class
         ranked = self._ranked(memory, classes, texts) if self.similar_share < 1 else None
         shown = []
         for number, (text, random) in enumerate(zip(texts, randoms, strict=True)):
-            own = copies.get(text, [])
-            pools = classes if ranked is None else [nearest[number] for nearest in ranked]
-            keep = None if ranked is None else self.kept_per_class(len(memory.rows) - len(own), len(classes))
-            pools = [(pool[~np.isin(pool, own)] if own else pool)[:keep] for pool in pools]
-            shown.append([int(pool[random.integers(len(pool))]) for pool in pools if len(pool)])
+            own, pools = memory.places_by_text.get(text, set()), classes
+            if ranked is not None:
+                keep = self.kept_per_class(len(memory.rows) - len(own), len(learner.task.classes))
+                pools = [[at for at in nearest[number].tolist() if at not in own][:keep] for nearest in ranked]
+            drawn = (_draw(pool, own, random) for pool in pools)
+            shown.append([at for at in drawn if at is not None])
         return shown
 
     def kept_per_class(self, candidates: int, classes: int) -> int:
         return min(max(1, int(candidates // classes * self.similar_share)), _MOST_SIMILAR)
 
-    def _ranked(self, memory: Memory, classes: list[np.ndarray], texts: list[str]) -> list[np.ndarray]:
+    def _ranked(self, memory: Memory, classes: list[list[int]], texts: list[str]) -> list[np.ndarray]:
         """For each class and text, the class's rows, most similar first."""
+        embed = partial(embed_sentences, self.encoder, self.encoder_revision)
         if self.encoder not in memory.cache:
-            memory.cache[self.encoder] = embed_sentences(self.encoder, [row_text(row) for row in memory.rows])
-        queries, keys = embed_sentences(self.encoder, texts), memory.cache[self.encoder]
+            memory.cache[self.encoder] = embed([row_text(row) for row in memory.rows])
+        queries, keys = embed(texts), memory.cache[self.encoder]
         return [
-            pool[np.asarray(knn_search(queries, keys[pool], _MOST_SIMILAR + 1, metric="cosine")[1])]
-            if len(pool)
-            else np.zeros((len(texts), 0), int)
-            for pool in classes
+            np.array(pool)[knn_search(queries, keys[pool], _MOST_SIMILAR + 1, metric="cosine")[1]] for pool in classes
         ]
+
+
+def _draw(pool: list[int], own: set[int], random: Generator) -> int | None:
+    """One of `pool` that is not in `own`, without reading a large pool through."""
+    if len(pool) <= 2 * len(own):
+        pool = [at for at in pool if at not in own]
+    while pool:
+        if (at := pool[int(random.integers(len(pool)))]) not in own:
+            return at
+    return None

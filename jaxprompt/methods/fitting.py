@@ -18,7 +18,7 @@ from jaxprompt.functional import class_mean_weights
 from jaxprompt.methods.heads import CLASS_BIASES, CLASS_VECTORS, VectorHead
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows, new_memory
-from jaxprompt.methods.retrieval import STORE_KEYS, keys_and_logits
+from jaxprompt.methods.retrieval import STORE_KEYS, Retrieval, keys_and_logits
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.packing import Batch
@@ -66,7 +66,8 @@ def fit_unlabelled(learner: Learner, rows: Sequence[Row], progress: Callable[[in
     """Store the rows under the untrained model's own predictions. No parameter changes."""
     both = learner.run(learner.examples(rows), keys_and_logits, progress)
     keys, logits = np.split(both, [learner.source.config.width], axis=1)
-    memory = new_memory(LabelledRows(rows, logits.argmax(axis=1)))
+    retrieval = next(part for part in learner.task.method if isinstance(part, Retrieval))
+    memory = new_memory(LabelledRows(rows, retrieval.pseudo_labels(logits)))
     learner.adopt({}, replace(memory, arrays={STORE_KEYS: keys.copy()}))
 
 

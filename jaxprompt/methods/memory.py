@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,18 @@ class Memory:
     """What components computed from the rows, with one entry per row."""
     cache: dict[str, np.ndarray] = field(default_factory=dict, init=False, compare=False)
     """Like `arrays`, but not saved, and dropped by an edit."""
+
+    @cached_property
+    def places_by_class(self) -> list[list[int]]:
+        """For the classes that have rows, in order."""
+        return [np.flatnonzero(self.labels == label).tolist() for label in np.unique(self.labels)]
+
+    @cached_property
+    def places_by_text(self) -> dict[str, set[int]]:
+        places: dict[str, set[int]] = {}
+        for at, row in enumerate(self.rows):
+            places.setdefault(row_text(row), set()).add(at)
+        return places
 
     def params(self) -> Params:
         return self.arrays | {STORE_LABELS: self.labels}

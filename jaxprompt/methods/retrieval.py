@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -47,6 +48,8 @@ class Retrieval(Component):
     """Neighbours in each class's neural demonstration."""
     standardise: bool = False
     """Weigh those neighbours by standardised scores, as the authors' code does, and not by raw ones."""
+    centre: bool = True
+    """With no labels, remove the model's average leaning before it labels the texts. Wrong for very skewed classes."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -70,6 +73,9 @@ class Retrieval(Component):
             weight=(0.2 if situation.labelled else 0.7) if self.weight is None else self.weight,
             neural=all(situation) if self.neural is None else self.neural,
         )
+
+    def pseudo_labels(self, logits: np.ndarray) -> np.ndarray:
+        return (logits - logits.mean(axis=0) if self.centre else logits).argmax(axis=1)
 
     def tail(self, answers: Sequence[Sequence[list[int]]]) -> list[int]:
         """A slot for each class's retrieved vector, then the first token of its label word."""

@@ -20,9 +20,9 @@ from jaxprompt.prompts.tokenizer import Tokenizer
 _MAX_LENGTH = 256
 
 
-def embed_sentences(model: str, texts: Sequence[str]) -> np.ndarray:
+def embed_sentences(model: str, revision: str | None, texts: Sequence[str]) -> np.ndarray:
     """`[N, D]`, not normalised."""
-    backbone, filler = _load(model)
+    backbone, filler = _load(model, revision)
     places = {text: at for at, text in enumerate(dict.fromkeys(texts))}
     examples = filler.examples([{"text": text} for text in places], [[]])
     vectors = predict(Network(backbone.config, VectorHead()), backbone.params, examples, _mean_states)
@@ -30,8 +30,8 @@ def embed_sentences(model: str, texts: Sequence[str]) -> np.ndarray:
 
 
 @lru_cache(maxsize=1)
-def _load(model: str) -> tuple[Backbone, Filler]:
-    source = locate(model)
+def _load(model: str, revision: str | None) -> tuple[Backbone, Filler]:
+    source = locate(model, revision)
     filler = Filler(parse_template("{text}"), Tokenizer(source), min(_MAX_LENGTH, source.config.max_length))
     return read_backbone(source, mlm_head=False), filler
 

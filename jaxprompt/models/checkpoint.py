@@ -1,6 +1,5 @@
 """Reading weights from Hugging Face's safetensors files."""
 
-import hashlib
 import re
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -25,13 +24,6 @@ class Backbone:
     source: Source
     config: Config
     params: Params
-
-    def fingerprint(self) -> str:
-        """A digest of a sample of every weight, to notice when a saved classifier meets another backbone."""
-        digest = hashlib.sha256()
-        for _, array in sorted(self.params.items()):
-            digest.update(np.asarray(array).ravel()[:: array.size // 1021 + 1].tobytes())
-        return digest.hexdigest()
 
 
 def read_backbone(source: Source, mlm_head: bool = True) -> Backbone:

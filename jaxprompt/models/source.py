@@ -48,7 +48,7 @@ class Source:
 
 def locate(model: str | os.PathLike[str], revision: str | None = None) -> Source:
     """Read the config of `model`, a folder or a hub name, and refuse one that cannot be run."""
-    name, path = os.fspath(model), Path(model).expanduser()
+    name, path = os.fspath(model), Path(os.path.expanduser(model))
     if revision is None and path.is_dir():
         name, folder = str(path.resolve()), path
     elif path.is_file() or isinstance(model, os.PathLike) or name.startswith((".", "/", "~")) or name.endswith("/"):

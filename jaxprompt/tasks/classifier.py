@@ -128,7 +128,7 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
         """Stream each row of `X` with its prediction to `out`, or as JSON Lines to standard output.
 
         `top_k` adds the likeliest labels in order. The prediction is left empty where the likeliest label's
-        probability is below `min_confidence`. `overwrite` lets `out` replace a file that does not hold predictions.
+        probability is below `min_confidence`. `overwrite` lets `out` replace any file but the input.
         """
         check_count("top_k", top_k, 0)
         if not 0 <= min_confidence <= 1:
@@ -186,7 +186,7 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
         learner = self._learner(self._fields() or ("text",))
         options = getattr(self, "options_", self.get_params(deep=False))
         description, parts = manifest.describe(learner, options, getattr(self, "columns_", {}))
-        saving.write_folder(Path(folder).expanduser(), description, parts, overwrite)
+        saving.write_folder(Path(os.path.expanduser(folder)), description, parts, overwrite)
         if learner.memory is not None:
             say(
                 self.verbose,
@@ -199,14 +199,14 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
 
         `mmap` leaves the keys of a retrieval store on disk, to be read as they are searched.
         """
-        learner, options, columns = manifest.restore(Path(folder).expanduser(), backbone, mmap)
+        learner, options, columns = manifest.restore(Path(os.path.expanduser(folder)), backbone, mmap)
         classifier = cls(**options)
         classifier.learner_, classifier.options_, classifier.columns_ = learner, options, columns
         return classifier
 
     def export(self, folder: PathLike) -> None:
         """Write the whole tuned model as a folder for PyTorch's transformers, with a script that runs it."""
-        exporting.export(self._learner(self._fields() or ("text",)), Path(folder).expanduser())
+        exporting.export(self._learner(self._fields() or ("text",)), Path(os.path.expanduser(folder)))
 
     def expected_names(self, columns: Columns | None = None) -> list[str]:
         """The column names that mark a file's header, for the `expect` of `jaxprompt.data.read`."""
@@ -256,7 +256,7 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
     ) -> Dataset:
         table = read(source, expect=self.expected_names(columns), split=split)
         data = Dataset(table, fields, labelled=labelled, labels=labels, columns=columns, remembered=remembered)
-        say(self.verbose and (table.path is not None or len(table.columns) > 1), data.describe())
+        say(self.verbose and (table.file is not None or len(table.columns) > 1), data.describe())
         return data
 
     def _open_new(self, source: Any, columns: Columns | None, labels: Any = None, labelled: bool = False) -> Dataset:

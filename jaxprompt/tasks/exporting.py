@@ -36,7 +36,11 @@ def export(learner: Learner, folder: Path) -> None:
     partial.mkdir(parents=True)
     try:
         _write(learner, partial)
-        partial.replace(folder)
+        if folder.exists():  # it may be someone's working directory, so it must stay the same folder
+            for file in list(partial.iterdir()):
+                shutil.move(file, folder)
+        else:
+            partial.replace(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 

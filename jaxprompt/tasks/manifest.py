@@ -1,5 +1,6 @@
 """A classifier as the contents of a saved folder, and back."""
 
+import hashlib
 import json
 import os
 from dataclasses import asdict, fields
@@ -44,7 +45,7 @@ def describe(
         "kind": "classifier",
         "jaxprompt_version": __version__,
         "contains_training_texts": memory is not None,
-        "backbone": {"name": source.name, "revision": source.revision, "fingerprint": learner.backbone.fingerprint()},
+        "backbone": {"name": source.name, "revision": source.revision, "fingerprint": _fingerprint(learner)},
         "method": [{"name": part.name, "settings": asdict(part)} for part in task.method.components],
         "template": task.template.text,
         "classes": task.classes,
@@ -96,12 +97,26 @@ def restore(
     if backbone is None and revision is None and not os.path.isdir(name):
         raise JaxpromptError(f"{folder} was trained from the backbone in {name}, which is no longer there. {cure}")
     learner = Learner(locate(name, revision) if backbone is None else locate(backbone), task)
-    if learner.backbone.fingerprint() != fingerprint:
+    if _fingerprint(learner) != fingerprint:
         raise JaxpromptError(
-            f"The weights of {learner.source.name} are not those that {folder} was trained from. {cure}"
+            f"The weights, config or vocabulary of {learner.source.name} are not those "
+            f"that {folder} was trained from. {cure}"
         )
     learner.adopt(jax.device_put(changes), memory)
     return learner, options | {"model": learner.source.name}, columns
+
+
+def _fingerprint(learner: Learner) -> str:
+    """A digest of what the backbone's arithmetic depends on, with a sample of its vocabulary and of every weight."""
+    config, vocabulary = (
+        learner.backbone.config,
+        learner.tokenizer.spell(range(0, learner.backbone.config.vocabulary, 7)),
+    )
+    settings = [config.heads, config.epsilon, config.activation, config.position_offset]
+    digest = hashlib.sha256(json.dumps([settings, vocabulary]).encode())
+    for _, array in sorted(learner.backbone.params.items()):
+        digest.update(np.asarray(array).ravel()[:: array.size // 1021 + 1].tobytes())
+    return digest.hexdigest()
 
 
 def _plain(value: Any) -> Any:

@@ -94,7 +94,7 @@ def new_learner(
 ) -> Learner:
     method = compose(options.method).settled(Situation(labelled, words is not None, _train_layers(options) != 0))
     template = method.framing.template(given_template(options), fields)
-    views = _views(options, template) if method.filling("second loss") else ()
+    views = _views(options, template)
     if (Path(options.model) / MANIFEST).is_file() and not (Path(options.model) / "config.json").exists():
         raise JaxpromptError(
             f"{options.model} is a saved classifier, and training starts from a backbone. "

@@ -32,7 +32,11 @@ def training_progress(verbose: bool, steps: int) -> Iterator[Callable[[History],
 
 
 def summary(history: History) -> str:
-    text = f"Trained for {len(history.losses)} steps."
+    text = (
+        f"Trained for {len(history.losses)} steps."
+        if history.losses
+        else "No weight was trained: the backbone is frozen."
+    )
     if history.dev_accuracy:
         text += f" Kept step {history.kept_step}, with dev accuracy {history.dev_accuracy[history.kept_step]:.3f}."
     return text

@@ -52,9 +52,9 @@ class Store:
         changed[self._places(labels)] = [index[label_key(label)] for label in labels.values()]
         learner.adopt(learner.changes, replace(memory, labels=changed))
 
-    def remove(self, ids: Iterable[int]) -> None:
+    def remove(self, ids: int | Iterable[int]) -> None:
         """Forget these examples. The weights keep whatever they learned from them."""
-        kept = np.delete(np.arange(len(self)), self._places(ids))
+        kept = np.delete(np.arange(len(self)), self._places(ids if isinstance(ids, Iterable) else [ids]))
         if not len(kept):
             raise JaxpromptError("That would empty the store. Add the new examples first.")
         self._learner.adopt(self._learner.changes, self._learner.remembered().only(kept))
