@@ -9,6 +9,7 @@ import pytest
 
 from jaxprompt import PromptClassifier
 from jaxprompt.cli import main
+from jaxprompt.engine.hardware import release_crowded_compilations
 
 jax.config.update("jax_num_cpu_devices", 2)
 collect_ignore = ["fixtures"]
@@ -39,6 +40,7 @@ def _private_compilation_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _quick_compilation(request):
     """A tiny model spends its time compiling, and a real one running."""
+    release_crowded_compilations()
     jax.config.update("jax_disable_most_optimizations", "real" not in request.keywords)
 
 

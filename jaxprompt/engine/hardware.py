@@ -40,3 +40,13 @@ def keep_compilations() -> None:
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
         compilation_cache.reset_cache()
+
+
+def release_crowded_compilations() -> None:
+    """Forget compiled programs before they exhaust Linux's memory mappings, which would crash the process.
+
+    On a CPU each program holds hundreds, so a long search over settings reaches the limit.
+    """
+    maps, limit = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
+    if maps.exists() and limit.exists() and maps.read_bytes().count(b"\n") > int(limit.read_text()) // 2:
+        jax.clear_caches()

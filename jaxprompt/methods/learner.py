@@ -47,6 +47,7 @@ class Learner:
 
     def __init__(self, source: Source, task: Task) -> None:
         hardware.keep_compilations()
+        hardware.release_crowded_compilations()
         self.source, self.task, self.tokenizer = source, task, Tokenizer(source)
         self.precision: Precision = "float32"
         self.changes: Params = {}

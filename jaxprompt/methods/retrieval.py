@@ -36,8 +36,8 @@ class Retrieval(Component):
     """Neighbours that vote. By default 16, or 256 with no labels."""
     weight: float | None = None
     """Their share of the prediction. By default 0.2, or 0.7 with no labels."""
-    temperature: float = 1.0
-    """Divides the inner products before they vote."""
+    temperature: float | None = None
+    """Divides the inner products before they vote. By default 1, or 10 with no labels."""
     beta: float = 1e-4
     """How much more an example counts in the loss, per nat by which its neighbours miss its label."""
     cap: float = 100.0
@@ -53,7 +53,7 @@ class Retrieval(Component):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require(self.temperature > 0, "temperature must be above 0")
+        self.require(self.temperature != 0, "temperature must be above 0")
         self.require((self.weight or 0) <= 1, "weight must be at most 1")
 
     @property
@@ -70,6 +70,7 @@ class Retrieval(Component):
         return replace(
             self,
             k=self.k or (16 if situation.labelled else 256),
+            temperature=self.temperature or (1.0 if situation.labelled else 10.0),
             weight=(0.2 if situation.labelled else 0.7) if self.weight is None else self.weight,
             neural=all(situation) if self.neural is None else self.neural,
         )
@@ -112,7 +113,7 @@ class Retrieval(Component):
     def search(
         self, network: Network, params: Params, hidden: Array, exclude: ArrayLike | None = None
     ) -> tuple[Array, Array]:
-        assert self.k is not None, "the settings have not been settled"
+        assert self.k is not None and self.temperature is not None, "the settings have not been settled"
         scores, found = F.knn_search(_features(network, params, hidden), params[STORE_KEYS], self.k, exclude=exclude)
         return scores / self.temperature, found
 
