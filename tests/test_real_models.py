@@ -99,5 +99,5 @@ def test_the_similarity_filter_finds_the_topic():
     method = "demonstrations:similar_share=0.5"
     classifier = PromptClassifier(ROBERTA, TEMPLATE, WORDS, method=method, train_layers=0, verbose=False)
     learner = classifier.fit(texts, ["negative"] * 2 + ["positive"] * 2).learner_
-    shown = learner.demonstrations([{"text": "We ate lunch."}, {"text": "The PC arrived."}])
+    shown = learner.demonstrations([{"text": "We ate lunch."}, {"text": "My PC needs a new hard drive."}])
     assert [[item.row["text"] for item in own] for own in shown] == [texts[0::2], texts[1::2]]

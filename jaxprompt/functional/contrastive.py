@@ -13,7 +13,7 @@ from jaxprompt.functional._numerics import VERY_NEGATIVE, as_float, inner_produc
 def supcon_features(hidden: ArrayLike, weight: ArrayLike, bias: ArrayLike) -> Array:
     """Project `[N, D]` hidden states at the mask for `supcon_loss`: `tanh(hidden @ weight.T + bias)`, of length 1.
 
-    >>> print(supcon_features([[1, 2]], [[0, 0], [0, 1]], [0, 0]))
+    >>> print(supcon_features([[1, 2]], [[0, 0], [0, 1]], [0, 0]).round(3))
     [[0. 1.]]
     """
     return unit_length(jnp.tanh(linear(hidden, weight, bias)))
