@@ -44,7 +44,8 @@ def shown(classifier, text):
 @pytest.mark.parametrize("pair", [pair for pair in PAIRS if pair not in REFUSED], ids="+".join)
 def test_every_allowed_pair_trains_and_survives_saving(pair, tmp_path):
     # One tuned layer, or none beside a trained prompt, keeps compilation short.
-    classifier = fit(list(pair), train_layers=None if {*SOFT - {"dart"}, "prefix"} & set(pair) else 1)
+    method = ["retrieval:neural=true" if name == "retrieval" else name for name in pair]
+    classifier = fit(method, train_layers=None if {*SOFT - {"dart"}, "prefix"} & set(pair) else 1)
     assert len(classifier.history_.losses) == 2
     assert any(np.any(array) for array in classifier.learner_.changes.values())
     classifier.save(tmp_path / "model")

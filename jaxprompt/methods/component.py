@@ -26,7 +26,7 @@ class Situation(NamedTuple):
 
     labelled: bool
     has_words: bool
-    backbone_tuned: bool
+    tunes_all_layers: bool
 
 
 @dataclass(frozen=True)

@@ -140,9 +140,9 @@ class Learner:
             self._ready = self.precision, for_prediction(self.network, self.params())
         return predict(self.network, self._ready[1], examples, output, progress)
 
-    def logits(self, rows: Sequence[Row], progress: Callable[[float], object] = lambda done: None) -> np.ndarray:
+    def logits(self, rows: Sequence[Row], progress: Callable[[int], object] = lambda done: None) -> np.ndarray:
         draws = self.draws()
-        logits = self.run(self.examples(rows, draws), Network.adjusted_logits, lambda done: progress(done / draws))
+        logits = self.run(self.examples(rows, draws), Network.adjusted_logits, progress)
         return logits if draws == 1 else np.asarray(average_log_probs(logits.reshape(draws, len(rows), -1)))
 
     def arrays_for(self, rows: Sequence[Row]) -> Params:

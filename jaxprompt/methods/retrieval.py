@@ -43,7 +43,7 @@ class Retrieval(Component):
     cap: float = 100.0
     """The most nats that count."""
     neural: bool | None = None
-    """Neural demonstrations, which cost a second pass. By default on, if there are label words and layers to tune."""
+    """Neural demonstrations, which cost a second pass. By default on only with label words and all layers tuned."""
     per_class: int = 8
     """Neighbours in each class's neural demonstration."""
     standardise: bool = False

@@ -92,6 +92,8 @@ def _download(name: str, revision: str | None, patterns: tuple[str, ...]) -> Pat
     class SlowDownloadBar(tqdm):
         """Stays hidden for files that are on disk already."""
 
+        monitor_interval = 0
+
         def __init__(self, *args: Any, **options: Any) -> None:
             super().__init__(*args, **options | {"delay": 2, "leave": False})
 

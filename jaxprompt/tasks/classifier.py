@@ -265,7 +265,7 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
 
     def _probabilities(self, data: Dataset) -> Iterator[tuple[list[Item], np.ndarray]]:
         learner = self._learner(data.fields)
-        with progress_bar(self.verbose, "Predicting", data.size, "row") as bar:
+        with progress_bar(self.verbose, "Predicting", data.size * learner.draws(), "prompt") as bar:
             for items in data.chunks():
                 logits = learner.logits([item.fields for item in items], bar.update)
                 if not np.isfinite(logits.max(axis=1)).all():

@@ -92,7 +92,9 @@ def labelled_rows(data: Dataset, classes: Sequence[Label]) -> LabelledRows:
 def new_learner(
     options: Options, fields: Sequence[str], classes: Sequence[Label], words: Words | None, labelled: bool
 ) -> Learner:
-    method = compose(options.method).settled(Situation(labelled, words is not None, _train_layers(options) != 0))
+    layers = _train_layers(options)
+    everything = layers == "all" or (layers is None and options.recipe == "paper")
+    method = compose(options.method).settled(Situation(labelled, words is not None, everything))
     template = method.framing.template(given_template(options), fields)
     views = _views(options, template)
     if (Path(options.model) / MANIFEST).is_file() and not (Path(options.model) / "config.json").exists():
