@@ -16,6 +16,7 @@ from tyro.conf import Positional
 from jaxprompt.cli import display
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.tasks.options import Inference, Options
+from jaxprompt.tasks.progress import say
 
 if TYPE_CHECKING:
     from jaxprompt.data import Table
@@ -94,7 +95,7 @@ class Fit(Options, _Reading):
         )
         classifier.fit(data, dev=dev, unlabeled=unlabeled, columns=self.column_map)
         classifier.save(self.out, overwrite=self.overwrite)
-        display.notice(self.verbose, f"Saved the model in {self.out}.")
+        say(self.verbose, f"Saved the model in {self.out}.")
 
 
 @dataclass(kw_only=True)
@@ -198,7 +199,7 @@ class Export(_Using):
 
     def run(self) -> None:
         self.classifier().export(self.out)
-        display.notice(self.verbose, f"Exported to {self.out}. Its README.md shows how to use it.")
+        say(self.verbose, f"Exported to {self.out}. Its README.md shows how to use it.")
 
 
 @dataclass(kw_only=True)

@@ -1,15 +1,9 @@
 """Reports as text for a terminal. Users' text is quoted, so that its control characters stay text."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 _MOST_CLASSES_IN_A_MATRIX = 12
-
-
-def notice(verbose: bool, message: str) -> None:
-    if verbose:
-        print(message, file=sys.stderr)
 
 
 def evaluation(report: dict[str, Any]) -> str:

@@ -3,10 +3,12 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from tqdm.auto import tqdm
 
-from jaxprompt.engine.training import History
+if TYPE_CHECKING:  # the command line imports this file before it needs JAX
+    from jaxprompt.engine.training import History
 
 
 def say(verbose: bool, message: str) -> None:
@@ -20,10 +22,10 @@ def progress_bar(verbose: bool, name: str, total: int, unit: str) -> tqdm:
 
 
 @contextmanager
-def training_progress(verbose: bool, steps: int) -> Iterator[Callable[[History], None]]:
+def training_progress(verbose: bool, steps: int) -> Iterator[Callable[["History"], None]]:
     with progress_bar(verbose, "Training", steps, "step") as bar:
 
-        def show(history: History) -> None:
+        def show(history: "History") -> None:
             dev = {"dev": f"{max(history.dev_accuracy.values()):.3f}"} if history.dev_accuracy else {}
             bar.set_postfix({"loss": f"{history.losses[-1]:.3f}", **dev}, refresh=False)
             bar.update(len(history.losses) - bar.n)
@@ -31,7 +33,7 @@ def training_progress(verbose: bool, steps: int) -> Iterator[Callable[[History],
         yield show
 
 
-def summary(history: History) -> str:
+def summary(history: "History") -> str:
     text = (
         f"Trained for {len(history.losses)} steps."
         if history.losses
