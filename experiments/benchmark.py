@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from tasks import MODEL, TASKS, data_folder
+from common import MODEL, data_folder
 
 HERE = Path(__file__).parent
 MASK = 50264
@@ -28,7 +28,7 @@ def real_work(short_rows: int, long_rows: int) -> dict:
     from jaxprompt import prompts
     from jaxprompt.data import Dataset, read
 
-    def ids(texts: list[str], template: str = TASKS["SST-2"].template) -> list[list[int]]:
+    def ids(texts: list[str], template: str = "{text} It was {mask}.") -> list[list[int]]:
         tokens = prompts.encode(MODEL, template, texts)
         return [row[real > 0].tolist() for row, real in zip(tokens.ids, tokens.sequences, strict=True)]
 
@@ -85,7 +85,9 @@ def timed_process(command: list) -> tuple[float, float]:
 
 def whole_fits(torch_python: str, scratch: Path) -> None:
     """From starting Python to a saved model, with nothing compiled beforehand. Scoring is not timed."""
-    task, folder = TASKS["SST-2"], data_folder() / "SST-2"
+    from jaxprompt.data.presets import PRESETS
+
+    task, folder = PRESETS["sst2"], data_folder() / "SST-2"
     train, test = folder / "16-13/train.tsv", folder / "test.tsv"
     ours, theirs = [sys.executable, "-m", "jaxprompt"], [torch_python, HERE / "speed/setfit_side.py"]
     prompt = ["--template", task.template, "--words", *(f"{label}={word}" for label, word in task.words.items())]
@@ -123,6 +125,7 @@ def main() -> None:
                 "accelerated": accelerated,
                 "steps": 1000 if accelerated else 20,
                 "supcon_steps": 100 if accelerated else 8,
+                "together": 16 if accelerated else 2,
                 "word_ids": [6587, 372],
                 "mask": MASK,
             }
@@ -134,7 +137,7 @@ def main() -> None:
             print(ours["system"], theirs["system"], sep="\n")
             for name in ("train", "short", "long"):
                 print(f"{name}: {len(work[name])} rows, {sum(map(len, work[name]))} tokens")
-            print(f"a fit: {work['steps']} steps\n")
+            print(f"a fit: {work['steps']} steps; a trial-step: {work['together']} trials side by side in jaxprompt\n")
             print("| Seconds | jaxprompt float32 | bf16 | PyTorch float32 | bf16 | Gain on float32 | on bf16 |")
             print("|---" * 7 + "|")
             for cell in theirs["float32"]:

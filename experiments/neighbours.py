@@ -48,12 +48,13 @@ def searches(faiss_python: str) -> None:
 
 
 def interpolation() -> None:
-    from tasks import MODEL, TASKS, data_folder
+    from common import MODEL, data_folder
 
     from jaxprompt import PromptClassifier
     from jaxprompt.data import Dataset, read
+    from jaxprompt.data.presets import PRESETS
 
-    task, folder = TASKS["SST-2"], data_folder() / "SST-2"
+    task, folder = PRESETS["sst2"], data_folder() / "SST-2"
     texts = [item.fields["text"] for item in Dataset(read(folder / "test.tsv"))][:128]
     options = {"model": MODEL, "template": task.template, "words": task.words, "train_layers": 0, "verbose": False}
     both = [

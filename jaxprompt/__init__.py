@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["JaxpromptError", "PromptClassifier"]
 
-_SUBPACKAGES = ("functional", "models", "prompts", "data", "engine", "methods")
+_SUBPACKAGES = ("functional", "models", "prompts", "data", "engine", "methods", "sweep")
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,9 @@ import csv
 import json
 import os
 import shutil
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -9,9 +12,9 @@ import pytest
 
 from jaxprompt import PromptClassifier
 from jaxprompt.cli import main
-from jaxprompt.engine.hardware import release_crowded_compilations
+from jaxprompt.engine import hardware
 
-jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_num_cpu_devices", 8)
 collect_ignore = ["fixtures"]
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -37,10 +40,23 @@ def _private_compilation_cache(tmp_path_factory):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _one_device():
+    """Programs for several devices compile more slowly, so only tests that ask for `all_devices` see the rest."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(hardware, "local_devices", lambda: jax.local_devices()[:1])
+        yield
+
+
+@pytest.fixture
+def all_devices(monkeypatch):
+    monkeypatch.setattr(hardware, "local_devices", jax.local_devices)
+
+
 @pytest.fixture(autouse=True)
 def _quick_compilation(request):
     """A tiny model spends its time compiling, and a real one running."""
-    release_crowded_compilations()
+    hardware.release_crowded_compilations()
     jax.config.update("jax_disable_most_optimizations", "real" not in request.keywords)
 
 
@@ -86,6 +102,29 @@ def run(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+def on_two_hosts(*arguments):
+    """Runs a command as two processes of two devices each, joined over loopback. Returns their standard outputs."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    command = [sys.executable, "-m", "jaxprompt", *map(str, arguments), "--coordinator", address, "--hosts", "2"]
+    environment = os.environ | {
+        "JAX_NUM_CPU_DEVICES": "2",
+        "JAX_COORDINATOR_BIND_ADDRESS": address,
+        "JAX_DISABLE_MOST_OPTIMIZATIONS": "true",
+    }
+    hosts = [
+        subprocess.Popen([*command, "--host-index", index], env=environment, stdout=subprocess.PIPE, text=True)
+        for index in "01"
+    ]
+    try:
+        outputs = [host.communicate(timeout=120)[0] for host in hosts]
+    finally:
+        for host in hosts:
+            host.kill()
+    assert [host.returncode for host in hosts] == [0, 0]
+    return outputs
 
 
 def write_csv(path, rows, **dialect):

@@ -14,13 +14,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxprompt import models
 from jaxprompt.engine import training
-from jaxprompt.engine.batching import StepPacker, draw_batches
+from jaxprompt.engine.batching import StepPacker, by_step, draw_batches, step_shape
+from jaxprompt.engine.changes import apply_changes
 from jaxprompt.engine.network import WORD_IDS, Network
 from jaxprompt.engine.objective import Labelled, Objective, classification_loss
 from jaxprompt.engine.prediction import batches, for_prediction, predict, prediction_step
 from jaxprompt.engine.recipe import Recipe, Shortcuts, paper_recipe
 from jaxprompt.engine.step import Steps, initial_state, training_steps
-from jaxprompt.engine.training import apply_changes, train
+from jaxprompt.engine.training import train
 from jaxprompt.errors import TrainingDiverged
 from jaxprompt.functional import verbalizer_loss
 from jaxprompt.methods.heads import WORD_WEIGHTS, WordHead
@@ -173,7 +174,9 @@ def test_an_epoch_visits_each_example_once(lengths, batch_size, balance):
     order = draw_batches(examples, recipe, 0)
     assert sorted(at for step in order for at in step) == list(range(len(lengths)))
     assert all(0 < len(step) <= batch_size for step in order)
-    packer = StepPacker(order, [examples[at] for step in order for at in step], np.concatenate(order), share_rows=True)
+    visited = [examples[at] for step in order for at in step]
+    shape = step_shape(by_step(order, visited), True, NETWORK.placement)
+    packer = StepPacker(order, visited, np.concatenate(order), shape, share_rows=True)
     packed = [packer.pack(step) for step in range(len(order))]
     assert all((batch.indices == targets)[batch.indices >= 0].all() for batch, targets in packed)
     assert sum((batch.tokens.ids == 7).sum() for batch, _ in packed) == sum(lengths)
@@ -183,11 +186,11 @@ def test_an_epoch_visits_each_example_once(lengths, batch_size, balance):
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 def test_steps_lower_for_accelerators(platform, precision):
     network, batch = replace(NETWORK, precision=precision), next(batches(DATA.examples, 32))
-    steps = training._stack([Steps(0, np.ones(1, np.float32), ((batch, DATA.labels[batch.indices]),))])
-    state, rates = initial_state(BACKBONE.params, 1), dict.fromkeys(BACKBONE.params, 1e-3)
+    steps = training._stack_steps([Steps(0, np.ones(1, np.float32), ((batch, DATA.labels[batch.indices]),))])
+    state, rates = initial_state(BACKBONE.params, 1, network.placement), dict.fromkeys(BACKBONE.params, 1e-3)
     for function, arguments in (
         (prediction_step, (Network.logits, network, PARAMS, batch)),
-        (training_steps, (network, ((classification_loss,),), state, PARAMS, rates, steps, 1, jax.random.key(0))),
+        (training_steps, (network, ((classification_loss,),), state, PARAMS, rates, steps, 1, np.zeros(2, np.uint32))),
     ):
         exported = jax.export.export(function, platforms=[platform])(*arguments)
         assert exported.platforms == (platform,)

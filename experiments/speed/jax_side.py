@@ -14,11 +14,13 @@ from timing import best_time
 
 from jaxprompt import models
 from jaxprompt.engine import hardware
+from jaxprompt.engine.course import draw_course, plan_layout
 from jaxprompt.engine.network import WORD_IDS, Network
 from jaxprompt.engine.objective import Labelled, Objective, Stage, Term
 from jaxprompt.engine.prediction import for_prediction, predict
 from jaxprompt.engine.recipe import short_recipe
-from jaxprompt.engine.training import train
+from jaxprompt.engine.training import train_together
+from jaxprompt.engine.trial import Trial
 from jaxprompt.methods.heads import WORD_WEIGHTS, WordHead
 from jaxprompt.methods.supcon import PROJECTION, PROJECTION_BIAS, Contrast
 from jaxprompt.prompts.encoding import Prompt
@@ -40,20 +42,20 @@ contrast = Stage((Term(Contrast(0.07), both_views.visit),))
 supcon = replace(cloze, stages=(contrast, *cloze.stages), added=dict.fromkeys([PROJECTION, PROJECTION_BIAS], 2e-5))
 
 
-def time_training(network: Network, objective: Objective, steps: int) -> dict[str, float]:
-    """A step's time leaves out the first call, which compiles. A fit's time includes it."""
+def time_training(network: Network, objective: Objective, steps: int, together: int = 1) -> dict[str, float]:
+    """A step's time is for one trial, and leaves out the first call, which compiles. A fit's time includes it."""
     recipe = replace(short_recipe(32, config.depth, train_layers="all", steps=steps), check_every=steps)
-    marks, began = [], time.perf_counter()
-    train(
+    marks, began = {}, time.perf_counter()
+    courses = [draw_course(objective, recipe, seed, None) for seed in range(together)]
+    train_together(
         network,
-        params,
-        objective,
-        recipe,
-        0,
-        progress=lambda history: marks.append((time.perf_counter(), len(history.losses))),
+        [Trial(params, objective, recipe, course) for course in courses],
+        plan_layout(network, courses, recipe, len(work["word_ids"])),
+        progress=lambda history: marks.setdefault(len(history.losses), time.perf_counter()),
     )
-    (first, done), (last, total) = marks[0], marks[-1]
-    return {"step": (last - first) / (total - done), "fit": last - began}
+    # The last mark includes the final check, which compiles a prediction.
+    (done, first), *_, (total, last), (_, ended) = marks.items()
+    return {"step": (last - first) / (total - done) / together, "fit": ended - began}
 
 
 results = {"default": hardware.fastest_precision()}
@@ -63,6 +65,7 @@ for precision in ("float32", "bfloat16"):
     results[precision], ready = time_training(network, cloze, work["steps"]), for_prediction(network, params)
     if precision in ("float32", results["default"]):
         results[precision]["SupCon step"] = time_training(network, supcon, work["supcon_steps"] + 1)["step"]
+        results[precision]["trial-step"] = time_training(network, cloze, work["supcon_steps"], work["together"])["step"]
     for name in ("short", "long"):
         results[precision][f"predict {name}"] = best_time(partial(predict, network, ready, examples[name]))
 results["logits"] = predict(Network(config, WordHead()), params, examples["short"][:16]).tolist()

@@ -118,6 +118,7 @@ for precision in ("float32", "bfloat16"):
         cells[f"step, {name}"], cells[f"fit, {name}"] = time_training(precision, by_length, work["steps"])
         if precision == "float32":
             cells[f"SupCon step, {name}"], _ = time_training(precision, by_length, work["supcon_steps"], supcon=True)
+    cells["trial-step, one trial at a time"] = cells["step, batches sorted by length"]
     model = copy.deepcopy(pretrained).to(device, getattr(torch, precision)).eval()
     budgets = (8192, 32768) if device == "cuda" else (512, 1024) if precision == "float32" else (512,)
     for name in ("short", "long"):

@@ -14,6 +14,8 @@ import tyro
 from tyro.conf import Positional
 
 from jaxprompt.cli import display
+from jaxprompt.cli.hosts import Flag, Hosts
+from jaxprompt.cli.sweeps import Report, Sweep
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.tasks.options import Inference, Options
 from jaxprompt.tasks.progress import say
@@ -23,18 +25,15 @@ if TYPE_CHECKING:
     from jaxprompt.tasks.classifier import PromptClassifier
 
 
-_Flag = Annotated[bool, tyro.conf.FlagCreatePairsOff]
-
-
 @dataclass(kw_only=True)
 class _Reading:
     """The options of a command that reads a file."""
 
     columns: Annotated[tuple[str, ...], tyro.conf.arg(metavar="FIELD=COLUMN ...")] = ()
     """Such as text=sentence label=2: a name, or a position from 1 (-1 is the last)."""
-    header: _Flag = False
+    header: Flag = False
     """The file has a header. By default this is worked out."""
-    no_header: _Flag = False
+    no_header: Flag = False
     """The file has no header."""
     sheet: str | None = None
     """The sheet to read, of a workbook that has several."""
@@ -64,7 +63,7 @@ _Words = Annotated[
 
 
 @dataclass(kw_only=True)
-class Fit(Options, _Reading):
+class Fit(Options, _Reading, Hosts):
     """Train a classifier and save it."""
 
     data: Annotated[Positional[str | None], _FILE] = None
@@ -74,7 +73,7 @@ class Fit(Options, _Reading):
     """Labelled rows on which to choose the best checkpoint."""
     unlabeled: str | None = None
     """Texts with no labels, in place of FILE, for --method retrieval."""
-    overwrite: _Flag = False
+    overwrite: Flag = False
     """Replace a model that is already in --out."""
     model: str = str(Options.model)
     words: _Words = ()  # type: ignore[assignment]
@@ -88,6 +87,7 @@ class Fit(Options, _Reading):
         from jaxprompt.tasks.saving import check_destination
 
         check_destination(Path(os.path.expanduser(self.out)), self.overwrite)
+        self.devices = self.connect(self.devices)
         classifier = _new_classifier(self, Options)
         sources = ((self.data, "train"), (self.dev, "validation"), (self.unlabeled, "train"))
         data, dev, unlabeled = (
@@ -99,7 +99,7 @@ class Fit(Options, _Reading):
 
 
 @dataclass(kw_only=True)
-class _Using(Inference):
+class _Using(Inference, Hosts):
     """The options of a command that runs a saved classifier, or a backbone zero-shot."""
 
     model: str = str(Options.model)
@@ -111,7 +111,7 @@ class _Using(Inference):
         from jaxprompt.tasks.classifier import PromptClassifier
         from jaxprompt.tasks.saving import MANIFEST
 
-        folder = Path(os.path.expanduser(self.model))
+        folder, self.devices = Path(os.path.expanduser(self.model)), self.connect(self.devices)
         if not (folder / MANIFEST).exists():
             if self.words:
                 return _new_classifier(self, Inference)
@@ -121,9 +121,9 @@ class _Using(Inference):
             )
         if self.words or self.template is not None or self.max_length is not None:
             raise JaxpromptError(f"{self.model} has its own prompt. Leave out --template, --words and --max-length.")
-        return PromptClassifier.load(folder, backbone=self.backbone, mmap=True).set_params(
-            precision=self.precision, verbose=self.verbose
-        )
+        return PromptClassifier.load(
+            folder, backbone=self.backbone, mmap=True, devices=self.devices, shard=self.shard
+        ).set_params(precision=self.precision, verbose=self.verbose)
 
 
 @dataclass(kw_only=True)
@@ -137,7 +137,7 @@ class Predict(_Using, _Reading):
     """Also list this many of the likeliest labels."""
     min_confidence: float = 0.0
     """Leave the prediction empty when its probability is below this."""
-    overwrite: _Flag = False
+    overwrite: Flag = False
     """Let --out replace a file that holds more than earlier predictions."""
 
     def run(self) -> None:
@@ -157,7 +157,7 @@ class Evaluate(_Using, _Reading):
     """Score a classifier on labelled rows, and show where it is wrong."""
 
     data: Annotated[Positional[str], _FILE]
-    json: _Flag = False
+    json: Flag = False
     """Print one JSON object."""
     mistakes: int = 10
     """How many of the most confident mistakes to list."""
@@ -180,7 +180,7 @@ class Inspect(_Using, _Reading):
     """How many of the first rows to show."""
     top_words: int = 5
     """How many words to show at each mask."""
-    json: _Flag = False
+    json: Flag = False
     """Print one JSON list."""
 
     def run(self) -> None:
@@ -242,6 +242,8 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "inspect": Inspect,
     "export": Export,
     "store": EditStore,
+    "sweep": Sweep,
+    "report": Report,
 }
 
 

@@ -1,20 +1,32 @@
 """How well predictions match their labels, and where they go wrong."""
 
 import heapq
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxprompt.data.atomic import replacing, require_writable
 from jaxprompt.data.dataset import Dataset, Item
+from jaxprompt.data.figures import drawing
 from jaxprompt.data.labels import Label, label_key, spelling
 from jaxprompt.errors import JaxpromptError, listing
 
-_PLOT_FORMATS = (".png", ".svg", ".pdf")
-_PLOT_TITLE = "jaxprompt confusion matrix"  # in the metadata, where it marks a file as safe to replace
+CONFUSION_PLOT = "jaxprompt confusion matrix"
+
+
+SCORES = ("accuracy", "macro_f1", "matthews", "f1")
+
+
+def score(metric: str, gold: Any, predicted: Any) -> float:
+    """One of `SCORES`, from class numbers. "f1" is that of class 1, the second of two."""
+    from sklearn.metrics import f1_score, matthews_corrcoef
+
+    if metric == "accuracy":
+        return float(np.mean(np.equal(gold, predicted)))
+    if metric == "matthews":
+        return float(matthews_corrcoef(gold, predicted)) if len(np.union1d(gold, predicted)) > 1 else 0.0
+    return float(f1_score(gold, predicted, average="binary" if metric == "f1" else "macro", zero_division=0.0))
 
 
 def unseen_labels(data: Dataset, classes: Sequence[Label]) -> list[Label]:
@@ -35,7 +47,7 @@ def evaluate(
     mistakes: int,
 ) -> dict[str, Any]:
     """Metrics for chunks of rows and their class probabilities. A row with an `unseen` label is always wrong."""
-    from sklearn.metrics import confusion_matrix, matthews_corrcoef, precision_recall_fscore_support
+    from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
     labels = [*classes, *unseen]
     index = {label_key(label): at for at, label in enumerate(labels)}
@@ -65,12 +77,9 @@ def evaluate(
     precision, recall, f1, support = precision_recall_fscore_support(
         gold, predicted, labels=every, average=None, zero_division=0.0
     )
-    occurring = matrix.sum(axis=0) + matrix.sum(axis=1) > 0
     return {
         "n": len(gold),
-        "accuracy": float(matrix.trace() / len(gold)),
-        "macro_f1": float(f1[occurring].mean()),
-        "matthews": float(matthews_corrcoef(gold, predicted)) if occurring.sum() > 1 else 0.0,
+        **{metric: score(metric, gold, predicted) for metric in ("accuracy", "macro_f1", "matthews")},
         "per_class": {
             spelling(label): {
                 "precision": float(precision[at]),
@@ -86,25 +95,12 @@ def evaluate(
     }
 
 
-def plot_destination(out: str | os.PathLike[str]) -> Path:
-    path = Path(os.path.expanduser(out))
-    if path.suffix.lower() not in _PLOT_FORMATS or path.is_dir():
-        raise JaxpromptError(f"Cannot draw {path}: the plot must be a file ending in {listing(_PLOT_FORMATS)}.")
-    if path.exists() and _PLOT_TITLE.encode() not in path.read_bytes():
-        raise JaxpromptError(f"{path} exists and is not an earlier plot. Choose another name.")
-    require_writable(path.parent)
-    return path
-
-
 def plot_confusion(confusion: dict[str, Any], path: Path) -> None:
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
     from sklearn.metrics import ConfusionMatrixDisplay
 
     names = [spelling(label)[:40] for label in confusion["labels"]]
     side = min(4 + 0.25 * len(names), 40)
-    with rc_context({"text.parse_math": False}), replacing(path) as partial:  # a label may hold dollar signs
-        figure = Figure(figsize=(side + 1, side), layout="constrained")
+    with drawing(path, CONFUSION_PLOT, (side + 1, side)) as figure:
         ConfusionMatrixDisplay(np.array(confusion["matrix"]), display_labels=names).plot(
             ax=figure.subplots(),
             cmap="Blues",
@@ -112,4 +108,3 @@ def plot_confusion(confusion: dict[str, Any], path: Path) -> None:
             values_format="d",
             xticks_rotation="vertical",
         )
-        figure.savefig(partial, format=path.suffix[1:].lower(), metadata={"Title": _PLOT_TITLE})

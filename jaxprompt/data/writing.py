@@ -119,7 +119,7 @@ class Writer:
 
     def _delimited(self, path: Path, chunks: Chunks, separator: str) -> None:
         with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
-            csv.writer(file, delimiter=separator).writerows(map(_inert, row) for row in self._flat_rows(chunks))
+            csv.writer(file, delimiter=separator).writerows(map(inert, row) for row in self._flat_rows(chunks))
 
     def _workbook(self, path: Path, chunks: Chunks) -> None:
         from xlsxwriter import Workbook
@@ -213,7 +213,7 @@ def _as_text(cell: Any) -> str:
     return "" if is_blank(cell) else cell.isoformat() if isinstance(cell, date | time) else str(cell)
 
 
-def _inert(cell: Any) -> str:
+def inert(cell: Any) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe. Plain numbers do not need one."""
     text = _as_text(cell)
     risky = text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))

@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 
 from jaxprompt.engine import hardware
+from jaxprompt.engine.placement import Placement
 from jaxprompt.engine.recipe import Recipe
 from jaxprompt.prompts.encoding import Example
 from jaxprompt.prompts.packing import Batch, Shape, bucket, cheapest_row_length, most_reads_in_a_row, pack, place
+
+Item = TypeVar("Item")
 
 
 def draw_batches(examples: Sequence[Example], recipe: Recipe, seed: int) -> list[list[int]]:
@@ -38,32 +42,41 @@ def _balance(order: np.ndarray, sizes: np.ndarray, batch_size: int) -> list[list
     return [batch[batch >= 0].tolist() for batch in hands.T]
 
 
+def by_step(order: list[list[int]], visited: Sequence[Item]) -> list[Sequence[Item]]:
+    """Split `visited`, which has one entry for each of `order`'s, step after step."""
+    return [visited[start:stop] for start, stop in pairwise(np.cumsum([0, *map(len, order)]).tolist())]
+
+
+def step_shape(steps: Sequence[Sequence[Example]], share_rows: bool, placement: Placement) -> Shape:
+    """One shape that holds each of `steps`, so that they compile once."""
+    groups = [_lengths(examples) for examples in steps]
+    if share_rows:
+        fullest = [*sorted(groups, key=sum)[-256:], max(groups, key=max)]
+        length = cheapest_row_length(fullest, hardware.shapes_per_doubling(), placement.size)
+    else:
+        length = max(map(max, groups))
+    rows = [_rows(group, length, share_rows) for group in groups]
+    reads = max(map(most_reads_in_a_row, steps, rows))
+    return Shape(placement.whole_rows(max(map(max, rows)) + 1), length, bucket(reads, 1), max(map(len, steps)))
+
+
 class StepPacker:
-    """Packs each step's examples into a shape that fits every step, so that a fit compiles once."""
+    """Packs each step's examples, when they are needed."""
 
     def __init__(
-        self, order: list[list[int]], visited: Sequence[Example], targets: np.ndarray, share_rows: bool
+        self, order: list[list[int]], visited: Sequence[Example], targets: Any, shape: Shape, share_rows: bool
     ) -> None:
-        """`visited` and `targets` have one entry for each of `order`'s, step after step."""
-        self.order, self.targets = order, targets
-        self.starts = np.cumsum([0, *map(len, order)]).tolist()
-        steps = [visited[start:stop] for start, stop in pairwise(self.starts)]
-        groups = [_lengths(examples) for examples in steps]
-        if share_rows:
-            fullest = [*sorted(groups, key=sum)[-256:], max(groups, key=max)]
-            length = cheapest_row_length(fullest, hardware.shapes_per_doubling())
-            self.rows = [place(group, length) for group in groups]
-        else:
-            length = max(map(max, groups))
-            self.rows = [list(range(len(group))) for group in groups]
-        reads = max(map(most_reads_in_a_row, steps, self.rows))
-        self.shape = Shape(max(map(max, self.rows)) + 1, length, bucket(reads, 1), max(map(len, steps)))
-        self.steps = steps
+        self.steps = list(zip(order, by_step(order, visited), by_step(order, targets), strict=True))
+        self.shape, self.share_rows = shape, share_rows
 
     def pack(self, step: int) -> tuple[Batch, np.ndarray]:
-        targets = self.targets[self.starts[step] : self.starts[step + 1]]
-        batch = pack(self.steps[step], self.order[step], self.rows[step], self.shape)
-        return batch, np.resize(targets, (self.shape.examples, *targets.shape[1:]))
+        indices, examples, targets = self.steps[step]
+        batch = pack(examples, indices, _rows(_lengths(examples), self.shape.length, self.share_rows), self.shape)
+        return batch, np.resize(targets, (self.shape.examples, *np.shape(targets)[1:]))
+
+
+def _rows(lengths: list[int], row_length: int, share_rows: bool) -> list[int]:
+    return place(lengths, row_length) if share_rows else list(range(len(lengths)))
 
 
 def _lengths(examples: Sequence[Example]) -> list[int]:

@@ -24,6 +24,15 @@ def fastest_precision() -> Precision:
     return "bfloat16" if native else "float32"
 
 
+def local_devices() -> list[jax.Device]:
+    return jax.local_devices()
+
+
+def device_bytes() -> int | None:
+    """What one accelerator can hold. CPU devices share the host's memory, and report none."""
+    return (local_devices()[0].memory_stats() or {}).get("bytes_limit")
+
+
 def tokens_per_prediction_batch() -> int:
     return 768 if on_cpu() else 16384
 
@@ -31,6 +40,13 @@ def tokens_per_prediction_batch() -> int:
 def shapes_per_doubling() -> int:
     """A CPU pays for padding more than for compiling another shape. An accelerator is the reverse."""
     return 8 if on_cpu() else 1
+
+
+def all_hosts_devices() -> list[jax.Device]:
+    if jax.process_count() > 1:
+        # A program records the Python stack that traced it, and hosts whose programs differ deadlock.
+        jax.config.update("jax_traceback_in_locations_limit", 0)
+    return jax.devices()
 
 
 def keep_compilations() -> None:

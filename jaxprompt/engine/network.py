@@ -1,12 +1,13 @@
 """The function that training and prediction both compile: from a packed batch to class logits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprompt.models import Config, Params, Precision
+from jaxprompt.engine.placement import Placement
+from jaxprompt.models import Config, Params, Precision, Tokens
 from jaxprompt.models.blocks import at_reads
 from jaxprompt.models.encoder import Encoder, assemble, token_noise
 from jaxprompt.prompts.packing import Batch
@@ -83,6 +84,7 @@ class Network:
     head: Head
     precision: Precision = "float32"
     plugins: tuple[Plugin, ...] = ()
+    placement: Placement = field(default_factory=Placement)
     quiet_layers: int | None = None
     """The embeddings and this many layers run without dropout."""
     cached: bool = False
@@ -95,8 +97,10 @@ class Network:
 
     def states(self, params: Params, batch: Batch) -> Array:
         """`[R, L, D]` the output of the quiet layers, or of all layers if none is quiet."""
-        encoder, layers = self.encoder(params), self.config.depth if self.quiet_layers is None else self.quiet_layers
-        return encoder.transform(encoder.embeddings(batch.tokens, None), batch.tokens, range(layers), self.precision)
+        x = self.placement.by_rows(self.encoder(params).embeddings(batch.tokens, None))
+        for index in range(self.config.depth if self.quiet_layers is None else self.quiet_layers):
+            x = self._layer(params, index, x, batch.tokens, None, reads_only=False)
+        return x
 
     def read(self, params: Params, batch: Batch, key: Array | None = None, injection: Injection | None = None) -> Array:
         """`[B, M, D]` the last hidden states at each example's reads. Dropout is on when there is a key."""
@@ -105,17 +109,28 @@ class Network:
         encoder, tokens, depth, quiet = self.encoder(params), batch.tokens, self.config.depth, self.quiet_layers or 0
         noise = None if key is None else token_noise(key, tokens)
         if self.cached:
-            x, spans = params[CACHED_STATES][tokens.ids], [(range(quiet, depth), noise)]
+            x = params[CACHED_STATES][tokens.ids]
         else:
             x = encoder.embeddings(tokens, noise if self.quiet_layers is None else None, params.get(SOFT_VECTORS))
-            spans = [(range(quiet), None), (range(quiet, depth), noise)]
         if injection is not None:
             x = jnp.where(injection.where[..., None], injection.vectors, x)
-        for layers, own_noise in spans:
-            x = encoder.transform(x, tokens, layers, self.precision, own_noise, self.reads_only, params.get(PREFIXES))
+        x = self.placement.by_rows(x)
+        for index in range(quiet if self.cached else 0, depth):
+            x = self._layer(params, index, x, tokens, None if index < quiet else noise, self.reads_only)
         if not self.reads_only or (self.cached and quiet == depth):
             x = at_reads(x, tokens)
-        return x.reshape(-1, x.shape[-1])[batch.slots]
+        # Every device gets every example, so a loss that compares examples sees the whole batch.
+        return self.placement.everywhere(x).reshape(-1, x.shape[-1])[batch.slots]
+
+    def _layer(
+        self, params: Params, index: int, x: Array, tokens: Tokens, noise: Array | None, reads_only: bool
+    ) -> Array:
+        def run(own: Params, x: Array) -> Array:
+            prefixes = params.get(PREFIXES)
+            return self.encoder(params | own).layer(index, x, tokens, self.precision, noise, reads_only, prefixes)
+
+        weights = {name: array for name, array in params.items() if name.startswith(f"layers.{index}.")}
+        return self.placement.with_whole_weights(run, weights, x)
 
     def hidden(self, params: Params, batch: Batch, key: Array | None = None) -> Array:
         """`read`, with whatever a plugin injects."""

@@ -1,5 +1,6 @@
 """The one prediction loop."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -26,7 +27,7 @@ _BATCHES_IN_FLIGHT = 2
 
 @partial(jax.jit, static_argnames=("output", "network"))
 def prediction_step(output: Output, network: Network, params: Params, batch: Batch) -> Array:
-    return output(network, params, batch)
+    return network.placement.everywhere(output(network, params, batch))
 
 
 def predict(
@@ -51,7 +52,7 @@ def run(
 ) -> Iterator[tuple[Batch, np.ndarray]]:
     """Each packed batch with its `output`. The host packs the next batches while the device works."""
     running: deque[tuple[Batch, Array]] = deque()
-    for batch in batches(examples, network.config.width):
+    for batch in batches(examples, network.config.width, network.placement.size):
         running.append((batch, prediction_step(output, network, params, batch)))
         if len(running) > _BATCHES_IN_FLIGHT:
             done, result = running.popleft()
@@ -60,24 +61,24 @@ def run(
         yield done, np.asarray(result)
 
 
-def batches(examples: Sequence[Example], width: int) -> Iterator[Batch]:
+def batches(examples: Sequence[Example], width: int, devices: int = 1) -> Iterator[Batch]:
     lengths = np.array([max(len(prompt.ids) for prompt in example) for example in examples])
-    budget = hardware.tokens_per_prediction_batch() * max(1, 768 // width)
+    budget = hardware.tokens_per_prediction_batch() * max(1, 768 // width) * devices
     short = lengths <= _SHORT
     # A handful of short texts are better used to fill the gaps between long ones.
     tiers = [short, ~short] if lengths[short].sum() > lengths[~short].sum() / 4 else [lengths >= 0]
     for tier in tiers:
         if tier.any():
-            yield from _batches_of_one_shape(examples, np.flatnonzero(tier), lengths[tier].tolist(), budget)
+            yield from _batches_of_one_shape(examples, np.flatnonzero(tier), lengths[tier].tolist(), budget, devices)
 
 
 def _batches_of_one_shape(
-    examples: Sequence[Example], indices: np.ndarray, lengths: list[int], budget: int
+    examples: Sequence[Example], indices: np.ndarray, lengths: list[int], budget: int, devices: int
 ) -> Iterator[Batch]:
     """An example's prompts must meet in one batch, so the packing of its longest is repeated for each of them."""
     tight = hardware.on_cpu() and len(examples) < _MANY
     sample = sorted(lengths, reverse=True)[:: len(lengths) // 1024 + 1]
-    length = cheapest_row_length([sample], 4 if tight else 2)
+    length = cheapest_row_length([sample], 4 if tight else 2, devices)
     rows = np.array(place(lengths, length))
     lanes, needed = len(examples[0]), int(rows.max()) + 1
     most = max(1, budget // (length * lanes))
@@ -85,6 +86,8 @@ def _batches_of_one_shape(
         rows_per_lane = min(range(min(most, needed), min(most, needed) // 2, -1), key=lambda size: -needed % size)
     else:
         rows_per_lane = min(most, bucket(needed, 1))
+    step = devices // math.gcd(devices, lanes)  # the devices share the rows equally
+    rows_per_lane = -(-rows_per_lane // step) * step
     order = np.argsort(rows, kind="stable")
     groups = []
     for members in np.split(order, np.flatnonzero(np.diff(rows[order] // rows_per_lane)) + 1):

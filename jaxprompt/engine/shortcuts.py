@@ -1,78 +1,106 @@
-"""Two ways to shrink a training problem without changing its answer. Both renumber the prompts' tokens."""
+"""Two ways to shrink a problem without changing its answer. Both renumber the prompts' tokens."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxprompt.engine import prediction
+from jaxprompt.engine.course import CACHE_BYTES, Course, Layout, can_cache, distinct_prompts, identity, state_rows
 from jaxprompt.engine.network import CACHED_STATES, WORD_IDS, Network
-from jaxprompt.engine.recipe import Recipe, Shortcuts
+from jaxprompt.engine.placement import to_host
+from jaxprompt.engine.recipe import Recipe
 from jaxprompt.models import Params
 from jaxprompt.models.encoder import VOCABULARY_TABLES
 from jaxprompt.prompts.encoding import Example, Prompt
-from jaxprompt.prompts.packing import bucket
 
-_CACHE_BYTES = 2**30
-Groups = Sequence[Sequence[Example]]
+NewIds = Mapping[Hashable, list[int]]
+
+
+class Shrunk(NamedTuple):
+    network: Network
+    params: Params
+    course: Course
+    rows: np.ndarray | None
+    """The tokens kept, if the vocabulary was cut down."""
+
+
+class StateCache:
+    """The frozen layers' output for the latest sets of prompts. All its users must have one backbone."""
+
+    def __init__(self) -> None:
+        self._tables: dict[Hashable, Array] = {}
+
+    def cached(
+        self, network: Network, params: Params, prompts: Sequence[Prompt], rows: int
+    ) -> tuple[Network, Params, NewIds]:
+        """Run the quiet layers once, and number each token by its row in their output."""
+        distinct = distinct_prompts(prompts)
+        # Sequence n starts at row starts[n]. Padding is sequence 0, and shares row 0.
+        starts = np.cumsum([0, 1, *(len(prompt.ids) for prompt in distinct.values())])
+        key = network.placement, network.precision, network.quiet_layers, rows, tuple(distinct)
+        table = self._tables.pop(key, None)
+        if table is None:
+            states = np.zeros((rows, network.config.width), np.float32)
+            alone = [(prompt._replace(reads=[0]),) for prompt in distinct.values()]
+            for batch, output in prediction.run(network, params, alone, Network.states):
+                states[starts[batch.tokens.sequences] + batch.tokens.positions] = output
+            table = network.placement.put_array(CACHED_STATES, states)
+        while self._tables and table.nbytes + sum(kept.nbytes for kept in self._tables.values()) > CACHE_BYTES:
+            del self._tables[next(iter(self._tables))]
+        self._tables[key] = table
+        new_ids = dict(zip(distinct, map(list, map(range, starts[1:], starts[2:])), strict=True))
+        return replace(network, cached=True), params | {CACHED_STATES: table}, new_ids
+
+    def above(
+        self, frozen_layers: int, network: Network, params: Params, examples: Sequence[Example]
+    ) -> tuple[Network, Params, Sequence[Example]]:
+        """The same prediction, with the lowest layers' work kept for other models in which those are frozen too."""
+        prompts = [prompt for example in examples for prompt in example]
+        tokens = sum(len(prompt.ids) for prompt in prompts)
+        if not can_cache(network, tokens):
+            return network, params, examples
+        quiet = replace(network, quiet_layers=frozen_layers)
+        network, params, new_ids = self.cached(quiet, params, prompts, state_rows(tokens))
+        return network, params, _renumber(examples, new_ids)
 
 
 def shrink(
-    network: Network, params: Params, groups: Groups, recipe: Recipe, allowed: Shortcuts
-) -> tuple[Network, Params, Groups, np.ndarray | None]:
-    """Take whichever shortcut is valid. `groups` holds every example that the fit will run, as often as it will.
-
-    The last result lists the tokens kept, if the vocabulary was cut down.
-    """
-    uses = [prompt for group in groups for example in group for prompt in example]
-    distinct = {_identity(prompt): prompt for prompt in uses}
-    prompts, kept = list(distinct.values()), None
-    if recipe.train_layers == "all":
-        reads_all = network.head.needs_vocabulary or any(plugin.needs_vocabulary for plugin in network.plugins)
-        if reads_all or not allowed.active_rows:
-            return network, params, groups, None
-        params, new_ids, kept = _keep_active_rows(params, prompts)
-    elif recipe.frozen_dropout:
-        return network, params, groups, None
-    else:
+    network: Network, params: Params, course: Course, recipe: Recipe, layout: Layout, states: StateCache
+) -> Shrunk:
+    """Take the layout's shortcut."""
+    kept = None
+    if recipe.train_layers != "all" and not recipe.frozen_dropout:
         network = replace(network, quiet_layers=network.config.depth - recipe.train_layers)
-        fits = 4 * sum(len(prompt.ids) for prompt in prompts) * network.config.width <= _CACHE_BYTES
-        valid = not any(plugin.changes_input for plugin in network.plugins)
-        if not (allowed.cache_frozen and valid and fits and len(uses) > 1.1 * len(prompts)):
-            return network, params, groups, None
-        params, new_ids = _cache_quiet_layers(network, params, prompts)
-        network = replace(network, cached=True)
-    ids = dict(zip(distinct, new_ids, strict=True))
-    renumbered = [
-        [tuple(part._replace(ids=ids[_identity(part)]) for part in example) for example in group] for group in groups
-    ]
-    return network, params, renumbered, kept
+    if layout.shortcut == "active rows":
+        params, new_ids, kept = _keep_active_rows(params, course.prompts(), layout.table_rows)
+    elif layout.shortcut == "cached states":
+        network, params, new_ids = states.cached(network, params, course.prompts(), layout.table_rows)
+    else:
+        return Shrunk(network, params, course, None)
+    course = course._replace(
+        drawn=[part._replace(examples=_renumber(part.examples, new_ids)) for part in course.drawn],
+        dev=course.dev and course.dev._replace(examples=_renumber(course.dev.examples, new_ids)),
+        refreshed=_renumber(course.refreshed, new_ids),
+    )
+    return Shrunk(network, network.placement.put(params), course, kept)
 
 
-def _identity(prompt: Prompt) -> Hashable:
-    return tuple(prompt.ids), prompt.second_type_from
+def _renumber(examples: Sequence[Example], new_ids: NewIds) -> list[Example]:
+    return [tuple(prompt._replace(ids=new_ids[identity(prompt)]) for prompt in example) for example in examples]
 
 
-def _keep_active_rows(params: Params, prompts: list[Prompt]) -> tuple[Params, list[list[int]], np.ndarray]:
+def _keep_active_rows(params: Params, prompts: Sequence[Prompt], rows: int) -> tuple[Params, NewIds, np.ndarray]:
     """Cut the vocabulary down to the tokens that occur. Adam never moves a row that gets no gradient."""
-    word_ids = np.asarray(params.get(WORD_IDS, np.zeros(0, np.int32)))
-    kept = np.unique(np.concatenate([word_ids, *(prompt.ids for prompt in prompts)]))
+    distinct = {key: np.array(prompt.ids) for key, prompt in distinct_prompts(prompts).items()}
+    word_ids = to_host(params.get(WORD_IDS, np.zeros(0, np.int32)))
+    kept = np.unique(np.concatenate([word_ids, *distinct.values()]))
     kept = kept[kept >= 0]
-    padded = np.resize(kept, bucket(max(len(kept), 1024), 1))
+    padded = np.resize(kept, rows)
     small = {name: array[padded] if name in VOCABULARY_TABLES else array for name, array in params.items()}
     if WORD_IDS in params:
-        small[WORD_IDS] = jnp.asarray(np.searchsorted(kept, word_ids))
-    every = (np.array(prompt.ids) for prompt in prompts)
-    return small, [np.where(ids < 0, ids, np.searchsorted(kept, ids)).tolist() for ids in every], kept
-
-
-def _cache_quiet_layers(network: Network, params: Params, prompts: list[Prompt]) -> tuple[Params, list[list[int]]]:
-    """Run the frozen layers once, and number each token by its row in their output."""
-    # Sequence n starts at row starts[n]. Padding is sequence 0, and shares row 0.
-    starts = np.cumsum([0, 1, *(len(prompt.ids) for prompt in prompts)])
-    states = np.zeros((bucket(max(int(starts[-1]), 4096), 1), network.config.width), np.float32)
-    alone = [(prompt._replace(reads=[0]),) for prompt in prompts]
-    for batch, output in prediction.run(network, params, alone, Network.states):
-        states[starts[batch.tokens.sequences] + batch.tokens.positions] = output
-    return params | {CACHED_STATES: jnp.asarray(states)}, list(map(list, map(range, starts[1:], starts[2:])))
+        small[WORD_IDS] = np.searchsorted(kept, word_ids).astype(np.int32)
+    new_ids = {key: np.where(ids < 0, ids, np.searchsorted(kept, ids)).tolist() for key, ids in distinct.items()}
+    return small, new_ids, kept

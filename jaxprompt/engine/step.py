@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.objective import Loss
+from jaxprompt.engine.placement import Placement
 from jaxprompt.models import Params
 from jaxprompt.prompts.packing import Batch
 
@@ -35,10 +36,10 @@ class Steps(NamedTuple):
     """Each term's batch and targets."""
 
 
-@partial(jax.jit, static_argnames="stages")
-def initial_state(trained: Params, stages: int) -> State:
+@partial(jax.jit, static_argnames=("stages", "placement"))
+def initial_state(trained: Params, stages: int, placement: Placement) -> State:
     """The weights are copied, because steps overwrite them in place."""
-    return State(jax.tree.map(jnp.copy, trained), [_ADAM.init(trained) for _ in range(stages)])
+    return placement.as_weights(State(jax.tree.map(jnp.copy, trained), [_ADAM.init(trained) for _ in range(stages)]))
 
 
 @partial(jax.jit, static_argnames=("network", "stages"), donate_argnames="state")
@@ -50,9 +51,13 @@ def training_steps(
     peak_rates: Params,
     steps: Steps,
     count: Array,
-    key: Array,
+    key_data: Array,
 ) -> tuple[State, Array]:
-    """Take the first `count` of `steps`. Returns the last term's losses: NaN where any gradient was not finite."""
+    """Take the first `count` of `steps`. Returns the last term's losses: NaN where any gradient was not finite.
+
+    `key_data` is the dropout key as plain numbers, which every host can pass.
+    """
+    placement, key = network.placement, jax.random.wrap_key_data(key_data)
 
     def total_loss(trained: Params, losses: Sequence[Loss], inputs: Sequence[tuple]) -> tuple[Array, Array]:
         values = [loss(network, frozen | trained, *own) for loss, own in zip(losses, inputs, strict=True)]
@@ -68,12 +73,36 @@ def training_steps(
         moments, finite = [], jnp.array(True)
         for losses, factor, own_moments in zip(stages, step.rate_factors, old_moments, strict=True):
             gradients, loss = jax.grad(total_loss, has_aux=True)(trained, losses, [inputs.pop(0) for _ in losses])
+            gradients = placement.as_weights(gradients)
             norm = optax.tree.norm(gradients)
             clipped = optax.tree.scale(_MAX_GRADIENT_NORM / jnp.maximum(norm, _MAX_GRADIENT_NORM), gradients)
             updates, own_moments = _ADAM.update(clipped, own_moments)
             trained = {name: array - (factor * peak_rates[name]) * updates[name] for name, array in trained.items()}
             moments.append(own_moments)
             finite &= jnp.isfinite(norm)
-        return State(trained, moments), reported.at[at].set(jnp.where(finite, loss, jnp.nan))
+        return placement.as_weights(State(trained, moments)), reported.at[at].set(jnp.where(finite, loss, jnp.nan))
 
-    return lax.fori_loop(0, count, take_step, (state, jnp.zeros(len(steps.number), jnp.float32)))
+    state, reported = lax.fori_loop(0, count, take_step, (state, jnp.zeros(len(steps.number), jnp.float32)))
+    return placement.as_weights(state), placement.everywhere(reported)
+
+
+@partial(jax.jit, static_argnames=("network", "stages"), donate_argnames="state")
+def batched_training_steps(
+    network: Network,
+    stages: tuple[tuple[Loss, ...], ...],
+    state: State,
+    shared: Params,
+    frozen: Params,
+    peak_rates: Params,
+    steps: Steps,
+    count: Array,
+    key_data: Array,
+) -> tuple[State, Array]:
+    """`training_steps` for several trials. Every array but `shared` and `count` has them on its first axis."""
+
+    def one_trial(
+        state: State, frozen: Params, peak_rates: Params, steps: Steps, key_data: Array
+    ) -> tuple[State, Array]:
+        return training_steps(network, stages, state, shared | frozen, peak_rates, steps, count, key_data)
+
+    return jax.vmap(one_trial)(state, frozen, peak_rates, steps, key_data)

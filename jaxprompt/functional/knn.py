@@ -1,5 +1,6 @@
 """Nearest-neighbour search and prediction, as in RetroPrompt (Chen et al. 2022)."""
 
+from collections.abc import Hashable
 from typing import Literal
 
 import jax
@@ -21,6 +22,7 @@ def knn_search(
     metric: Literal["dot", "cosine", "l2"] = "dot",
     exclude: ArrayLike | None = None,
     where: ArrayLike | None = None,
+    axis_name: Hashable | None = None,
 ) -> tuple[Array, Array]:
     """Exact search, a block of keys at a time, so that the `[Q, N]` scores are never all held.
 
@@ -31,6 +33,9 @@ def knn_search(
         metric: inner product, cosine, or minus the squared Euclidean distance. Higher is always nearer.
         exclude: `[Q]`, the index of a key that each query may not find (its own); -1 for none.
         where: `[N]`; keys marked False are never found.
+        axis_name: a mapped axis over which `keys` and `where` are split in order, while every device has all the
+            queries. Each gets the whole result, and indices and `exclude` count over all the keys. Under `pmap`,
+            reduce the queries' gradients with `lax.pmean`; under `shard_map`, take the gradient outside.
 
     Returns:
         Scores and indices, both `[Q, k]`, nearest first, ties going to the lower index. Where fewer than
@@ -49,6 +54,11 @@ def knn_search(
     excluded = jnp.full(len(queries), -1) if exclude is None else jnp.asarray(exclude)
     if excluded.shape != (len(queries),):
         raise ValueError(f"Expected exclude of shape ({len(queries)},), got {excluded.shape}.")
+    if axis_name is not None:
+        offset = lax.axis_index(axis_name) * len(keys)
+        scores, own = knn_search(queries, keys, k, metric=metric, exclude=excluded - offset, where=where)
+        scores, found = lax.all_gather((scores, jnp.where(own < 0, -1, own + offset)), axis_name, axis=1, tiled=True)
+        return _best(scores, found, min(k, scores.shape[1]))
     usable = row_mask(where, len(keys))
     k = min(k, len(keys))
     size = min(max(k, _KEYS_PER_BLOCK), len(keys))
@@ -67,11 +77,15 @@ def knn_search(
 
     def merge(best: tuple[Array, Array], first: Array) -> tuple[tuple[Array, Array], None]:
         scores, indices = (jnp.concatenate(pair, axis=1) for pair in zip(best, search_block(first), strict=True))
-        scores, places = lax.top_k(scores, k)
-        return (scores, jnp.take_along_axis(indices, places, axis=1)), None
+        return _best(scores, indices, k), None
 
     (scores, indices), _ = lax.scan(merge, search_block(0), jnp.arange(size, len(keys), size))
     return scores, jnp.where(jnp.isneginf(scores), -1, indices)
+
+
+def _best(scores: Array, indices: Array, k: int) -> tuple[Array, Array]:
+    scores, places = lax.top_k(scores, k)
+    return scores, jnp.take_along_axis(indices, places, axis=1)
 
 
 def _top_k(scores: Array, k: int) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """What RetroPrompt (Chen et al. 2022) builds on nearest neighbours."""
 
+from collections.abc import Hashable
 from typing import Literal
 
 import jax
@@ -21,6 +22,7 @@ def knn_search_by_class(
     *,
     metric: Literal["dot", "cosine", "l2"] = "dot",
     exclude: ArrayLike | None = None,
+    axis_name: Hashable | None = None,
 ) -> tuple[Array, Array]:
     """`knn_search` within each class. Scores and indices are `[Q, C, k]`, and `key_labels` is `[N]`.
 
@@ -31,7 +33,7 @@ def knn_search_by_class(
     def within(label: Array) -> tuple[Array, Array]:
         where = jnp.asarray(key_labels) == label
         # Every class shares the keys, and so one matrix product.
-        return knn_search(queries, keys, k, metric=metric, exclude=exclude, where=where)
+        return knn_search(queries, keys, k, metric=metric, exclude=exclude, where=where, axis_name=axis_name)
 
     return jax.vmap(within, out_axes=1)(jnp.arange(num_classes))
 

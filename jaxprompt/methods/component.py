@@ -47,6 +47,7 @@ class Component(Plugin):
     soft_verbalizer: ClassVar[bool] = False
     """Label words only start off class vectors, which are then trained."""
     learns_unlabelled: ClassVar[bool] = False
+    uses_views: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -5,20 +5,21 @@ from dataclasses import replace
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.objective import Labelled, Objective, Visit
+from jaxprompt.engine.placement import STORE_KEYS, to_host
 from jaxprompt.engine.prediction import predict
 from jaxprompt.engine.recipe import Recipe
-from jaxprompt.engine.training import History, train
+from jaxprompt.engine.training import train
+from jaxprompt.engine.trial import History
 from jaxprompt.functional import class_mean_weights
 from jaxprompt.methods.heads import CLASS_BIASES, CLASS_VECTORS, VectorHead
-from jaxprompt.methods.learner import Learner
+from jaxprompt.methods.learner import Learner, Rewrite
 from jaxprompt.methods.memory import LabelledRows, new_memory
-from jaxprompt.methods.retrieval import STORE_KEYS, Retrieval, keys_and_logits
+from jaxprompt.methods.retrieval import Retrieval, keys_and_logits
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.packing import Batch
@@ -33,38 +34,64 @@ def fit(
     recipe: Recipe,
     progress: Callable[[History], object],
 ) -> History:
-    method, random = learner.task.method, np.random.default_rng([learner.task.seed, 2])
+    objective, checking = choose_objective(learner, data, dev)
+    params, objective = add_parameters(learner, data, objective, recipe)
+    changes, history = train(learner.network, params, objective, recipe, learner.task.seed, checking, progress=progress)
+    conclude(learner, data, changes)
+    return history
+
+
+def choose_objective(
+    learner: Learner, data: LabelledRows, dev: LabelledRows | None
+) -> tuple[Objective, Labelled | None]:
+    """What to minimise, and the dev set's prompts. This reads no weights."""
+    method = learner.task.method
     learner.adopt({}, new_memory(data) if any(part.keeps_examples for part in method) else None)
     training = Labelled(learner.examples(data.rows), data.labels)
     checking = dev and Labelled(learner.examples(dev.rows, learner.draws(dev=True)), dev.labels)
     objective = Objective.classifying(training, partial(_redraw, learner, data) if method.filling("context") else None)
     for part in method:
         objective = part.shape_objective(learner, data, objective)
+    return objective, checking
 
+
+def add_parameters(
+    learner: Learner, data: LabelledRows, objective: Objective, recipe: Recipe
+) -> tuple[Params, Objective]:
+    """The parameters to start from, and the objective with the rates of those that the method adds."""
+    method, random = learner.task.method, np.random.default_rng([learner.task.seed, 2])
     own_rates = {part: (not recipe.one_rate and part.prompt_rate) or recipe.learning_rate for part in method}
     params = learner.params()
     rates: dict[str, float] = {}
-    for part, rate in own_rates.items():
-        added = {name: jnp.asarray(array, jnp.float32) for name, array in part.initial_params(learner, random).items()}
-        params, rates = params | added, rates | dict.fromkeys(added, rate)
-    if isinstance(learner.head, VectorHead):
-        added = _class_vectors(learner, params, training)
-        rate = next((own_rates[part] for part in method if part.soft_verbalizer), recipe.learning_rate)
-        params, rates = params | added, rates | dict.fromkeys(added, rate)
 
-    objective = replace(objective, added=rates)
-    changes, history = train(learner.network, params, objective, recipe, learner.task.seed, checking, progress=progress)
-    for part in method:
+    def add(arrays: Params, rate: float) -> None:
+        params.update(
+            learner.placement.put({name: to_host(array).astype(np.float32) for name, array in arrays.items()})
+        )
+        rates.update(dict.fromkeys(arrays, rate))
+
+    for part, rate in own_rates.items():
+        add(part.initial_params(learner, random), rate)
+    if isinstance(learner.head, VectorHead):
+        rate = next((own_rates[part] for part in method if part.soft_verbalizer), recipe.learning_rate)
+        add(_class_vectors(learner, params, Labelled(objective.examples, data.labels)), rate)
+    return params, replace(objective, added=rates)
+
+
+def conclude(learner: Learner, data: LabelledRows, changes: Params) -> None:
+    """Give the learner what training made."""
+    for part in learner.task.method:
         changes = part.finish(changes)
     learner.adopt(changes, learner.memory)
     if learner.memory is not None:
         learner.adopt(changes, replace(learner.memory, arrays=learner.arrays_for(data.rows)))
-    return history
 
 
-def fit_unlabelled(learner: Learner, rows: Sequence[Row], progress: Callable[[int], object]) -> None:
+def fit_unlabelled(
+    learner: Learner, rows: Sequence[Row], progress: Callable[[int], object], rewrite: Rewrite | None = None
+) -> None:
     """Store the rows under the untrained model's own predictions. No parameter changes."""
-    both = learner.run(learner.examples(rows), keys_and_logits, progress)
+    both = learner.run(learner.examples(rows), keys_and_logits, progress, rewrite)
     keys, logits = np.split(both, [learner.source.config.width], axis=1)
     retrieval = next(part for part in learner.task.method if isinstance(part, Retrieval))
     memory = new_memory(LabelledRows(rows, retrieval.pseudo_labels(logits)))
@@ -85,9 +112,7 @@ def _class_vectors(learner: Learner, params: Params, data: Labelled) -> Params:
     """
     if learner.verbalizer is not None:
         shares, ids = learner.verbalizer.weights.sum(axis=0).T, learner.verbalizer.word_ids
-        vectors, biases = (
-            jnp.asarray(shares @ np.asarray(part[ids])) for part in learner.network.encoder(params).decoder()
-        )
+        vectors, biases = (shares @ to_host(part[ids]) for part in learner.network.encoder(params).decoder())
     else:
         classes = len(learner.task.classes)
         chosen = [

@@ -2,19 +2,21 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self, TypeAlias
 
-import jax
 import numpy as np
 from numpy.random import Generator
 
 from jaxprompt.data.labels import Label
 from jaxprompt.engine import hardware
+from jaxprompt.engine.changes import apply_changes
 from jaxprompt.engine.network import WORD_IDS, Head, Network
 from jaxprompt.engine.objective import Visit
+from jaxprompt.engine.placement import Placement
 from jaxprompt.engine.prediction import Output, for_prediction, predict
-from jaxprompt.engine.training import apply_changes
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.functional import average_log_probs
 from jaxprompt.methods.composition import Method
@@ -26,6 +28,9 @@ from jaxprompt.prompts.encoding import Answered, Example, Filler, Passes, Row
 from jaxprompt.prompts.template import Template
 from jaxprompt.prompts.tokenizer import Tokenizer
 from jaxprompt.prompts.verbalizer import Verbalizer, build_verbalizer
+
+Rewrite: TypeAlias = Callable[[Network, Params, Sequence[Example]], tuple[Network, Params, Sequence[Example]]]
+"""Turns a prediction into a cheaper one with the same result."""
 
 
 @dataclass(frozen=True)
@@ -45,15 +50,16 @@ class Task:
 class Learner:
     """Making one checks the prompt against the tokenizer. The weights are read when they are first needed."""
 
-    def __init__(self, source: Source, task: Task) -> None:
+    def __init__(self, source: Source, task: Task, tokenizer: Tokenizer | None = None) -> None:
         hardware.keep_compilations()
         hardware.release_crowded_compilations()
-        self.source, self.task, self.tokenizer = source, task, Tokenizer(source)
+        self.source, self.task, self.tokenizer = source, task, tokenizer or Tokenizer(source)
         self.precision: Precision = "float32"
+        self.placement = Placement()
         self.changes: Params = {}
         """What training made."""
         self.memory: Memory | None = None
-        self._ready: tuple[Precision, Params] | None = None
+        self._ready: tuple[Network, Params] | None = None
 
         method, template = task.method, task.template
         self.head: Head = VectorHead()
@@ -81,11 +87,23 @@ class Learner:
 
     @cached_property
     def backbone(self) -> Backbone:
-        return read_backbone(self.source, mlm_head=self.task.method.framing.uses_mask)
+        return read_backbone(self.source, self.task.method.framing.uses_mask, self.placement.put_array)
 
     @property
     def network(self) -> Network:
-        return Network(self.backbone.config, self.head, self.precision, self.task.method.components)
+        config = replace(self.source.config, mlm_head=self.task.method.framing.uses_mask)
+        return Network(config, self.head, self.precision, self.task.method.components, self.placement)
+
+    @property
+    def label_tokens(self) -> int:
+        return len(self.verbalizer.word_ids) if self.verbalizer and isinstance(self.head, WordHead) else 0
+
+    def untrained_copy(self, seed: int, views: tuple[Template, ...]) -> Self:
+        """It shares the tokenizer, the memory and, if it has been read, the backbone."""
+        other = copy(self)
+        other.task = replace(self.task, seed=seed, views=views)
+        other.adopt({}, self.memory)
+        return other
 
     def adopt(self, changes: Params, memory: Memory | None) -> None:
         self.changes, self.memory, self._ready = changes, memory, None
@@ -95,11 +113,12 @@ class Learner:
         return self.memory
 
     def params(self) -> Params:
-        """Every array of the model, in float32."""
+        """Every array of the model, in float32 and on its devices."""
         fixed = self.memory.params() if self.memory else {}
         if self.verbalizer and isinstance(self.head, WordHead):
             fixed |= {WORD_IDS: self.verbalizer.word_ids, WORD_WEIGHTS: self.verbalizer.weights}
-        return apply_changes(self.backbone.params | jax.device_put(fixed, may_alias=True), self.changes)
+        put = self.placement.put
+        return put(apply_changes(put(self.backbone.params), put(self.changes)) | fixed)
 
     def filler_for(self, view: Template) -> Filler:
         """For another template of the same fields. It shares only the trained tokens that open the prompt."""
@@ -134,15 +153,23 @@ class Learner:
         return max(part.draws(dev) for part in self.task.method)
 
     def run(
-        self, examples: Sequence[Example], output: Output, progress: Callable[[int], object] = lambda done: None
+        self,
+        examples: Sequence[Example],
+        output: Output,
+        progress: Callable[[int], object] = lambda done: None,
+        rewrite: Rewrite | None = None,
     ) -> np.ndarray:
-        if self._ready is None or self._ready[0] != self.precision:
-            self._ready = self.precision, for_prediction(self.network, self.params())
-        return predict(self.network, self._ready[1], examples, output, progress)
+        network = self.network
+        if self._ready is None or self._ready[0] != network:
+            self._ready = network, for_prediction(network, self.params())
+        work = rewrite(*self._ready, examples) if rewrite else (*self._ready, examples)
+        return predict(*work, output, progress)
 
-    def logits(self, rows: Sequence[Row], progress: Callable[[int], object] = lambda done: None) -> np.ndarray:
+    def logits(
+        self, rows: Sequence[Row], progress: Callable[[int], object] = lambda done: None, rewrite: Rewrite | None = None
+    ) -> np.ndarray:
         draws = self.draws()
-        logits = self.run(self.examples(rows, draws), Network.adjusted_logits, progress)
+        logits = self.run(self.examples(rows, draws), Network.adjusted_logits, progress, rewrite)
         return logits if draws == 1 else np.asarray(average_log_probs(logits.reshape(draws, len(rows), -1)))
 
     def arrays_for(self, rows: Sequence[Row]) -> Params:

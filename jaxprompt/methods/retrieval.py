@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from jaxprompt import functional as F
 from jaxprompt.engine.network import Injection, Network
 from jaxprompt.engine.objective import Objective, Refresh
+from jaxprompt.engine.placement import STORE_KEYS
 from jaxprompt.methods.component import Component, Situation
 from jaxprompt.methods.heads import class_count
 from jaxprompt.methods.memory import STORE_LABELS, LabelledRows
@@ -23,7 +24,6 @@ from jaxprompt.prompts.packing import Batch
 if TYPE_CHECKING:
     from jaxprompt.methods.learner import Learner
 
-STORE_KEYS = "store.keys"
 _FIRST_SLOT = -(2**20)  # class c's retrieved vector has the id _FIRST_SLOT - c, far from any soft token's
 
 
@@ -92,10 +92,16 @@ class Retrieval(Component):
     def inject(self, network: Network, params: Params, batch: Batch, training: bool) -> Injection | None:
         if not self.neural:
             return None
-        keys, labels = params[STORE_KEYS], params[STORE_LABELS]
+
+        def by_class(asked: tuple, stored: tuple, axis_name: str | None) -> tuple[Array, Array]:
+            return F.knn_search_by_class(
+                asked[0], stored[0], stored[1], class_count(params), per_class, exclude=asked[1], axis_name=axis_name
+            )
+
+        keys, per_class = params[STORE_KEYS], min(self.per_class, len(params[STORE_LABELS]))
         queries = store_keys(network, lax.stop_gradient(params), batch)
         own = batch.indices if training else None
-        scores, found = F.knn_search_by_class(queries, keys, labels, class_count(params), self.per_class, exclude=own)
+        scores, found = network.placement.over_rows(by_class, (queries, own), (keys, _padded_labels(params)))
         vectors = F.neural_demonstrations(scores, keys[found], standardise=self.standardise)
         slots = jnp.asarray(batch.tokens.ids) <= _FIRST_SLOT
         places = batch.owners, jnp.where(slots, _FIRST_SLOT - batch.tokens.ids, 0)
@@ -114,7 +120,15 @@ class Retrieval(Component):
         self, network: Network, params: Params, hidden: Array, exclude: ArrayLike | None = None
     ) -> tuple[Array, Array]:
         assert self.k is not None and self.temperature is not None, "the settings have not been settled"
-        scores, found = F.knn_search(_features(network, params, hidden), params[STORE_KEYS], self.k, exclude=exclude)
+        keys, size = params[STORE_KEYS], len(params[STORE_LABELS])
+        k, real = min(self.k, size), None if len(keys) == size else _padded_labels(params) >= 0
+
+        def nearest(asked: tuple, stored: tuple, axis_name: str | None) -> tuple[Array, Array]:
+            return F.knn_search(asked[0], stored[0], k, exclude=asked[1], where=stored[1], axis_name=axis_name)
+
+        scores, found = network.placement.over_rows(
+            nearest, (_features(network, params, hidden), exclude), (keys, real)
+        )
         return scores / self.temperature, found
 
     def _votes(self, network: Network, params: Params, hidden: Array, exclude: ArrayLike | None = None) -> Array:
@@ -132,6 +146,12 @@ def keys_and_logits(network: Network, params: Params, batch: Batch) -> Array:
     """`[B, D + C]`, both from one pass."""
     hidden = network.read(params, batch)
     return jnp.concatenate([_features(network, params, hidden), network.classify(params, hidden)], axis=1)
+
+
+def _padded_labels(params: Params) -> Array:
+    """-1 for the keys that only make the store divide among the devices."""
+    labels = params[STORE_LABELS]
+    return jnp.pad(labels, (0, len(params[STORE_KEYS]) - len(labels)), constant_values=-1)
 
 
 def _features(network: Network, params: Params, hidden: Array) -> Array:

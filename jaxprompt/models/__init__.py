@@ -45,7 +45,8 @@ def load(model: str | os.PathLike[str], *, precision: Precision = "float32") -> 
         encoder = assemble(config, params)
         noise = None if dropout_key is None else token_noise(dropout_key, tokens)
         x = encoder.embeddings(tokens, noise)
-        x = encoder.transform(x, tokens, range(config.depth), precision, noise, reads_only=True)
+        for index in range(config.depth):
+            x = encoder.layer(index, x, tokens, precision, noise, reads_only=True)
         return x if hidden else encoder.word_logits(x, word_ids, precision)
 
     return apply, backbone.params

@@ -1,12 +1,14 @@
 """Reading weights from Hugging Face's safetensors files."""
 
 import re
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.models.config import Config, Params
@@ -26,8 +28,15 @@ class Backbone:
     params: Params
 
 
-def read_backbone(source: Source, mlm_head: bool = True) -> Backbone:
-    """Load float32 weights. Any that is missing, misshapen or unexplained is an error."""
+def read_backbone(
+    source: Source,
+    mlm_head: bool = True,
+    put: Callable[[str, np.ndarray], Array] = lambda name, array: jnp.asarray(array),
+) -> Backbone:
+    """Load float32 weights. Any that is missing, misshapen or unexplained is an error.
+
+    `put` moves each to its devices as it is read, so that no one device need hold them all.
+    """
     from safetensors import SafetensorError, safe_open
 
     config = replace(source.config, mlm_head=mlm_head)
@@ -42,7 +51,7 @@ def read_backbone(source: Source, mlm_head: bool = True) -> Backbone:
             _check_names(source.name, wanted, set(stored))
             for plain, name in wanted.items():
                 file, key = stored[plain]
-                params[name] = jnp.asarray(file.get_tensor(key).astype(np.float32, copy=False))
+                params[name] = put(name, file.get_tensor(key).astype(np.float32, copy=False))
                 if params[name].shape != shapes[name]:
                     raise JaxpromptError(
                         f"In {source.name}, {key} has shape {params[name].shape}, but the config says {shapes[name]}."

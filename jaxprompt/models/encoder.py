@@ -34,23 +34,21 @@ class Encoder(nnx.Module):
         self.mlm = MlmHead(config) if config.mlm_head else None
         self.config = config
 
-    def transform(
+    def layer(
         self,
+        index: int,
         x: Array,
         tokens: Tokens,
-        layers: range,
         precision: Precision,
         noise: Array | None = None,
         reads_only: bool = False,
         prefixes: Array | None = None,
     ) -> Array:
-        """Run `layers` on `x`. With `reads_only`, the top layer computes only the columns that are read."""
-        for index in layers:
-            layer_noise = None if noise is None else fold(noise, index + 1)
-            narrow = reads_only and index == self.config.depth - 1
-            prefix = None if prefixes is None else prefixes[index]
-            x = _run_block(self.layers[index], x, tokens, layer_noise, precision, narrow, prefix)
-        return x
+        """Run one layer on `x`. With `reads_only`, the top layer computes only the columns that are read."""
+        layer_noise = None if noise is None else fold(noise, index + 1)
+        narrow = reads_only and index == self.config.depth - 1
+        prefix = None if prefixes is None else prefixes[index]
+        return _run_block(self.layers[index], x, tokens, layer_noise, precision, narrow, prefix)
 
     def word_features(self, hidden: Array, precision: Precision) -> Array:
         """`[B, M, D]` last hidden states to the vectors inside the MLM head, just before its decoder."""

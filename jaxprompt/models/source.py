@@ -1,5 +1,6 @@
 """Finding a backbone's files, in a folder or on the Hugging Face hub."""
 
+import hashlib
 import json
 import os
 from dataclasses import dataclass, replace
@@ -41,6 +42,17 @@ class Source:
 
     def weights_folder(self) -> Path:
         return self._folder(_WEIGHT_FILES)
+
+    def version(self) -> str:
+        """What changes whenever the model does: the hub's commit, or a digest of a folder's files."""
+        if self.revision is not None:
+            return self.revision
+        digest = hashlib.sha256()
+        for pattern in ("config.json", *TOKENIZER_FILES, *_WEIGHT_FILES):
+            for path in sorted(Path(self.name).glob(pattern)):
+                with path.open("rb") as file:
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()
 
     def _folder(self, patterns: tuple[str, ...]) -> Path:
         return Path(self.name) if self.revision is None else _download(self.name, self.revision, patterns)

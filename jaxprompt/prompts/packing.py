@@ -60,16 +60,16 @@ def place(lengths: Sequence[int], row_length: int) -> list[int]:
     return rows
 
 
-def cheapest_row_length(groups: Sequence[Sequence[int]], steps_per_doubling: int) -> int:
-    """The row length at which the hardest of `groups` to pack, each a list of lengths, costs least."""
+def cheapest_row_length(groups: Sequence[Sequence[int]], steps_per_doubling: int, devices: int = 1) -> int:
+    """The row length at which the hardest of `groups` to pack, each a list of lengths, costs a device least."""
     longest, total = max(map(max, groups)), max(map(sum, groups))
     sizes = range(max(longest, 16), max(longest, 16, min(total, _LONGEST_SHARED_ROW)) + 1)
     best_cost, best_length = np.inf, 0
     for length in sorted({-(-bucket(size, steps_per_doubling) // 8) * 8 for size in sizes}):
         per_token = 1 + length / _ATTENTION_PARITY
-        if total * per_token >= best_cost:
+        if total / devices * per_token >= best_cost:
             break
-        cost = (max(max(place(group, length)) for group in groups) + 1) * length * per_token
+        cost = (max(max(place(group, length)) for group in groups) // devices + 1) * length * per_token
         if cost < best_cost:
             best_cost, best_length = cost, length
     return best_length

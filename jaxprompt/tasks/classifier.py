@@ -1,11 +1,13 @@
 """The few-shot text classifier."""
 
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.special import softmax
@@ -15,9 +17,10 @@ from sklearn.exceptions import NotFittedError
 from jaxprompt.data import Dataset, metrics, read
 from jaxprompt.data.columns import Columns
 from jaxprompt.data.dataset import Item
+from jaxprompt.data.figures import plot_destination
 from jaxprompt.data.labels import Label
 from jaxprompt.data.writing import Prediction, Writer
-from jaxprompt.engine.training import History
+from jaxprompt.engine.trial import History
 from jaxprompt.errors import JaxpromptError, suggest
 from jaxprompt.methods import fitting
 from jaxprompt.methods.learner import Learner
@@ -78,6 +81,7 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
             checking = planning.labelled_rows(dev_data, classes)
         learner = planning.new_learner(self, data.fields, classes, words, labelled=True)
         recipe = planning.choose_recipe(self, data.size, learner.source.config.depth)
+        learner.placement = planning.choose_placement(self, learner, recipe.train_layers)
         with training_progress(self.verbose, recipe.steps) as progress:
             history = fitting.fit(learner, training, checking, recipe, progress)
         say(self.verbose, summary(history))
@@ -142,7 +146,10 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
             return Prediction(label, shares, [classes[at] for at in ranked[:top_k]])
 
         chunks = self._probabilities(data)
-        writer.write(list(zip(items, map(decide, shares.tolist()), strict=True)) for items, shares in chunks)
+        if self._learner(data.fields).placement.writes_files:
+            writer.write(list(zip(items, map(decide, shares.tolist()), strict=True)) for items, shares in chunks)
+        else:
+            deque(chunks, maxlen=0)
 
     def evaluate(
         self, X: Any, y: Any = None, *, columns: Columns | None = None, mistakes: int = 10, plot: PathLike | None = None
@@ -152,11 +159,11 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
         `plot` names a PNG, SVG or PDF file to draw the confusion matrix in.
         """
         check_count("mistakes", mistakes, 0)
-        picture = None if plot is None else metrics.plot_destination(plot)
+        picture = None if plot is None else plot_destination(plot, metrics.CONFUSION_PLOT)
         data, classes = self._open_new(X, columns, y, labelled=True), self._classes()
         unseen = metrics.unseen_labels(data, classes)
         report = metrics.evaluate(self._probabilities(data), classes, unseen, mistakes)
-        if picture is not None:
+        if picture is not None and self._learner(data.fields).placement.writes_files:
             metrics.plot_confusion(report["confusion"], picture)
         return report
 
@@ -186,6 +193,8 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
         learner = self._learner(self._fields() or ("text",))
         options = getattr(self, "options_", self.get_params(deep=False))
         description, parts = manifest.describe(learner, options, getattr(self, "columns_", {}))
+        if not learner.placement.writes_files:
+            return
         saving.write_folder(Path(os.path.expanduser(folder)), description, parts, overwrite)
         if learner.memory is not None:
             say(
@@ -194,13 +203,22 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
             )
 
     @classmethod
-    def load(cls, folder: PathLike, *, backbone: PathLike | None = None, mmap: bool = False) -> Self:
+    def load(
+        cls,
+        folder: PathLike,
+        *,
+        backbone: PathLike | None = None,
+        mmap: bool = False,
+        devices: int | Literal["all"] | None = None,
+        shard: bool | None = None,
+    ) -> Self:
         """Open a saved classifier. `backbone` says where its backbone is, if that has moved.
 
         `mmap` leaves the keys of a retrieval store on disk, to be read as they are searched.
         """
-        learner, options, columns = manifest.restore(Path(os.path.expanduser(folder)), backbone, mmap)
-        classifier = cls(**options)
+        place = partial(planning.choose_placement, Options(devices=devices, shard=shard))
+        learner, options, columns = manifest.restore(Path(os.path.expanduser(folder)), backbone, mmap, place)
+        classifier = cls(**options, devices=devices, shard=shard)
         classifier.learner_, classifier.options_, classifier.columns_ = learner, options, columns
         return classifier
 
@@ -242,6 +260,9 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
                 self._zero_shot_key = key
             learner = self._zero_shot
         learner.precision = planning.choose_precision(self)
+        # Weights that had to be sharded for training stay so, and are not copied.
+        shard = True if self.shard is None and learner.placement.sharded else self.shard
+        learner.placement = planning.choose_placement(Options(devices=self.devices, shard=shard), learner)
         return learner
 
     def _open(

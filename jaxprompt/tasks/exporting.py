@@ -11,6 +11,7 @@ import numpy as np
 from safetensors.numpy import save
 
 from jaxprompt.data.atomic import partial_path, require_writable
+from jaxprompt.engine.placement import to_host
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.learner import Learner
 from jaxprompt.models.encoder import parameter_shapes
@@ -30,12 +31,15 @@ def export(learner: Learner, folder: Path) -> None:
             raise JaxpromptError(
                 f"A model made with {part.name!r} cannot be exported: transformers has no place for what it adds."
             )
+    params = {name: to_host(array) for name, array in sorted(learner.params().items())}
+    if not learner.placement.writes_files:
+        return
     check_export_destination(folder)
     folder = folder.resolve()
     partial = partial_path(folder.parent)
     partial.mkdir(parents=True)
     try:
-        _write(learner, partial)
+        _write(learner, params, partial)
         if folder.exists():  # it may be someone's working directory, so it must stay the same folder
             for file in list(partial.iterdir()):
                 shutil.move(file, folder)
@@ -45,11 +49,11 @@ def export(learner: Learner, folder: Path) -> None:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _write(learner: Learner, folder: Path) -> None:
-    source, params, config = learner.source, learner.params(), learner.backbone.config
+def _write(learner: Learner, params: dict[str, np.ndarray], folder: Path) -> None:
+    source, config = learner.source, learner.backbone.config
     family = source.family
-    weights = {family.checkpoint_name(name): np.asarray(params[name]) for name in parameter_shapes(config)}
-    head = {name.removeprefix("head."): np.asarray(array) for name, array in params.items() if name.startswith("head.")}
+    weights = {family.checkpoint_name(name): params[name] for name in parameter_shapes(config)}
+    head = {name.removeprefix("head."): array for name, array in params.items() if name.startswith("head.")}
     (folder / "model.safetensors").write_bytes(save(weights, metadata={"format": "pt"}))
     (folder / "head.safetensors").write_bytes(save(head))
 

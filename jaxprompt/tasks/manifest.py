@@ -3,15 +3,16 @@
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from safetensors.numpy import load_file
 
 from jaxprompt import __version__
+from jaxprompt.engine.placement import Placement, to_host
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.composition import COMPONENTS, compose
 from jaxprompt.methods.learner import Learner, Task
@@ -23,7 +24,9 @@ from jaxprompt.tasks.saving import damaged, read_folder
 from jaxprompt.tasks.tensors import memory_map, to_safetensors
 
 _TRAINING_OPTIONS = [
-    field.name for field in fields(Options) if field.name not in ("model", "method", "words", "verbose")
+    field.name
+    for field in fields(Options)
+    if field.name not in ("model", "method", "words", "verbose", "devices", "shard")
 ]
 
 
@@ -58,7 +61,7 @@ def describe(
 
 
 def restore(
-    folder: Path, backbone: str | os.PathLike[str] | None, mmap: bool
+    folder: Path, backbone: str | os.PathLike[str] | None, mmap: bool, place: Callable[[Learner], Placement]
 ) -> tuple[Learner, dict[str, Any], dict[str, str]]:
     """The inverse of `describe`."""
     manifest, paths = read_folder(folder)
@@ -97,12 +100,13 @@ def restore(
     if backbone is None and revision is None and not os.path.isdir(name):
         raise JaxpromptError(f"{folder} was trained from the backbone in {name}, which is no longer there. {cure}")
     learner = Learner(locate(name, revision) if backbone is None else locate(backbone), task)
+    learner.placement = place(learner)
     if _fingerprint(learner) != fingerprint:
         raise JaxpromptError(
             f"The weights, config or vocabulary of {learner.source.name} are not those "
             f"that {folder} was trained from. {cure}"
         )
-    learner.adopt(jax.device_put(changes), memory)
+    learner.adopt(learner.placement.put(changes), memory)
     return learner, options | {"model": learner.source.name}, columns
 
 
@@ -115,7 +119,7 @@ def _fingerprint(learner: Learner) -> str:
     settings = [config.heads, config.epsilon, config.activation, config.position_offset]
     digest = hashlib.sha256(json.dumps([settings, vocabulary]).encode())
     for _, array in sorted(learner.backbone.params.items()):
-        digest.update(np.asarray(array).ravel()[:: array.size // 1021 + 1].tobytes())
+        digest.update(to_host(array).ravel()[:: array.size // 1021 + 1].tobytes())
     return digest.hexdigest()
 
 

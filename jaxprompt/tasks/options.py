@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -28,6 +28,10 @@ class Inference:
     """Of the matrix products. 'auto' is bfloat16 where the hardware is faster with it."""
     verbose: bool = True
     """Show progress, and the columns chosen, on standard error."""
+    devices: int | Literal["all"] | None = field(default=None, kw_only=True)
+    """How many of this host's devices to use; by default all of them. 'all' adds those of the other hosts."""
+    shard: bool | None = field(default=None, kw_only=True)
+    """Divide the weights and the optimiser's state among the devices. By default, when one cannot hold them."""
 
 
 @dataclass(eq=False, repr=False)
@@ -57,6 +61,10 @@ def check_options(options: Options) -> None:
             check_count(name, value, 1, most)
     if options.train_layers not in (None, "all"):
         check_count("train_layers, if it is not 'all',", options.train_layers, 0)
+    if options.devices not in (None, "all"):
+        check_count("devices, if it is not 'all',", options.devices, 1)
+    if options.shard not in (None, True, False):
+        raise JaxpromptError(f"shard must be true, false or None, not {options.shard!r}.")
     rate = options.learning_rate
     if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
         raise JaxpromptError(f"learning_rate must be a number above 0, not {rate!r}.")

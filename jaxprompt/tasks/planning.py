@@ -9,6 +9,8 @@ import numpy as np
 from jaxprompt.data import Dataset
 from jaxprompt.data.labels import Label, label_key, sort_labels
 from jaxprompt.engine import hardware
+from jaxprompt.engine.footprint import footprint
+from jaxprompt.engine.placement import Placement
 from jaxprompt.engine.recipe import RECIPES, Layers, Recipe
 from jaxprompt.errors import JaxpromptError, listing, suggest
 from jaxprompt.methods.component import Situation
@@ -21,6 +23,7 @@ from jaxprompt.tasks.options import Options, check_options
 from jaxprompt.tasks.saving import MANIFEST
 
 _DEFAULT_MAX_LENGTH = 512
+_STATE_SHARE = 0.6  # of a device's memory; batches need the rest
 Words = dict[Label, tuple[str, ...]]
 
 
@@ -90,19 +93,25 @@ def labelled_rows(data: Dataset, classes: Sequence[Label]) -> LabelledRows:
 
 
 def new_learner(
-    options: Options, fields: Sequence[str], classes: Sequence[Label], words: Words | None, labelled: bool
+    options: Options,
+    fields: Sequence[str],
+    classes: Sequence[Label],
+    words: Words | None,
+    labelled: bool,
+    sibling: Learner | None = None,
 ) -> Learner:
+    """A `sibling` has the same model, which then need not be located or its tokenizer read again."""
     layers = _train_layers(options)
     everything = layers == "all" or (layers is None and options.recipe == "paper")
     method = compose(options.method).settled(Situation(labelled, words is not None, everything))
     template = method.framing.template(given_template(options), fields)
-    views = _views(options, template)
+    views = given_views(options, template)
     if (Path(options.model) / MANIFEST).is_file() and not (Path(options.model) / "config.json").exists():
         raise JaxpromptError(
             f"{options.model} is a saved classifier, and training starts from a backbone. "
             "Open it with PromptClassifier.load, or export it to use it as a backbone."
         )
-    source = locate(options.model)
+    source = sibling.source if sibling else locate(options.model)
     longest = source.config.max_length
     if (options.max_length or 0) > longest:
         raise JaxpromptError(
@@ -110,12 +119,14 @@ def new_learner(
         )
     max_length = int(options.max_length or min(longest, _DEFAULT_MAX_LENGTH))
     label_words = tuple(words.values()) if words else None
-    learner = Learner(source, Task(method, template, tuple(classes), label_words, max_length, int(options.seed), views))
+    task = Task(method, template, tuple(classes), label_words, max_length, int(options.seed), views)
+    learner = Learner(source, task, sibling.tokenizer if sibling else None)
     learner.precision = choose_precision(options)
+    learner.placement = choose_placement(options, learner)
     return learner
 
 
-def _views(options: Options, template: Template) -> tuple[Template, ...]:
+def given_views(options: Options, template: Template) -> tuple[Template, ...]:
     texts = [options.views] if isinstance(options.views, str) else options.views or ()
     views = tuple(parse_template(text).require_mask() for text in texts)
     for view in views:
@@ -157,3 +168,25 @@ def _train_layers(options: Options) -> Layers | None:
 def choose_precision(options: Options) -> Precision:
     check_options(options)
     return hardware.fastest_precision() if options.precision == "auto" else options.precision
+
+
+def choose_devices(options: Options) -> tuple[int, ...]:
+    check_options(options)
+    if options.devices == "all":
+        return tuple(device.id for device in hardware.all_hosts_devices())
+    local = hardware.local_devices()
+    if (options.devices or 0) > len(local):
+        raise JaxpromptError(
+            f"devices={options.devices}, but JAX finds {len(local)} on this host ({local[0].device_kind}). "
+            "Ask for fewer, or leave it out."
+        )
+    return tuple(device.id for device in local[: options.devices])
+
+
+def choose_placement(options: Options, learner: Learner, layers: Layers = 0) -> Placement:
+    """`layers` are those about to be trained."""
+    ids, sharded = choose_devices(options), options.shard
+    if sharded is None:
+        stages, limit = 2 if learner.task.method.filling("second loss") else 1, hardware.device_bytes()
+        sharded = limit is not None and footprint(learner.network, layers, stages).total() > _STATE_SHARE * limit
+    return Placement(ids, sharded and len(ids) > 1)

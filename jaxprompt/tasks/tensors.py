@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save
 
+from jaxprompt.engine.placement import to_host
 from jaxprompt.models import Params
 
 _ALIGNMENT = 64  # on a CPU, JAX copies an array that starts anywhere else
@@ -13,7 +14,7 @@ _ALIGNMENT = 64  # on a CPU, JAX copies an array that starts anywhere else
 
 def to_safetensors(arrays: Params) -> bytes:
     """The header is padded with spaces, as the format allows, so that the data starts aligned."""
-    content = save({name: np.asarray(array) for name, array in arrays.items()})
+    content = save({name: to_host(array) for name, array in sorted(arrays.items())})
     end = 8 + int.from_bytes(content[:8], "little")
     padding = -end % _ALIGNMENT
     return b"".join(

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Runs a sweep on every worker of a Cloud TPU pod. Run it again after a pre-emption, and it resumes.
+#
+#     experiments/launch_pod.sh POD ZONE experiments/paper/supcon-table.toml gs://BUCKET/runs [SWEEP OPTIONS]
+#
+# The workers get this checkout's last commit, the sweep file and, if JAXPROMPT_DATA is set, that folder.
+# They need Python 3.11 or later (PYTHON names it) and the right to write in the bucket.
+# This has run only against a stand-in for gcloud, and never on a real pod.
+set -euo pipefail
+if [ $# -lt 4 ] || [ ! -f "$3" ] || [[ $4 != gs://* ]]; then
+  echo "Usage: $0 POD ZONE SWEEP_FILE gs://BUCKET/FOLDER [SWEEP OPTIONS]" >&2
+  exit 2
+fi
+pod=$1 zone=$2 file=$3 out=$4
+shift 4
+
+bundle=$(mktemp -d)
+trap 'rm -rf "$bundle"' EXIT
+git -C "$(dirname "$0")/.." archive --output "$bundle/code.tar" HEAD
+cp "$file" "$bundle/sweep.toml"
+if [ -n "${JAXPROMPT_DATA:-}" ]; then
+  tar -czhf "$bundle/data.tgz" -C "$JAXPROMPT_DATA" .
+fi
+
+# Each launch unpacks into a folder of its own, so that nothing is left over from the last.
+remote=jaxprompt-launch-$(date +%s)
+cat > "$bundle/run.sh" <<SCRIPT
+set -euo pipefail
+cd $remote
+mkdir code data
+tar -xf code.tar -C code
+[ ! -f data.tgz ] || tar -xzf data.tgz -C data
+$(printf %q "${PYTHON:-python3}") -m venv ../jaxprompt-venv
+../jaxprompt-venv/bin/python -m pip install --quiet --constraint code/requirements.txt './code[tpu,tfds,wordnet]'
+if grep -q augment sweep.toml; then ../jaxprompt-venv/bin/python -m nltk.downloader -q wordnet; fi
+JAXPROMPT_DATA=data ../jaxprompt-venv/bin/python -m jaxprompt sweep sweep.toml $(printf '%q ' --distributed --out "$out" "$@")
+SCRIPT
+
+workers=(--zone "$zone" --worker all)
+gcloud compute tpus tpu-vm scp --recurse "$bundle" "$pod:$remote" "${workers[@]}"
+gcloud compute tpus tpu-vm ssh "$pod" "${workers[@]}" --command "bash $remote/run.sh"

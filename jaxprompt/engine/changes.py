@@ -1,0 +1,46 @@
+"""Which parameters a fit trains, and how its result is written over the backbone."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from jaxprompt.engine.network import Network
+from jaxprompt.engine.recipe import Layers
+from jaxprompt.models import Params
+from jaxprompt.models.encoder import VOCABULARY_TABLES
+
+ROWS_SUFFIX = ".rows"
+"""Beside a vocabulary table that holds only the trained rows, the entry that lists them."""
+
+
+def tuned_names(network: Network, names: Iterable[str], layers: Layers) -> list[str]:
+    """Those of `names` that are the backbone's and that training these layers changes."""
+
+    def is_tuned(name: str) -> bool:
+        group, _, rest = name.partition(".")
+        if group == "mlm" and not network.head.uses_mlm:
+            return False
+        if layers == "all":
+            return group in ("embeddings", "layers", "mlm")
+        if group == "layers":
+            return int(rest.partition(".")[0]) >= network.config.depth - layers
+        return group == "mlm" and name not in VOCABULARY_TABLES and layers > 0
+
+    return list(filter(is_tuned, names))
+
+
+def with_rows(trained: Params, rows: np.ndarray) -> Params:
+    """The result of a fit whose vocabulary was cut down to `rows`."""
+    changes = dict(trained)
+    for name in filter(trained.__contains__, VOCABULARY_TABLES):
+        changes[name], changes[name + ROWS_SUFFIX] = trained[name][: len(rows)], rows.astype(np.int32)
+    return changes
+
+
+def apply_changes(params: Params, changes: Params) -> Params:
+    """The backbone's `params` with the result of a fit written over them."""
+    merged = params | {name: array for name, array in changes.items() if not name.endswith(ROWS_SUFFIX)}
+    for name in VOCABULARY_TABLES:
+        if name + ROWS_SUFFIX in changes:
+            merged[name] = params[name].at[changes[name + ROWS_SUFFIX]].set(changes[name])
+    return merged

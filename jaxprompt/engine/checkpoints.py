@@ -1,0 +1,71 @@
+"""The state of an unfinished fit, kept with orbax so that it survives the process."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+
+from jaxprompt.engine.trial import Snapshot
+
+
+class Checkpoints:
+    """One host owns the folder, so it waits for no other. Arrays are kept whole, and so suit any devices."""
+
+    def __init__(self, folder: epath.Path) -> None:
+        self.folder = folder
+        self.resumed_step: int | None = None
+
+    def save(self, step: int, snapshot: Snapshot) -> None:
+        """The earlier checkpoint goes only once this one is whole."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with self._manager() as manager:
+            manager.save(step, args=_Save(*snapshot))
+
+    def restore(self) -> Snapshot | None:
+        if not self.folder.exists():
+            return None
+        with self._manager() as manager:
+            step = self.resumed_step = manager.latest_step()
+            return None if step is None else manager.restore(step, args=_Restore())
+
+    def _manager(self) -> ocp.CheckpointManager:
+        own = jax.process_index()
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=1,
+            create=False,
+            cleanup_tmp_directories=True,
+            enable_async_checkpointing=False,
+            multiprocessing_options=ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own}),
+        )
+        return ocp.CheckpointManager(self.folder, options=options)
+
+
+class _Handler(ocp.CheckpointHandler):
+    """Orbax's own handlers take every array to be shared by all hosts, and write host arrays on the first alone."""
+
+    def save(self, directory: epath.Path, args: "_Save") -> None:
+        with (directory / "arrays.npz").open("wb") as file:
+            np.savez(file, *args.arrays)
+        (directory / "notes.json").write_text(json.dumps(args.notes))
+
+    def restore(self, directory: epath.Path, args: "_Restore") -> Snapshot:
+        with (directory / "arrays.npz").open("rb") as file, np.load(file) as arrays:
+            return Snapshot(list(arrays.values()), json.loads((directory / "notes.json").read_text()))
+
+
+@ocp.args.register_with_handler(_Handler, for_save=True)
+@dataclass
+class _Save(ocp.args.CheckpointArgs):
+    arrays: Sequence[Any]
+    notes: dict[str, Any]
+
+
+@ocp.args.register_with_handler(_Handler, for_restore=True)
+@dataclass
+class _Restore(ocp.args.CheckpointArgs):
+    pass

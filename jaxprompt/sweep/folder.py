@@ -1,0 +1,98 @@
+"""A sweep's folder, on a disk or in a bucket. docs/sweeps.md has the format."""
+
+import json
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from etils import epath
+
+from jaxprompt.data.atomic import replacing, require_writable
+from jaxprompt.errors import JaxpromptError
+
+FORMAT = 1
+PLAN, RESULTS, _TRIALS, _CHECKPOINTS = "sweep.json", "results.jsonl", "trials", "checkpoints"
+_KIND = "jaxprompt sweep"
+
+
+class SweepFolder:
+    def __init__(self, place: str | os.PathLike[str]) -> None:
+        name = os.fspath(place)
+        self._remote = "://" in name
+        if self._remote and not name.startswith("gs://"):
+            raise JaxpromptError(f"{name} cannot hold a sweep. Name a folder, or a gs:// path.")
+        self.path = epath.Path(name if self._remote else os.path.abspath(os.path.expanduser(name)))
+
+    def check_destination(self) -> None:
+        if not self._remote:
+            if os.path.lexists(self.path) and not self.path.is_dir():
+                raise JaxpromptError(f"{self.path} is a file, and a sweep needs a folder. Choose another name.")
+            require_writable(Path(self.path))
+        # Another host may be writing, and always writes the plan first: so that is looked for last.
+        others = [name for name in (RESULTS, _TRIALS, _CHECKPOINTS) if (self.path / name).exists()]
+        if (self.path / PLAN).exists():
+            self.plan()
+        elif others:
+            raise JaxpromptError(f"{self.path} has a {others[0]} that no sweep wrote. Choose another folder.")
+
+    def plan(self) -> dict[str, Any]:
+        """The latest sweep that was started here."""
+        plan = self._read(self.path / PLAN)
+        if plan is None or plan.get("kind") != _KIND:
+            raise JaxpromptError(f"{self.path} is not a sweep's folder: it has no {PLAN} that jaxprompt wrote.")
+        if plan["format"] > FORMAT:
+            raise JaxpromptError(
+                f"{self.path} is in format {plan['format']}, and this version reads up to {FORMAT}. Upgrade jaxprompt."
+            )
+        return plan
+
+    def begin(self, plan: dict[str, Any]) -> None:
+        """The gathered results go, since they may be of another grid. Every trial's own file stays."""
+        self._write(self.path / PLAN, json.dumps({"kind": _KIND, "format": FORMAT, **plan}))
+        (self.path / RESULTS).unlink(missing_ok=True)
+
+    def holds(self, lines: list[dict[str, Any]]) -> bool:
+        """Whether the latest sweep here has these trials."""
+        theirs = (self._read(self.path / PLAN) or {}).get("lines", [])
+        return [line["trial"] for line in theirs] == [line["trial"] for line in lines]
+
+    def results(self, trials: Iterable[str]) -> dict[str, dict[str, Any]]:
+        """Of those of `trials` that have ended."""
+        folder = self.path / _TRIALS
+        present = {path.name for path in folder.iterdir()} if folder.exists() else set()
+        ended = [trial for trial in dict.fromkeys(trials) if f"{trial}.json" in present]
+        with ThreadPoolExecutor(16) as pool:  # a bucket answers slowly
+            found = pool.map(self._read, (folder / f"{trial}.json" for trial in ended))
+        return {trial: result for trial, result in zip(ended, found, strict=True) if result}
+
+    def record(self, trial: str, result: dict[str, Any]) -> None:
+        self._write(self.path / _TRIALS / f"{trial}.json", json.dumps(result, default=int))
+
+    def gather(self, lines: Iterable[dict[str, Any]]) -> None:
+        self._write(self.path / RESULTS, "".join(json.dumps(line) + "\n" for line in lines))
+
+    def checkpoints(self, trial: str, table_rows: int) -> epath.Path:
+        """The shapes of a trial's state depend on its family's table too."""
+        return self.path / _CHECKPOINTS / trial / f"table-{table_rows}"
+
+    def drop_checkpoints(self, trials: set[str]) -> None:
+        folder = self.path / _CHECKPOINTS
+        for path in list(folder.iterdir()) if folder.exists() else []:
+            if path.name in trials:
+                path.rmtree()
+
+    def _read(self, path: epath.Path) -> dict[str, Any] | None:
+        """A file that is missing or damaged counts as not written."""
+        try:
+            return dict(json.loads(path.read_bytes()))
+        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+            return None
+
+    def _write(self, path: epath.Path, text: str) -> None:
+        if self._remote:  # an object appears whole or not at all
+            path.write_text(text)
+        else:
+            with replacing(Path(path)) as partial:
+                partial.write_text(text, encoding="utf-8")

@@ -1,0 +1,150 @@
+"""Reading a sweep file into the points of its grid."""
+
+import json
+import math
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxprompt.data.metrics import SCORES
+from jaxprompt.data.splits import SPLIT_SEEDS
+from jaxprompt.errors import JaxpromptError, listing, suggest
+from jaxprompt.methods.composition import COMPONENTS
+from jaxprompt.tasks.options import Options, check_count
+
+MOST_TRIALS = 100_000
+DEFAULT_SHOTS = 16
+OPTIONS = tuple(field.name for field in fields(Options) if field.name not in ("devices", "verbose"))
+_DATA_KEYS = ("task", "shots", "score_on", "test_rows", "train_rows", "metric", "dev_metric")
+_FILE_KEYS = ("train", "dev", "test", "columns")
+_SWEEP_KEYS = ("note", "split_seeds", "devices", "compare", "tune", "tasks")
+_METHOD_KEYS = tuple(f"{name}.{field.name}" for name, kind in COMPONENTS.items() for field in fields(kind))
+_SETTINGS = (*OPTIONS, *_DATA_KEYS, *_METHOD_KEYS)
+_LISTS = ("method", "views")  # one value of these may be a list
+
+
+class Point(NamedTuple):
+    settings: dict[str, Any]
+    split_seed: int
+
+
+@dataclass(frozen=True)
+class Grid:
+    points: list[Point]
+    compare: list[str]
+    tune: list[str]
+    note: str | None
+    devices: Any
+    folder: Path
+    """What relative paths start from."""
+
+
+def read_grid(config: str | os.PathLike[str] | Mapping[str, Any]) -> Grid:
+    """`config` is a TOML file, or a dictionary of the same form."""
+    if isinstance(config, Mapping):
+        return _grid(config, Path())
+    path = Path(os.path.expanduser(config))
+    if not path.is_file():
+        raise JaxpromptError(f"There is no sweep file {path}.")
+    try:
+        return _grid(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.parent)
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise JaxpromptError(f"{path} is not a UTF-8 TOML file: {error}") from None
+    except JaxpromptError as error:
+        raise JaxpromptError(f"In {path}: {error}") from None
+
+
+def label(key: str, value: Any) -> Any:
+    """A setting as one cell of a table."""
+    if key == "method" and isinstance(value, list | tuple):
+        return "+".join(label(key, part) for part in value)
+    if isinstance(value, str | int | float | None):
+        return value
+    return json.dumps(value, default=str) if isinstance(value, Mapping | list | tuple) else str(value)
+
+
+def _grid(config: Mapping[str, Any], folder: Path) -> Grid:
+    top = _section(config, "the top level", (*_SETTINGS, *_SWEEP_KEYS))
+    compare, tune = (_section(top.pop(name, {}), f"[{name}]", _SETTINGS) for name in ("compare", "tune"))
+    tasks = {
+        name: _section(table, f"[tasks.{name}]", tuple(key for key in (*_SETTINGS, *_FILE_KEYS) if key != "task"))
+        for name, table in _section(top.pop("tasks", {}), "[tasks]").items()
+    }
+    note, devices = top.pop("note", None), top.pop("devices", None)
+    axes = {key: _values(key, values) for key, values in (compare | tune).items()}
+    if twice := [*(compare.keys() & tune), *(key for table in (top, *tasks.values()) for key in table if key in axes)]:
+        raise JaxpromptError(f"{twice[0]} is set in two places. Keep one.")
+    if unfair := [key for key in tune if key in _DATA_KEYS]:
+        raise JaxpromptError(f"{unfair[0]} changes what is scored, so dev cannot choose it. Move it to [compare].")
+    if isinstance(top.get("seed"), list | tuple | range):  # averaged over, as the splits are
+        axes["seed"] = _values("seed", top.pop("seed"))
+    split_seeds = _values("split_seeds", top.pop("split_seeds", SPLIT_SEEDS))
+    for seed in split_seeds:
+        check_count("Each of split_seeds", seed, 0, 2**32 - 1)
+    for key, value in (item for table in (top, *tasks.values()) for item in table.items()):
+        if isinstance(value, list | tuple) and key not in (*_LISTS, *_FILE_KEYS):
+            raise JaxpromptError(f"{key} takes one value here. To try several, move it to [compare] or [tune].")
+    if "task" not in top | axes:
+        if len(tasks) != 1:
+            raise JaxpromptError('No task is named. Write task = "sst2", or a list of tasks in [compare].')
+        top["task"] = next(iter(tasks))
+    if unused := tasks.keys() - set(map(str, axes.get("task") or [top["task"]])):
+        raise JaxpromptError(f"[tasks.{min(unused)}] is not among the tasks to run. List it in task, spelled the same.")
+    if (count := len(split_seeds) * math.prod(map(len, axes.values()))) > MOST_TRIALS:
+        raise JaxpromptError(f"That makes {count:,} trials, and the limit is {MOST_TRIALS:,}.")
+
+    def points() -> Iterator[Point]:
+        inner = [key for key in axes if key not in compare]
+        for cell in product(*(axes[key] for key in compare)):
+            outer = top | dict(zip(compare, cell, strict=True))
+            outer |= tasks.get(str(outer["task"]), {})
+            _check_data_keys(outer)
+            for split_seed, *values in product(split_seeds, *(axes[key] for key in inner)):
+                yield Point(outer | dict(zip(inner, values, strict=True)), split_seed)
+
+    return Grid(list(points()), list(compare), list(tune), note and str(note), devices, folder)
+
+
+def _section(table: Any, name: str, known: tuple[str, ...] | None = None) -> dict[str, Any]:
+    """TOML reads `supcon.temperature = 0.1` as a table, which is flattened again."""
+    if not isinstance(table, Mapping):
+        raise JaxpromptError(f"{name} must be a table of settings, not {listing([table])}.")
+    if known is None:
+        return dict(table)
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        nested = key in COMPONENTS and isinstance(value, Mapping)
+        flat |= {f"{key}.{inner}": item for inner, item in value.items()} if nested else {key: value}
+    for key in flat:
+        if key not in known:
+            misplaced = key in (*_SWEEP_KEYS, *_FILE_KEYS)
+            cure = "It belongs " + ("at the top of the file." if key in _SWEEP_KEYS else "under [tasks.NAME].")
+            raise JaxpromptError(f"{name} has no setting {key!r}. {cure if misplaced else suggest(key, known)}")
+    return {key: value.tolist() if isinstance(value, np.generic | np.ndarray) else value for key, value in flat.items()}
+
+
+def _values(key: str, values: Any) -> list[Any]:
+    if not isinstance(values, list | tuple | range) or not 0 < len(values) <= MOST_TRIALS:
+        raise JaxpromptError(f"{key} needs a list of 1 to {MOST_TRIALS:,} values, not {listing([values])}.")
+    plain = [value.tolist() if isinstance(value, np.generic) else value for value in values]
+    if len({label(key, value) for value in plain}) < len(plain):
+        raise JaxpromptError(f"{key} lists a value twice.")
+    return plain
+
+
+def _check_data_keys(settings: dict[str, Any]) -> None:
+    if not isinstance(settings["task"], str):
+        raise JaxpromptError(f"A task is a name, not {settings['task']!r}.")
+    if settings.get("shots") != "all":
+        check_count("shots, if it is not 'all',", settings.get("shots", 0), 0)
+    for key in ("test_rows", "train_rows"):
+        check_count(key, settings.get(key, 1), 1)
+    for key, choices in (("score_on", ("test", "held-out")), ("metric", SCORES), ("dev_metric", SCORES)):
+        if settings.get(key, choices[0]) not in choices:
+            raise JaxpromptError(f"Unknown {key} {settings[key]!r}. {suggest(settings[key], choices)}")

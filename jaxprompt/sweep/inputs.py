@@ -1,0 +1,87 @@
+"""The rows and the backbone that each point of a grid names. Points that name the same ones share them."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from jaxprompt.data import Dataset
+from jaxprompt.data.corpora import Corpus, PresetCorpus
+from jaxprompt.data.labels import Label
+from jaxprompt.data.presets import Preset
+from jaxprompt.data.splits import Rows
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.methods.memory import LabelledRows
+from jaxprompt.models import Source, locate
+from jaxprompt.sweep.grid import DEFAULT_SHOTS, Point
+from jaxprompt.tasks.options import Options
+from jaxprompt.tasks.planning import labelled_rows
+
+Made = TypeVar("Made")
+
+
+class Data(NamedTuple):
+    train: Rows | None
+    """With no shots, the texts that a method may use unlabelled."""
+    dev: Rows | None
+    test: Rows
+
+
+class Inputs:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._made: dict[tuple, Any] = {}
+
+    def once(self, key: tuple, make: Callable[[], Made]) -> Made:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    def backbone(self, settings: Mapping[str, Any]) -> tuple[Source, str]:
+        """With its version."""
+        model = self._path(settings.get("model", Options.model))
+        if not isinstance(model, str | os.PathLike):
+            raise JaxpromptError(f"model must be a hub name or a folder, not {model!r}.")
+        return self.once(("model", model), lambda: (source := locate(model), source.version()))
+
+    def corpus(self, settings: Mapping[str, Any], preset: Preset | None, fields: Sequence[str] | None) -> Corpus:
+        task = settings["task"]
+        if preset:
+            if misplaced := [key for key in ("dev", "columns") if key in settings]:
+                raise JaxpromptError(f"[tasks.{task}] has {misplaced[0]}, so it needs train and test too.")
+            return self.once(("preset", task), lambda: PresetCorpus(preset))
+        if "train" not in settings or ("test" not in settings and settings.get("score_on") != "held-out"):
+            raise JaxpromptError(f"[tasks.{task}] needs both train and test.")
+        if not isinstance(columns := settings.get("columns", {}), Mapping):
+            raise JaxpromptError('columns is a table, as in columns = { text = "sentence", label = 2 }.')
+        sources = {part: self._path(settings[part]) for part in Data._fields if part in settings}
+        return self.once(("corpus", task, fields), lambda: Corpus(sources, fields, columns))
+
+    def data(self, corpus: Corpus, point: Point, unlabelled: bool) -> Data:
+        settings, seed = point
+        shots, most, size = settings.get("shots", DEFAULT_SHOTS), settings.get("train_rows"), settings.get("test_rows")
+
+        def find() -> Data:
+            train, dev = corpus.split(shots, seed) if shots else (corpus.pool if unlabelled else None, None)
+            if train and shots in (0, "all"):
+                train = train.sample(most, seed)
+            if settings.get("score_on") == "held-out":
+                return Data(train, dev, corpus.held_out([rows for rows in (train, dev) if rows], shots, size))
+            return Data(train, dev, self.once(("test", corpus, size), lambda: corpus.test.sample(size)))
+
+        return self.once(("data", corpus, shots, seed, most, size, settings.get("score_on"), unlabelled), find)
+
+    def dataset(self, rows: Rows, fields: Sequence[str] | None) -> Dataset:
+        return self.once(("dataset", rows, fields), lambda: Dataset(rows.table, fields, labelled=True))
+
+    def labelled(self, rows: Rows, fields: Sequence[str], classes: Sequence[Label]) -> LabelledRows:
+        key = "labelled", rows, fields, tuple(classes)
+        return self.once(key, lambda: labelled_rows(self.dataset(rows, fields), classes))
+
+    def _path(self, source: Any) -> Any:
+        """A file or folder beside the sweep file, if there is one of that name."""
+        if isinstance(source, str | os.PathLike) and os.path.exists(
+            beside := self._folder / os.path.expanduser(source)
+        ):
+            return str(beside)
+        return source

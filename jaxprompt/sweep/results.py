@@ -1,0 +1,72 @@
+"""A sweep's results: one line for each point of its grid, and the choice among them."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import pandas as pd
+from etils import epath
+
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.sweep.folder import SweepFolder
+
+Line: TypeAlias = dict[str, Any]
+Runs: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+
+_UNSCORED = {"status": "pending", "dev_score": None, "test_score": None, "error": None}
+_NEEDED = {"compare", "tune", "task", "split_seed", "seed", "metric", "selected", *_UNSCORED}
+
+
+def load(runs: str | os.PathLike[str]) -> pd.DataFrame:
+    """The results in a sweep's folder, finished or not, or in a results.jsonl."""
+    return pd.DataFrame(read_lines(runs))
+
+
+def read_lines(runs: Runs) -> list[Line]:
+    if isinstance(runs, pd.DataFrame):
+        lines = runs.astype(object).where(runs.notna(), None).to_dict("records")
+    elif os.fspath(runs).lower().endswith(".jsonl"):
+        try:
+            text = epath.Path(os.path.expanduser(runs)).read_bytes()
+            lines = [dict(json.loads(line)) for line in text.splitlines() if line.strip()]
+        except (ValueError, TypeError) as error:
+            raise JaxpromptError(f"{runs} is not a sweep's results: {error}") from None
+    else:
+        return collect(SweepFolder(runs))
+    if not lines or not all(line.keys() >= _NEEDED for line in lines):
+        raise JaxpromptError(
+            "Those are not a sweep's results. Pass its folder, its results.jsonl, or what run returned."
+        )
+    if len({repr((line["compare"], line["tune"])) for line in lines}) > 1:
+        raise JaxpromptError("Those results mix sweeps that vary different settings. Report each alone.")
+    return _select(lines)
+
+
+def collect(folder: SweepFolder) -> list[Line]:
+    plan = folder.plan()
+    ended = folder.results(line["trial"] for line in plan["lines"])
+    return _select([line | _UNSCORED | ended.get(line["trial"], {}) | plan["common"] for line in plan["lines"]])
+
+
+def repeat_keys(line: Line) -> list[str]:
+    """What a cell's mean is taken over."""
+    return ["split_seed", *(["seed"] if "seed" not in (*line["compare"], *line["tune"]) else [])]
+
+
+def grouped(lines: Iterable[Line], keys: Sequence[str]) -> dict[tuple, list[Line]]:
+    groups: dict[tuple, list[Line]] = {}
+    for line in lines:
+        groups.setdefault(tuple(line[key] for key in keys), []).append(line)
+    return groups
+
+
+def _select(lines: list[Line]) -> list[Line]:
+    """In each cell and split, the best on dev, and the first among equals. None is chosen while any is pending."""
+    for rivals in grouped(lines, [*lines[0]["compare"], *repeat_keys(lines[0])]).values():
+        done = [line for line in rivals if line["status"] == "done"]
+        settled = done and all(line["status"] != "pending" for line in rivals)
+        best = max(done, key=lambda line: line["dev_score"] or 0.0) if settled else None
+        for line in rivals:
+            line["selected"] = line is best
+    return lines

@@ -1,0 +1,212 @@
+"""A whole sweep: plan it, keep every device busy with what is left of it, and gather the results."""
+
+import itertools
+import os
+import platform
+import sys
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from importlib.metadata import version
+from numbers import Real
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+import pandas as pd
+
+from jaxprompt import __version__
+from jaxprompt.engine.placement import Placement
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.sweep import results
+from jaxprompt.sweep.folder import SweepFolder
+from jaxprompt.sweep.grid import read_grid
+from jaxprompt.sweep.scheduling import Family, Job, jobs, schedule
+from jaxprompt.sweep.specs import Entry, Spec, resolve
+from jaxprompt.sweep.worker import Result, Worker, failure
+from jaxprompt.tasks.options import Options, check_count
+from jaxprompt.tasks.planning import choose_devices
+from jaxprompt.tasks.progress import progress_bar, say
+
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers", "scikit-learn")
+_LONGEST_WAIT_MS = 20 * 24 * 3600 * 1000
+_meetings = itertools.count()
+
+
+def run(
+    config: str | os.PathLike[str] | Mapping[str, Any],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    devices: int | None = None,
+    together: int | None = None,
+    checkpoint_seconds: float = 300.0,
+    dry_run: bool = False,
+    verbose: bool = True,
+) -> pd.DataFrame:
+    """Run every trial that `out` does not hold yet, and return one row for each.
+
+    After `jax.distributed.initialize`, every host calls this with the same `out`, and they share the trials.
+
+    Args:
+        config: a sweep file, or a dictionary of the same form.
+        out: a folder or a `gs://` path.
+        devices: how many of this host's devices to use; by default all.
+        together: the most trials to train side by side on one device; by default as many as fit.
+        checkpoint_seconds: how often an unfinished trial's state is saved.
+        dry_run: run nothing, and return each trial with its compilation and estimated memory.
+    """
+    if together is not None:
+        check_count("together", together, 1, 1024)
+    if not (isinstance(checkpoint_seconds, Real) and checkpoint_seconds >= 0):
+        raise JaxpromptError(f"checkpoint_seconds must be a number from 0, not {checkpoint_seconds!r}.")
+    grid, folder = read_grid(config), None if out is None else SweepFolder(out)
+    if folder:
+        folder.check_destination()
+    elif not dry_run:
+        raise JaxpromptError("A sweep needs a folder for its results. Give --out (in Python, out=).")
+    wanted = grid.devices if devices is None else devices
+    device_ids = choose_devices(Options(devices=None if wanted == "all" else wanted))
+    entries = resolve(grid)
+    by_trial = {entry.line["trial"]: entry for entry in entries}
+    specs = {trial: entry.spec for trial, entry in by_trial.items() if isinstance(entry.spec, Spec)}
+    hosts, host = (1, 0) if dry_run else (jax.process_count(), jax.process_index())
+    families, refused = schedule(specs, len(device_ids), together, hosts, host)
+    refused |= {trial: entry.spec for trial, entry in by_trial.items() if isinstance(entry.spec, JaxpromptError)}
+    done = (
+        {trial for trial, result in folder.results(by_trial).items() if result["status"] == "done"} if folder else set()
+    )
+    if dry_run or folder is None:
+        return _forecast(entries, families, refused, done, len(device_ids))
+
+    versions = {
+        "jaxprompt": __version__,
+        "python": platform.python_version(),
+        **{name: version(name) for name in _LIBRARIES},
+    }
+
+    def record(trial: str, result: Result) -> None:
+        about = {"config": by_trial[trial].config, "versions": versions, "device": jax.local_devices()[0].device_kind}
+        folder.record(trial, result | about | {"host": host})
+        if result["status"] == "done":
+            folder.drop_checkpoints({trial})
+
+    if host == 0:
+        common = {"compare": grid.compare, "tune": grid.tune, "note": grid.note}
+        folder.begin({"common": common, "lines": [entry.line for entry in entries]})
+        folder.drop_checkpoints(done)
+        for trial in refused.keys() - done:
+            record(trial, failure(refused[trial]))
+            say(verbose, _outcome(by_trial[trial].line, grid.compare + grid.tune, failure(refused[trial])))
+    _meet_other_hosts()
+    if hosts > 1 and not folder.holds([entry.line for entry in entries]):
+        raise JaxpromptError(
+            f"The hosts must share {folder.path}, and have the same sweep file, data, model and hardware. "
+            "Use a gs:// path or a shared disk."
+        )
+
+    pending = {trial for family in families for trial in family.specs} - done
+    say(
+        verbose,
+        f"{len(done)} of {len(by_trial)} trials are done. Running {len(pending)} on {len(device_ids)} device(s).",
+    )
+    with progress_bar(verbose, "Sweep", len(pending), "trial") as bar:
+
+        def finished(trial: str, result: Result) -> None:
+            record(trial, result)
+            bar.update()
+            if verbose:
+                bar.write(_outcome(by_trial[trial].line, grid.compare + grid.tune, result), file=sys.stderr)
+
+        for sharded, groups in ((False, [(own,) for own in device_ids]), (True, [device_ids])):
+            queue = [job for family in families if family.sharded == sharded for job in jobs(family, pending)]
+            _work(queue, [Placement(group, sharded) for group in groups], folder, checkpoint_seconds, finished)
+
+    _meet_other_hosts()
+    lines = results.collect(folder)
+    if host == 0:
+        folder.gather(lines)
+    _meet_other_hosts()
+    return pd.DataFrame(lines)
+
+
+class _Stopped(BaseException):
+    """Another thread was interrupted, or could not write."""
+
+
+def _work(
+    queue: Sequence[Job],
+    placements: Sequence[Placement],
+    folder: SweepFolder,
+    checkpoint_seconds: float,
+    finished: Callable[[str, Result], None],
+) -> None:
+    """One thread for each placement takes jobs until none is left. JAX releases the interpreter while it computes."""
+    if len(placements) > 1:  # a long job that started last would finish alone
+        queue = sorted(queue, key=lambda job: -job.family.cost * job.family.together)
+    waiting, left = deque(queue), Counter(job.family for job in queue)
+    stop, lock = threading.Event(), threading.Lock()
+
+    def tick(_: object = None) -> None:
+        if stop.is_set():
+            raise _Stopped
+
+    def take() -> Job | None:
+        tick()
+        with lock:
+            return waiting.popleft() if waiting else None
+
+    def serve(placement: Placement) -> None:
+        worker = Worker(placement, folder, checkpoint_seconds, tick)
+        for job in iter(take, None):
+            for trial, result in worker.run(job, job.family.together):
+                with lock:
+                    finished(trial, result)
+            with lock:
+                left[job.family] -= 1
+                if not left[job.family]:
+                    job.family.release()
+
+    with ThreadPoolExecutor(len(placements)) as pool:
+        try:
+            ended, _ = wait([pool.submit(serve, placement) for placement in placements], return_when=FIRST_EXCEPTION)
+        finally:
+            stop.set()
+    for future in ended:
+        future.result()
+
+
+def _meet_other_hosts() -> None:
+    ocp.multihost.get_barrier_sync_fn()(key=f"jaxprompt-sweep-{next(_meetings)}", timeout_ms=_LONGEST_WAIT_MS)
+
+
+def _outcome(line: Mapping[str, Any], axes: Sequence[str], result: Result) -> str:
+    """The test score is left out, so that watching a sweep chooses nothing on it."""
+    name = " ".join(f"{key}={line[key]!r}" for key in dict.fromkeys(["task", *axes, "split_seed"]))
+    if result["status"] == "failed":
+        return f"{name} failed: {result['error']}"
+    dev = "" if result["dev_score"] is None else f"dev {result['dev_score']:.3f}, "
+    return f"{name}: {dev}{result['seconds']:.1f} s"
+
+
+def _forecast(
+    entries: Sequence[Entry], families: Sequence[Family], refused: Mapping[str, Exception], done: set[str], devices: int
+) -> pd.DataFrame:
+    facts: dict[str, Result] = {trial: {"status": "refused", "error": str(error)} for trial, error in refused.items()}
+    numbers = itertools.count(1)
+    for family in families:
+        trains = next(iter(family.specs.values())).recipe is not None
+        size = family.footprint.total(family.together) / (devices if family.sharded else 1)
+        shared = {
+            "compilation": next(numbers) if trains else None,
+            "together": family.together,
+            "gigabytes": round(size / 1e9, 2),
+        }
+        facts |= {trial: {"status": "done" if trial in done else "pending", **shared} for trial in family.specs}
+    hidden = ("metric", "scored_on", "stand_ins")
+    lines = [{key: value for key, value in entry.line.items() if key not in hidden} for entry in entries]
+    table = pd.DataFrame([line | facts[line["trial"]] for line in lines])
+    counts = ["compilation", "together"]
+    return table.reindex(columns=list(dict.fromkeys([*table, *counts, "gigabytes"]))).astype(
+        dict.fromkeys(counts, "Int64")
+    )

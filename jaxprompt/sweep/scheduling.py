@@ -1,0 +1,148 @@
+"""Which host runs each trial, and which trials run side by side."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from jaxprompt.engine import hardware
+from jaxprompt.engine.course import Course, Layout, draw_course, plan_layout
+from jaxprompt.engine.footprint import Footprint, footprint
+from jaxprompt.engine.network import Network
+from jaxprompt.engine.objective import Objective
+from jaxprompt.engine.placement import Placement
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.methods import fitting
+from jaxprompt.methods.learner import Learner
+from jaxprompt.sweep.specs import Spec
+
+_SAMPLE_STEPS = 24
+_SAMPLE_ROWS = 64
+_MOST_TOGETHER = 32
+_USABLE_MEMORY = 0.7  # the estimate is rough
+
+
+class Lesson(NamedTuple):
+    """What the trials of one course share."""
+
+    learner: Learner
+    objective: Objective
+    course: Course
+
+
+def draw_lesson(spec: Spec, most_steps: int | None = None) -> Lesson:
+    assert spec.train and spec.recipe
+    learner = spec.learner.untrained_copy(spec.learner.task.seed, spec.learner.task.views)
+    objective, dev = fitting.choose_objective(learner, spec.train, spec.dev)
+    recipe = replace(spec.recipe, steps=min(spec.recipe.steps, most_steps or spec.recipe.steps))
+    return Lesson(learner, objective, draw_course(objective, recipe, learner.task.seed, dev))
+
+
+@dataclass(eq=False)
+class Family:
+    """Trials that share one compiled training step."""
+
+    specs: dict[str, Spec]
+    """By id. They include those that have finished, so that a resumed sweep computes in the same shapes."""
+    footprint: Footprint
+    cost: float
+    """Of one trial, in arbitrary units."""
+    sharded: bool
+    """Each trial takes all of a host's devices."""
+    together: int = 1
+    _drawn: tuple[dict[str, Lesson], Layout] | None = None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def lessons(self, network: Network) -> tuple[dict[str, Lesson], Layout]:
+        """By course, and the layout that holds them all. They are drawn when the first batch needs them."""
+        with self._lock:
+            if self._drawn is None:
+                courses = {spec.course: spec for spec in self.specs.values()}
+                lessons = {course: draw_lesson(spec) for course, spec in courses.items()}
+                self._drawn = lessons, _layout(network, next(iter(courses.values())), list(lessons.values()))
+            return self._drawn
+
+    def release(self) -> None:
+        self._drawn = None
+
+
+class Job(NamedTuple):
+    family: Family
+    trials: list[str]
+
+
+class Schedule(NamedTuple):
+    families: list[Family]
+    """This host's share."""
+    refused: dict[str, JaxpromptError]
+    """By id, the trials whose prompts cannot be built."""
+
+
+def schedule(specs: Mapping[str, Spec], devices: int, together: int | None, hosts: int, host: int) -> Schedule:
+    """Hosts take consecutive runs of trials of about equal cost. Each works this out alone, and all agree."""
+    members: dict[str, dict[str, Spec]] = {}
+    for trial, spec in specs.items():
+        members.setdefault(spec.family, {})[trial] = spec
+    families: list[Family] = []
+    refused: dict[str, JaxpromptError] = {}
+    for own in members.values():
+        try:
+            families.append(_measure(own, devices))
+        except JaxpromptError as error:
+            refused |= dict.fromkeys(own, error)
+
+    total, passed = sum(family.cost * len(family.specs) for family in families), 0.0
+    for family in families:
+        middles = [passed + (at + 0.5) * family.cost for at in range(len(family.specs))]
+        passed += family.cost * len(family.specs)
+        family.specs = {
+            trial: spec
+            for (trial, spec), middle in zip(family.specs.items(), middles, strict=True)
+            if int(middle / total * hosts) == host
+        }
+    families = [family for family in families if family.specs]
+    share = sum(family.cost * len(family.specs) for family in families) / devices
+    for family in families:
+        # A batch that cost more than a device's share of the work would leave the others idle.
+        most = together or min(_room(family.footprint), max(1, round(share / family.cost)))
+        if not family.sharded and next(iter(family.specs.values())).recipe:
+            batches = -(-len(family.specs) // most)
+            family.together = -(-len(family.specs) // batches)
+    return Schedule(families, refused)
+
+
+def jobs(family: Family, pending: set[str]) -> list[Job]:
+    trials = [trial for trial in family.specs if trial in pending]
+    return [Job(family, trials[at : at + family.together]) for at in range(0, len(trials), family.together)]
+
+
+def _measure(specs: dict[str, Spec], devices: int) -> Family:
+    """Estimate from the first steps of the first trial."""
+    spec = next(iter(specs.values()))
+    learner, network = spec.learner, replace(spec.learner.network, placement=Placement())
+    if spec.recipe is None:
+        size, trained = footprint(network, 0, 0), 0
+    else:
+        lesson = draw_lesson(spec, _SAMPLE_STEPS)
+        learner, layout = lesson.learner, _layout(network, spec, [lesson])
+        size = footprint(network, spec.recipe.train_layers, len(lesson.objective.stages), layout)
+        trained = spec.recipe.steps * sum(shape.rows * shape.length for shape in layout.shapes)
+    sample = learner.examples(spec.test.rows[:_SAMPLE_ROWS])
+    per_row = sum(len(prompt.ids) for example in sample for prompt in example) / len(sample)
+    scored = per_row * len(spec.test.rows) * learner.draws()
+    limit, shard = hardware.device_bytes(), spec.options.shard
+    sharded = limit is not None and size.total() > _USABLE_MEMORY * limit if shard is None else shard
+    cost = (3 * trained + scored) * network.config.depth * network.config.width**2
+    return Family(specs, size, cost, sharded and devices > 1)
+
+
+def _layout(network: Network, spec: Spec, lessons: list[Lesson]) -> Layout:
+    assert spec.recipe
+    return plan_layout(network, [lesson.course for lesson in lessons], spec.recipe, spec.learner.label_tokens)
+
+
+def _room(size: Footprint) -> int:
+    """How many trials fit on a device. A CPU is kept busy by one, and gains nothing from more."""
+    if (limit := hardware.device_bytes()) is None:
+        return 1
+    return int(min(max((_USABLE_MEMORY * limit - size.shared) // max(size.each, 1), 1), _MOST_TOGETHER))

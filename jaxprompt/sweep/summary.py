@@ -1,0 +1,116 @@
+"""The table's figures: for each cell, the test scores of the trials that dev chose."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxprompt.errors import JaxpromptError, suggest
+from jaxprompt.sweep.results import Line, Runs, grouped, read_lines, repeat_keys
+
+
+class Spread(NamedTuple):
+    """The deviation is the population's, as in the papers."""
+
+    mean: float
+    std: float
+    n: int
+
+
+class Cell(NamedTuple):
+    score: Spread | None
+    difference: Spread | None
+    """From the baseline's cell in the same row, paired by split and seed."""
+    expected: int
+    """How many scores it will have when all its trials have run."""
+    metric: str
+
+
+@dataclass(frozen=True)
+class Summary:
+    row_keys: list[str]
+    column_key: str
+    rows: dict[tuple, dict[Any, Cell]]
+    columns: list[Any]
+    baseline: Any
+    notes: list[str]
+
+
+def summarize(runs: Runs, *, column: str | None = None, baseline: Any = None) -> pd.DataFrame:
+    """One row for each cell, with its mean, deviation and paired difference from the baseline, as fractions."""
+    return as_frame(build_summary(runs, column, baseline))
+
+
+def as_frame(summary: Summary) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            **dict(zip(summary.row_keys, row, strict=True)),
+            summary.column_key: column,
+            "metric": cell.metric,
+            **(cell.score or Spread(np.nan, np.nan, 0))._asdict(),
+            "expected": cell.expected,
+            "difference": cell.difference.mean if cell.difference else np.nan,
+            "difference_std": cell.difference.std if cell.difference else np.nan,
+        }
+        for row, cells in summary.rows.items()
+        for column, cell in cells.items()
+    )
+
+
+def build_summary(runs: Runs, column: str | None, baseline: Any) -> Summary:
+    """`column` is the setting that runs across the table: by default the last one compared, apart from the task."""
+    lines = read_lines(runs)
+    axes = list(dict.fromkeys(["task", *lines[0]["compare"]]))
+    if len(axes) == 1:
+        axes.append("method" if "method" not in lines[0]["tune"] else "metric")
+    column = axes[-1] if column is None else column
+    if column not in axes:
+        raise JaxpromptError(f"The sweep does not compare {column!r}. {suggest(column, axes)}")
+    columns = list(dict.fromkeys(line[column] for line in lines))
+    named = [value for value in columns if baseline is None or baseline == value or str(baseline) == str(value)]
+    if not named:
+        raise JaxpromptError(f"No trial has {column} = {baseline!r}. {suggest(baseline, columns)}")
+
+    row_keys, repeats, rows = [key for key in axes if key != column], repeat_keys(lines[0]), {}
+    for row, own in grouped(lines, row_keys).items():
+        cells = {value: members for (value,), members in grouped(own, [column]).items()}
+        scores = {
+            value: {
+                key: line["test_score"]
+                for key, rivals in grouped(members, repeats).items()
+                for line in rivals
+                if line["selected"]
+            }
+            for value, members in cells.items()
+        }
+        # Scores on different tasks, or in different metrics, have no difference.
+        base = scores.get(named[0], {}) if len({(line["task"], line["metric"]) for line in own}) == 1 else {}
+        rows[row] = {
+            value: Cell(
+                _spread(list(found.values())),
+                _spread([found[key] - base[key] for key in found if key in base and value != named[0]]),
+                len(grouped(cells[value], repeats)),
+                cells[value][0]["metric"],
+            )
+            for value, found in scores.items()
+        }
+    return Summary(row_keys, column, rows, columns, named[0], _notes(lines))
+
+
+def _spread(values: list[float]) -> Spread | None:
+    return Spread(float(np.mean(values)), float(np.std(values)), len(values)) if values else None
+
+
+def _notes(lines: list[Line]) -> list[str]:
+    notes = list(dict.fromkeys(line["note"] for line in lines if line.get("note")))
+    if tuned := lines[0]["tune"]:
+        notes.append(f"Chosen on dev, for each split: {', '.join(tuned)}.")
+    if any(line.get("scored_on") == "held-out" for line in lines):
+        notes.append("Scored on held-out training rows, and not on the test set.")
+    if stand_ins := sorted({name for line in lines for name in line.get("stand_ins") or ()}):
+        notes.append(f"Not the published data: {', '.join(stand_ins)}.")
+    for status, phrase in (("pending", "have not run"), ("failed", "failed")):
+        if count := sum(line["status"] == status for line in lines):
+            notes.append(f"{count} of {len(lines)} trials {phrase}.")
+    return notes
