@@ -11,7 +11,7 @@ from jaxprompt.errors import JaxpromptError
 if TYPE_CHECKING:
     from jaxprompt.tasks.classifier import PromptClassifier
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["JaxpromptError", "PromptClassifier"]
 
 _SUBPACKAGES = ("functional", "models", "prompts", "data", "engine", "methods", "sweep")
