@@ -32,6 +32,11 @@ LABELS = ["negative", "positive"] * 4
 QUICK = {"model": TINY, "steps": 30, "learning_rate": 3e-3, "precision": "float32", "verbose": False}
 
 
+def pytest_runtest_setup(item):
+    if "more" in item.keywords and not os.environ.get("JAXPROMPT_MORE_MODELS"):
+        pytest.skip("JAXPROMPT_MORE_MODELS=1 downloads and checks this model too")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_compilation_cache(tmp_path_factory):
     folder = str(tmp_path_factory.mktemp("compiled"))
@@ -78,6 +83,16 @@ def saved(fitted, tmp_path_factory):
     folder = tmp_path_factory.mktemp("saved") / "model"
     fitted.save(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def family(tmp_path_factory):
+    """From a family's name to the folder of its tiny model."""
+    root = Path(shutil.copytree(FIXTURES / "families", tmp_path_factory.mktemp("models") / "families"))
+    for folder in filter(Path.is_dir, root.iterdir()):
+        shutil.copy(FIXTURES / "backbone/tokenizer.json", folder)
+        (folder / "tokenizer_config.json").write_text('{"mask_token": "<mask>"}')
+    return lambda name: str(root / name)
 
 
 @pytest.fixture

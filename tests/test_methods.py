@@ -23,9 +23,14 @@ from jaxprompt.methods.sentence_encoder import embed_sentences
 NEW = ["red box", "a blue one", ""]
 DATA = LabelledRows([{"text": text} for text in TEXTS], np.arange(8) % 2)
 SOFT = {"soft-prompt", "p-tuning", "warp", "dart"}
-MASKED = {"cloze", "demonstrations", "supcon", "retrieval", "warp", "dart"}
-PAIRS = list(combinations(COMPONENTS, 2))
-REFUSED = [pair for pair in PAIRS if set(pair) <= SOFT or ("finetune" in pair and set(pair) & MASKED)]
+MASKED = {"cloze", "demonstrations", "supcon", "retrieval", "warp", "dart", "calibrate", "in-context"}
+RIVALS = [SOFT, {"demonstrations", "in-context"}, {"retrieval", "calibrate"}]
+PAIRS = list(combinations([name for name in COMPONENTS if name != "cotrain"], 2))
+REFUSED = [
+    pair
+    for pair in PAIRS
+    if any(set(pair) <= rivals for rivals in RIVALS) or ("finetune" in pair and set(pair) & MASKED)
+]
 
 
 def fit(method, texts=TEXTS, labels=LABELS, **options):

@@ -102,7 +102,7 @@ def test_wrong_weights_are_refused(backbone_copy, change, message):
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ({"model_type": "gpt2"}, "'gpt2' model, which is not supported"),
+        ({"model_type": "mamba"}, "'mamba' model, which is not supported"),
         ({"position_embedding_type": "relative_key"}, "relative positions"),
         ({"hidden_act": "mish"}, "activation"),
     ],

@@ -56,6 +56,9 @@ class _Reading:
 _FILE = tyro.conf.arg(
     metavar="FILE", help="CSV, TSV, JSON, JSONL, Parquet, xlsx, one text a line, - for standard input, or tfds:NAME."
 )
+_Files = Annotated[
+    tuple[str, ...], tyro.conf.arg(metavar="FILE ...", help="Saved probabilities, which stand in for a model.")
+]
 _Words = Annotated[
     tuple[str, ...],
     tyro.conf.arg(metavar="LABEL=WORDS ...", help="Label words, such as negative=terrible positive=great,superb."),
@@ -72,14 +75,15 @@ class Fit(Options, _Reading, Hosts):
     dev: str | None = None
     """Labelled rows on which to choose the best checkpoint."""
     unlabeled: str | None = None
-    """Texts with no labels, in place of FILE, for --method retrieval."""
+    """Texts with no labels, for --method cotrain, or in place of FILE for retrieval."""
     overwrite: Flag = False
     """Replace a model that is already in --out."""
     model: str = str(Options.model)
     words: _Words = ()  # type: ignore[assignment]
     method: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME ...")] = ()
-    """Any of cloze (the default), finetune, demonstrations, supcon, retrieval, soft-prompt, prefix, p-tuning, warp
-    and dart. Settings follow a colon, as in supcon:temperature=0.1,summed=true."""
+    """Any of cloze (the default), finetune, demonstrations, supcon, retrieval, soft-prompt, prefix, p-tuning, warp,
+    dart, calibrate, in-context and cotrain. Settings follow a colon, as in supcon:temperature=0.1,summed=true."""
+    probabilities: _Files = ()
     views: Annotated[tuple[str, ...], tyro.conf.arg(metavar="TEMPLATE ...")] = ()
     """Other templates of the same fields, for the second views of supcon. By default, generic ones."""
 
@@ -106,6 +110,9 @@ class _Using(Inference, Hosts):
     words: _Words = ()  # type: ignore[assignment]
     backbone: str | None = None
     """Where a saved classifier's backbone is, if it has moved."""
+    calibrate: Flag = False
+    """Zero-shot, remove the prompt's own leaning towards some classes."""
+    probabilities: _Files = ()
 
     def classifier(self) -> "PromptClassifier":
         from jaxprompt.tasks.classifier import PromptClassifier
@@ -113,16 +120,31 @@ class _Using(Inference, Hosts):
 
         folder, self.devices = Path(os.path.expanduser(self.model)), self.connect(self.devices)
         if not (folder / MANIFEST).exists():
-            if self.words:
-                return _new_classifier(self, Inference)
+            if self.words or self.probabilities:
+                return _new_classifier(self, Inference).set_params(method="calibrate" if self.calibrate else None)
             raise JaxpromptError(
                 f"{self.model} is not a saved classifier. Pass --model with a folder that `jaxprompt fit` wrote, "
                 "or predict zero-shot with --words, as in --words negative=terrible positive=great."
             )
-        if self.words or self.template is not None or self.max_length is not None:
-            raise JaxpromptError(f"{self.model} has its own prompt. Leave out --template, --words and --max-length.")
+        if (
+            self.words
+            or self.probabilities
+            or self.calibrate
+            or self.template is not None
+            or self.max_length is not None
+        ):
+            raise JaxpromptError(
+                f"{self.model} has its own prompt. "
+                "Leave out --template, --words, --max-length, --calibrate and --probabilities."
+            )
         return PromptClassifier.load(
-            folder, backbone=self.backbone, mmap=True, devices=self.devices, shard=self.shard
+            folder,
+            backbone=self.backbone,
+            mmap=True,
+            devices=self.devices,
+            shard=self.shard,
+            endpoint=self.endpoint,
+            concurrency=self.concurrency,
         ).set_params(precision=self.precision, verbose=self.verbose)
 
 
@@ -207,7 +229,7 @@ class EditStore(_Reading):
     """List the examples stored in a saved classifier, or edit them in place without retraining."""
 
     model: Path
-    """A classifier fitted with retrieval or demonstrations."""
+    """A classifier fitted with retrieval, demonstrations or in-context."""
     add: str | None = None
     """A file of labelled rows to store."""
     relabel: Annotated[tuple[str, ...], tyro.conf.arg(metavar="ID=LABEL ...")] = ()
@@ -216,6 +238,8 @@ class EditStore(_Reading):
     """The examples to forget."""
     backbone: str | None = None
     """Where the classifier's backbone is, if it has moved."""
+    endpoint: str | None = None
+    """The address of its model, if that is behind an API."""
 
     def run(self) -> None:
         from jaxprompt.tasks.classifier import PromptClassifier
@@ -223,7 +247,7 @@ class EditStore(_Reading):
         labels = _pairs("--relabel", self.relabel, "12=positive")
         if not all(key.isdecimal() for key in labels):
             raise JaxpromptError("--relabel takes an id and a label, as in --relabel 12=positive.")
-        classifier = PromptClassifier.load(self.model, backbone=self.backbone)
+        classifier = PromptClassifier.load(self.model, backbone=self.backbone, endpoint=self.endpoint)
         store = classifier.store
         if not (self.add or labels or self.remove):
             print(*map(json.dumps, store), sep="\n")

@@ -40,8 +40,9 @@ def load_split(task: str, shots: Shots = 16, seed: int = 13) -> Split:
 class Corpus:
     """From the user's own files, or anything else that `read` takes."""
 
-    def __init__(self, sources: Mapping[str, Any], fields: Sequence[str] | None, columns: Columns) -> None:
-        self._sources, self._fields, self._columns = sources, fields, columns
+    def __init__(self, name: str, sources: Mapping[str, Any], fields: Sequence[str] | None, columns: Columns) -> None:
+        self._name, self._sources, self._fields, self._columns = name, sources, fields, columns
+        self._remembered: Columns = {}
         self._splits: dict[tuple[Shots, int], tuple[Rows, Rows]] = {}
         self.stand_ins: set[str] = set()
         """The names of those of its sets that are not the official ones."""
@@ -81,19 +82,22 @@ class Corpus:
         return self.pool.take(drawn.train), dev or self.pool.take(drawn.dev)
 
     def _read(self, part: str) -> Rows:
-        fields = self._fields if part == "train" else self.pool.fields
-        expect = [
-            name for name in map(str, [*(fields or ()), *self._columns.values()]) if not name.lstrip("-").isdigit()
-        ]
+        if part not in self._sources:
+            raise JaxpromptError(f"The task {self._name!r} needs a {part} file. Name one with {part} = FILE.")
+        fields = self.pool.fields if part != "train" and "train" in self._sources else self._fields
+        names = map(str, [*(fields or ()), *self._columns.values(), *self._remembered.values()])
+        expect = [name for name in names if not name.lstrip("-").isdigit()]
         table = read(self._sources[part], expect=expect, split="validation" if part == "dev" else part)
-        return Rows.of(Dataset(table, fields, labelled=True, columns=self._columns))
+        data = Dataset(table, fields, labelled=True, columns=self._columns, remembered=self._remembered)
+        self._remembered = self._remembered or data.column_names()
+        return Rows.of(data)
 
 
 class PresetCorpus(Corpus):
     """From `JAXPROMPT_DATA` if that has the task's folder, and otherwise from TFDS."""
 
     def __init__(self, preset: Preset) -> None:
-        super().__init__({}, preset.fields, {})
+        super().__init__(preset.folder, {}, preset.fields, {})
         self.preset = preset
         root = os.environ.get("JAXPROMPT_DATA")
         self._root = Path(os.path.expanduser(root)) if root else None

@@ -1,9 +1,11 @@
 """The state of an unfinished fit, kept with orbax so that it survives the process."""
 
+import io
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+from zipfile import BadZipFile
 
 import jax
 import numpy as np
@@ -27,11 +29,18 @@ class Checkpoints:
             manager.save(step, args=_Save(*snapshot))
 
     def restore(self) -> Snapshot | None:
+        """None if there is no checkpoint, or a lost machine left it damaged."""
         if not self.folder.exists():
             return None
-        with self._manager() as manager:
-            step = self.resumed_step = manager.latest_step()
-            return None if step is None else manager.restore(step, args=_Restore())
+        try:
+            with self._manager() as manager:
+                if (step := manager.latest_step()) is None:
+                    return None
+                snapshot, self.resumed_step = manager.restore(step, args=_Restore()), step
+                return snapshot
+        except (EOFError, BadZipFile, ValueError, FileNotFoundError):
+            self.folder.rmtree()
+            return None
 
     def _manager(self) -> ocp.CheckpointManager:
         own = jax.process_index()
@@ -49,12 +58,12 @@ class _Handler(ocp.CheckpointHandler):
     """Orbax's own handlers take every array to be shared by all hosts, and write host arrays on the first alone."""
 
     def save(self, directory: epath.Path, args: "_Save") -> None:
-        with (directory / "arrays.npz").open("wb") as file:
-            np.savez(file, *args.arrays)
+        np.savez(content := io.BytesIO(), *args.arrays)  # a file in a bucket cannot seek
+        (directory / "arrays.npz").write_bytes(content.getvalue())
         (directory / "notes.json").write_text(json.dumps(args.notes))
 
     def restore(self, directory: epath.Path, args: "_Restore") -> Snapshot:
-        with (directory / "arrays.npz").open("rb") as file, np.load(file) as arrays:
+        with np.load(io.BytesIO((directory / "arrays.npz").read_bytes())) as arrays:
             return Snapshot(list(arrays.values()), json.loads((directory / "notes.json").read_text()))
 
 

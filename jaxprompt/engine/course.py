@@ -95,7 +95,7 @@ def state_rows(tokens: int) -> int:
 
 
 def identity(prompt: Prompt) -> Hashable:
-    return tuple(prompt.ids), prompt.second_type_from
+    return tuple(prompt.ids), prompt.second_type_from, prompt.parts
 
 
 def distinct_prompts(prompts: Sequence[Prompt]) -> dict[Hashable, Prompt]:

@@ -49,11 +49,14 @@ def all_hosts_devices() -> list[jax.Device]:
     return jax.devices()
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxprompt"
+
+
 def keep_compilations() -> None:
     """Turn on JAX's persistent cache, unless the program has chosen a place for it already."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxprompt"
-        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder()))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
         compilation_cache.reset_cache()
 

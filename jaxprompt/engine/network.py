@@ -102,6 +102,15 @@ class Network:
             x = self._layer(params, index, x, batch.tokens, None, reads_only=False)
         return x
 
+    def keys_and_values(self, params: Params, batch: Batch) -> Array:
+        """`[layers, 2, L, K]` what later tokens of a causal model need from those of the batch's first row."""
+        encoder, found = self.encoder(params), []
+        x = self.placement.by_rows(encoder.embeddings(batch.tokens, None, params.get(SOFT_VECTORS)))
+        for index, block in enumerate(encoder.layers):
+            found.append(block.keys_and_values(x, batch.tokens, self.precision)[:, 0])
+            x = self._layer(params, index, x, batch.tokens, None, reads_only=False)
+        return jnp.stack(found)
+
     def read(self, params: Params, batch: Batch, key: Array | None = None, injection: Injection | None = None) -> Array:
         """`[B, M, D]` the last hidden states at each example's reads. Dropout is on when there is a key."""
         for plugin in self.plugins:

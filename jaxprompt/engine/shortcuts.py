@@ -38,15 +38,19 @@ class StateCache:
     ) -> tuple[Network, Params, NewIds]:
         """Run the quiet layers once, and number each token by its row in their output."""
         distinct = distinct_prompts(prompts)
-        # Sequence n starts at row starts[n]. Padding is sequence 0, and shares row 0.
+        # Sequence n starts at row starts[n]. Padding is sequence 0, and reads row 0.
         starts = np.cumsum([0, 1, *(len(prompt.ids) for prompt in distinct.values())])
         key = network.placement, network.precision, network.quiet_layers, rows, tuple(distinct)
         table = self._tables.pop(key, None)
         if table is None:
             states = np.zeros((rows, network.config.width), np.float32)
-            alone = [(prompt._replace(reads=[0]),) for prompt in distinct.values()]
+            alone = [(prompt._replace(reads=prompt.reads[:1]),) for prompt in distinct.values()]
             for batch, output in prediction.run(network, params, alone, Network.states):
-                states[starts[batch.tokens.sequences] + batch.tokens.positions] = output
+                # A sequence's tokens lie together and in order, though a generative model's positions restart.
+                real = np.asarray(batch.tokens.sequences) > 0
+                sequences = batch.tokens.sequences[real]
+                _, firsts, owners = np.unique(sequences, return_index=True, return_inverse=True)
+                states[starts[sequences] + np.arange(len(sequences)) - firsts[owners]] = output[real]
             table = network.placement.put_array(CACHED_STATES, states)
         while self._tables and table.nbytes + sum(kept.nbytes for kept in self._tables.values()) > CACHE_BYTES:
             del self._tables[next(iter(self._tables))]

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxprompt.engine.course import Layout, draw_course, plan_layout
+from jaxprompt.engine.changes import tuned_names
+from jaxprompt.engine.course import Layout, Metric, draw_course, plan_layout
 from jaxprompt.engine.network import WORD_IDS, Network
 from jaxprompt.engine.objective import Labelled, Objective
 from jaxprompt.engine.recipe import Recipe, Shortcuts
@@ -34,11 +35,14 @@ def train(
     dev: Labelled | None = None,
     shortcuts: Shortcuts = Shortcuts(),  # noqa: B008 (it is frozen)
     progress: Callable[[History], object] = lambda history: None,
+    metric: Metric | None = None,
 ) -> Outcome:
     """Train the recipe's layers and the objective's added parameters."""
+    if not objective.added and not tuned_names(network, params, recipe.train_layers):
+        return Outcome({}, History())
     course = draw_course(objective, recipe, seed, dev)
     layout = plan_layout(network, [course], recipe, len(params.get(WORD_IDS, ())), shortcuts)
-    (outcome,) = train_together(network, [Trial(params, objective, recipe, course)], layout, progress=progress)
+    (outcome,) = train_together(network, [Trial(params, objective, recipe, course, metric)], layout, progress=progress)
     if isinstance(outcome, TrainingDiverged):
         raise outcome
     return outcome

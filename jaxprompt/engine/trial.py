@@ -133,7 +133,7 @@ class Run:
             if self.done == self.recipe.steps or self.done % self.recipe.check_every == 0:
                 self._check(trained())
         except TrainingDiverged as error:
-            self.error, self.ended = error, True
+            self.error, self.ended = error.with_traceback(None), True  # its frames hold every trial's weights
 
     def outcome(self) -> Outcome | TrainingDiverged:
         return self.error or Outcome(

@@ -1,24 +1,32 @@
 """Pure array functions. They need JAX alone, and work under `jit`, `grad`, `vmap`, `pmap` and `shard_map`."""
 
+from jaxprompt.functional.calibration import calibrate, content_free_prior, label_model_logits, label_model_start
 from jaxprompt.functional.contrastive import supcon_features, supcon_loss
 from jaxprompt.functional.ensembling import average_log_probs
 from jaxprompt.functional.knn import knn_interpolate, knn_log_probs, knn_search
 from jaxprompt.functional.prompt_encoders import lstm_prompt, mlp_prefixes
 from jaxprompt.functional.retrieval import knn_guided_loss, knn_search_by_class, neural_demonstrations
+from jaxprompt.functional.selection import cut_statistic, select_confident
 from jaxprompt.functional.verbalizing import class_mean_weights, fluency_loss, soft_verbalizer_logits, verbalizer_loss
 
 __all__ = [
     "average_log_probs",
+    "calibrate",
     "class_mean_weights",
+    "content_free_prior",
+    "cut_statistic",
     "fluency_loss",
     "knn_guided_loss",
     "knn_interpolate",
     "knn_log_probs",
     "knn_search",
     "knn_search_by_class",
+    "label_model_logits",
+    "label_model_start",
     "lstm_prompt",
     "mlp_prefixes",
     "neural_demonstrations",
+    "select_confident",
     "soft_verbalizer_logits",
     "supcon_features",
     "supcon_loss",

@@ -1,21 +1,27 @@
 """The published methods, each a small component of the one engine."""
 
+from jaxprompt.methods.calibrate import Calibrate
 from jaxprompt.methods.cloze import Cloze
 from jaxprompt.methods.component import Component
+from jaxprompt.methods.cotrain import CoTrain
 from jaxprompt.methods.dart import Dart
 from jaxprompt.methods.demonstrations import Demonstrations
 from jaxprompt.methods.finetune import Finetune
+from jaxprompt.methods.in_context import InContext
 from jaxprompt.methods.prefix import Prefix
 from jaxprompt.methods.retrieval import Retrieval
 from jaxprompt.methods.soft_prompts import PTuning, SoftPrompt, Warp
 from jaxprompt.methods.supcon import SupCon
 
 __all__ = [
+    "Calibrate",
     "Cloze",
+    "CoTrain",
     "Component",
     "Dart",
     "Demonstrations",
     "Finetune",
+    "InContext",
     "PTuning",
     "Prefix",
     "Retrieval",

@@ -13,6 +13,7 @@ _GENERIC = {1: "{text} It was {mask}.", 2: "{text|drop_punctuation}? {mask}, {te
 class Cloze(Framing):
     name = "cloze"
     uses_mask = True
+    needs_weights = False
 
     def template(self, given: Template | None, fields: Sequence[str]) -> Template:
         return (given or parse_template(_GENERIC[len(fields)])).require_mask()

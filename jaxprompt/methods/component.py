@@ -6,19 +6,21 @@ from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, get_args, get_origin
 
+import numpy as np
 from numpy.random import Generator
 
 from jaxprompt.engine.network import Plugin
 from jaxprompt.engine.objective import Objective
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.models import Params
-from jaxprompt.prompts.encoding import Row
+from jaxprompt.prompts.encoding import Answered, Preamble, Row
 from jaxprompt.prompts.template import Template
 from jaxprompt.prompts.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from jaxprompt.methods.learner import Learner
     from jaxprompt.methods.memory import LabelledRows
+    from jaxprompt.methods.scorer import Chosen, Scorer
 
 
 class Situation(NamedTuple):
@@ -48,6 +50,10 @@ class Component(Plugin):
     """Label words only start off class vectors, which are then trained."""
     learns_unlabelled: ClassVar[bool] = False
     uses_views: ClassVar[bool] = False
+    needs_labels: ClassVar[bool] = True
+    needs_weights: ClassVar[bool] = True
+    """It cannot work with a model that only reports probabilities."""
+    needs_masked_model: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -61,6 +67,11 @@ class Component(Plugin):
     @property
     def prompt_rate(self) -> float | None:
         """The learning rate of the parameters that it adds; None for the backbone's."""
+        return None
+
+    @property
+    def preamble(self) -> Preamble | None:
+        """What puts demonstrations before the prompt."""
         return None
 
     def draws(self, dev: bool) -> int:
@@ -79,9 +90,18 @@ class Component(Plugin):
         """Tokens to follow the whole prompt, given each class's label word."""
         return []
 
-    def demonstrate(self, learner: "Learner", rows: Sequence[Row], randoms: Sequence[Generator]) -> list[list[int]]:
-        """For each row, the places in `learner.memory` of the examples to show after it."""
+    def demonstrate(self, scorer: "Scorer", rows: Sequence[Row], randoms: Sequence[Generator]) -> list[list[int]]:
+        """For each row, the places in `scorer.memory` of the examples to show with it."""
         raise NotImplementedError
+
+    def present(self, scorer: "Scorer", places: Sequence[int]) -> list[Answered]:
+        """Those examples, as they are to appear."""
+        memory = scorer.remembered()
+        return [Answered(memory.rows[at], scorer.answers[memory.labels[at]]) for at in places]
+
+    def correct(self, scorer: "Scorer", chosen: "Chosen", logits: np.ndarray) -> np.ndarray:
+        """Change a prediction's logits on the host, for any kind of scorer."""
+        return logits
 
     def initial_params(self, learner: "Learner", random: Generator) -> Params:
         """The parameters that it adds and trains."""
@@ -110,6 +130,7 @@ class Framing(Component):
 
     uses_mask: ClassVar[bool]
     only_trains = True
+    needs_labels = False
 
     @property
     def slots(self) -> set[str]:

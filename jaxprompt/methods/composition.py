@@ -1,17 +1,21 @@
 """From the names and objects that a user lists to one method."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from itertools import combinations
 
 from jaxprompt.errors import JaxpromptError, suggest
+from jaxprompt.methods.calibrate import Calibrate
 from jaxprompt.methods.cloze import Cloze
 from jaxprompt.methods.component import Component, Framing, Situation
+from jaxprompt.methods.cotrain import CoTrain
 from jaxprompt.methods.dart import Dart
 from jaxprompt.methods.demonstrations import Demonstrations
 from jaxprompt.methods.finetune import Finetune
+from jaxprompt.methods.in_context import InContext
 from jaxprompt.methods.prefix import Prefix
 from jaxprompt.methods.retrieval import Retrieval
 from jaxprompt.methods.soft_prompts import PTuning, SoftPrompt, Warp
@@ -19,7 +23,21 @@ from jaxprompt.methods.supcon import SupCon
 
 COMPONENTS: dict[str, type[Component]] = {
     kind.name: kind
-    for kind in (Cloze, Finetune, Demonstrations, SupCon, Retrieval, SoftPrompt, Prefix, PTuning, Warp, Dart)
+    for kind in (
+        Cloze,
+        Finetune,
+        Demonstrations,
+        SupCon,
+        Retrieval,
+        SoftPrompt,
+        Prefix,
+        PTuning,
+        Warp,
+        Dart,
+        Calibrate,
+        InContext,
+        CoTrain,
+    )
 }
 
 
@@ -66,14 +84,15 @@ def _component(item: object) -> Component:
     name, _, text = str(item).partition(":")
     if name not in COMPONENTS:
         raise JaxpromptError(f"Unknown method {name!r}. {suggest(name, COMPONENTS)}")
-    known, settings = [field.name for field in fields(COMPONENTS[name])], {}
-    for pair in filter(None, text.split(",")):
+    known, settings = {field.name: field.type for field in fields(COMPONENTS[name])}, {}
+    for pair in filter(None, re.split(r",(?=[\w-]+=|$)", text)):
         key, _, value = pair.partition("=")
         if (key := key.replace("-", "_")) not in known:
             raise JaxpromptError(
                 f"The method {name!r} has no setting {key!r}. {suggest(key, known) if known else ''}".strip()
             )
         settings[key] = value
-        with suppress(ValueError):
-            settings[key] = json.loads(value.lower())
+        if known[key] is not str:
+            with suppress(ValueError):
+                settings[key] = json.loads(value.lower())
     return COMPONENTS[name](**settings)

@@ -31,7 +31,7 @@ _MOST_MASKED = 8
 @dataclass(frozen=True)
 class Dart(TrainedPrompt):
     name = "dart"
-    needs_mask = needs_words = soft_verbalizer = True
+    needs_mask = needs_masked_model = needs_words = soft_verbalizer = True
     freezes_backbone = False
 
     learning_rate: float = 1e-4

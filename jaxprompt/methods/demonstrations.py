@@ -1,8 +1,7 @@
 """LM-BFF's demonstrations (Gao, Fisch and Chen 2021): one answered example of each class follows the prompt."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -11,12 +10,11 @@ from numpy.random import Generator
 from jaxprompt.functional import knn_search
 from jaxprompt.methods.component import Component, Situation
 from jaxprompt.methods.memory import Memory, row_text
-from jaxprompt.methods.sentence_encoder import embed_sentences
-from jaxprompt.models import locate
+from jaxprompt.methods.sentence_encoder import DEFAULT_ENCODER, embed_with_memory, with_pinned_encoder
 from jaxprompt.prompts.encoding import Row
 
 if TYPE_CHECKING:
-    from jaxprompt.methods.learner import Learner
+    from jaxprompt.methods.scorer import Scorer
 
 _MOST_SIMILAR = 256  # per class, so that a large training set does not make every draw slow
 
@@ -24,7 +22,7 @@ _MOST_SIMILAR = 256  # per class, so that a large training set does not make eve
 @dataclass(frozen=True)
 class Demonstrations(Component):
     name = "demonstrations"
-    needs_mask = needs_words = keeps_examples = True
+    needs_mask = needs_masked_model = needs_words = keeps_examples = True
 
     samples: int = 4
     """Draws whose logits a prediction averages. Each costs one more pass."""
@@ -32,7 +30,7 @@ class Demonstrations(Component):
     """The same, when choosing the checkpoint."""
     similar_share: float = 1.0
     """Draw only from this share of each class, the most similar to the row. LM-BFF's filter is 0.5."""
-    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    encoder: str = DEFAULT_ENCODER
     """What measures similarity."""
     encoder_revision: str | None = None
     """Its commit on the hub. Fitting fills this in, so that a saved model keeps its encoder."""
@@ -46,24 +44,21 @@ class Demonstrations(Component):
         return {"context"}
 
     def settled(self, situation: Situation) -> Self:
-        if self.similar_share == 1:
-            return self
-        source = locate(self.encoder, self.encoder_revision)
-        return replace(self, encoder=source.name, encoder_revision=source.revision)
+        return self if self.similar_share == 1 else with_pinned_encoder(self)
 
     def draws(self, dev: bool) -> int:
         return self.dev_samples if dev else self.samples
 
-    def demonstrate(self, learner: "Learner", rows: Sequence[Row], randoms: Sequence[Generator]) -> list[list[int]]:
+    def demonstrate(self, scorer: "Scorer", rows: Sequence[Row], randoms: Sequence[Generator]) -> list[list[int]]:
         """A row is never shown itself, nor a copy of itself. A class with nothing else to show is left out."""
-        memory, texts = learner.remembered(), [row_text(row) for row in rows]
+        memory, texts = scorer.remembered(), [row_text(row) for row in rows]
         classes = memory.places_by_class
         ranked = self._ranked(memory, classes, texts) if self.similar_share < 1 else None
         shown = []
         for number, (text, random) in enumerate(zip(texts, randoms, strict=True)):
             own, pools = memory.places_by_text.get(text, set()), classes
             if ranked is not None:
-                keep = self.kept_per_class(len(memory.rows) - len(own), len(learner.task.classes))
+                keep = self.kept_per_class(len(memory.rows) - len(own), len(scorer.task.classes))
                 pools = [[at for at in nearest[number].tolist() if at not in own][:keep] for nearest in ranked]
             drawn = (_draw(pool, own, random) for pool in pools)
             shown.append([at for at in drawn if at is not None])
@@ -74,10 +69,7 @@ class Demonstrations(Component):
 
     def _ranked(self, memory: Memory, classes: list[list[int]], texts: list[str]) -> list[np.ndarray]:
         """For each class and text, the class's rows, most similar first."""
-        embed = partial(embed_sentences, self.encoder, self.encoder_revision)
-        if self.encoder not in memory.cache:
-            memory.cache[self.encoder] = embed([row_text(row) for row in memory.rows])
-        queries, keys = embed(texts), memory.cache[self.encoder]
+        queries, keys = embed_with_memory(self.encoder, self.encoder_revision, memory, texts)
         return [
             np.array(pool)[knn_search(queries, keys[pool], _MOST_SIMILAR + 1, metric="cosine")[1]] for pool in classes
         ]

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxprompt.engine.course import Metric
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.objective import Labelled, Objective, Visit
 from jaxprompt.engine.placement import STORE_KEYS, to_host
@@ -17,7 +18,7 @@ from jaxprompt.engine.training import train
 from jaxprompt.engine.trial import History
 from jaxprompt.functional import class_mean_weights
 from jaxprompt.methods.heads import CLASS_BIASES, CLASS_VECTORS, VectorHead
-from jaxprompt.methods.learner import Learner, Rewrite
+from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows, new_memory
 from jaxprompt.methods.retrieval import Retrieval, keys_and_logits
 from jaxprompt.models import Params
@@ -33,10 +34,13 @@ def fit(
     dev: LabelledRows | None,
     recipe: Recipe,
     progress: Callable[[History], object],
+    metric: Metric | None = None,
 ) -> History:
     objective, checking = choose_objective(learner, data, dev)
     params, objective = add_parameters(learner, data, objective, recipe)
-    changes, history = train(learner.network, params, objective, recipe, learner.task.seed, checking, progress=progress)
+    changes, history = train(
+        learner.network, params, objective, recipe, learner.task.seed, checking, progress=progress, metric=metric
+    )
     conclude(learner, data, changes)
     return history
 
@@ -87,11 +91,9 @@ def conclude(learner: Learner, data: LabelledRows, changes: Params) -> None:
         learner.adopt(changes, replace(learner.memory, arrays=learner.arrays_for(data.rows)))
 
 
-def fit_unlabelled(
-    learner: Learner, rows: Sequence[Row], progress: Callable[[int], object], rewrite: Rewrite | None = None
-) -> None:
+def fit_unlabelled(learner: Learner, rows: Sequence[Row], progress: Callable[[int], object]) -> None:
     """Store the rows under the untrained model's own predictions. No parameter changes."""
-    both = learner.run(learner.examples(rows), keys_and_logits, progress, rewrite)
+    both = learner.run(learner.examples(rows), keys_and_logits, progress)
     keys, logits = np.split(both, [learner.source.config.width], axis=1)
     retrieval = next(part for part in learner.task.method if isinstance(part, Retrieval))
     memory = new_memory(LabelledRows(rows, retrieval.pseudo_labels(logits)))

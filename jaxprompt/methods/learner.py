@@ -1,30 +1,30 @@
 """A method applied to a backbone: rows in, class logits out. `fitting.py` trains one."""
 
-import zlib
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+from jax import Array
 from numpy.random import Generator
 
-from jaxprompt.data.labels import Label
 from jaxprompt.engine import hardware
 from jaxprompt.engine.changes import apply_changes
 from jaxprompt.engine.network import WORD_IDS, Head, Network
 from jaxprompt.engine.objective import Visit
-from jaxprompt.engine.placement import Placement
 from jaxprompt.engine.prediction import Output, for_prediction, predict
+from jaxprompt.engine.shared_prefix import SharedPrefix
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.functional import average_log_probs
-from jaxprompt.methods.composition import Method
 from jaxprompt.methods.heads import WORD_WEIGHTS, VectorHead, WordHead
-from jaxprompt.methods.memory import Memory, row_text
+from jaxprompt.methods.inspection import inspect_rows
+from jaxprompt.methods.scorer import Chosen, Progress, Scorer, Task, no_progress
 from jaxprompt.methods.soft_prompts import SOFT_SLOT
-from jaxprompt.models import Backbone, Params, Precision, Source, read_backbone
-from jaxprompt.prompts.encoding import Answered, Example, Filler, Passes, Row
+from jaxprompt.models import Backbone, Params, Source, read_backbone
+from jaxprompt.prompts.encoding import Example, Filler, Passes, Row
+from jaxprompt.prompts.generative import new_filler
+from jaxprompt.prompts.packing import Batch
 from jaxprompt.prompts.template import Template
 from jaxprompt.prompts.tokenizer import Tokenizer
 from jaxprompt.prompts.verbalizer import Verbalizer, build_verbalizer
@@ -33,35 +33,23 @@ Rewrite: TypeAlias = Callable[[Network, Params, Sequence[Example]], tuple[Networ
 """Turns a prediction into a cheaper one with the same result."""
 
 
-@dataclass(frozen=True)
-class Task:
-    """What is asked of the backbone."""
-
-    method: Method
-    template: Template
-    classes: tuple[Label, ...]
-    words: tuple[tuple[str, ...], ...] | None
-    """Each class's label words; None for learned class vectors."""
-    max_length: int
-    seed: int = 0
-    views: tuple[Template, ...] = ()
-
-
-class Learner:
+class Learner(Scorer):
     """Making one checks the prompt against the tokenizer. The weights are read when they are first needed."""
 
     def __init__(self, source: Source, task: Task, tokenizer: Tokenizer | None = None) -> None:
         hardware.keep_compilations()
         hardware.release_crowded_compilations()
-        self.source, self.task, self.tokenizer = source, task, tokenizer or Tokenizer(source)
-        self.precision: Precision = "float32"
-        self.placement = Placement()
-        self.changes: Params = {}
-        """What training made."""
-        self.memory: Memory | None = None
-        self._ready: tuple[Network, Params] | None = None
+        super().__init__(task)
+        self.source, self.tokenizer = source, tokenizer or Tokenizer(source)
+        self.rewrite: Rewrite | None = None
 
         method, template = task.method, task.template
+        for part in method:
+            if part.needs_masked_model and source.config.kind != "masked":
+                raise JaxpromptError(
+                    f"The method {part.name!r} needs a masked language model, and {source.name} is generative. "
+                    "Use 'cloze', 'in-context', 'soft-prompt' or 'prefix'."
+                )
         self.head: Head = VectorHead()
         self.passes: Passes = [[1] * template.masks]
         self.verbalizer: Verbalizer | None = None
@@ -81,8 +69,9 @@ class Learner:
             raise JaxpromptError("{soft} needs a method that trains it: 'soft-prompt', 'p-tuning' or 'warp'.")
         for part in method:
             template = part.soften(template, self.tokenizer)
+        branches = self.verbalizer.branches if self.verbalizer else ()
         tail = [token for part in method for token in part.tail(self.answers)]
-        self.filler = Filler(template, self.tokenizer, task.max_length, tail)
+        self.filler = new_filler(template, self.tokenizer, task.max_length, tail, self.preamble, branches)
         self.filler.room(max(map(sum, self.passes)))
 
     @cached_property
@@ -105,13 +94,6 @@ class Learner:
         other.adopt({}, self.memory)
         return other
 
-    def adopt(self, changes: Params, memory: Memory | None) -> None:
-        self.changes, self.memory, self._ready = changes, memory, None
-
-    def remembered(self) -> Memory:
-        assert self.memory is not None, "no component of this method keeps examples"
-        return self.memory
-
     def params(self) -> Params:
         """Every array of the model, in float32 and on its devices."""
         fixed = self.memory.params() if self.memory else {}
@@ -124,54 +106,50 @@ class Learner:
         """For another template of the same fields. It shares only the trained tokens that open the prompt."""
         leading = [piece for piece in self.filler.template.soft if piece.leads]
         return Filler(
-            replace(view, pieces=(*leading, *view.pieces)), self.tokenizer, self.task.max_length, self.filler.tail
+            replace(view, pieces=(*leading, *view.pieces)),
+            self.tokenizer,
+            self.task.max_length,
+            self.filler.tail,
+            self.preamble,
         )
 
     def visit_randoms(self, visits: Sequence[Visit], stream: int = 0) -> list[Generator]:
         """Randomness for training. It follows the example and the step, and not the batch."""
         return [np.random.default_rng([self.task.seed, 0, stream, *visit]) for visit in visits]
 
-    def demonstrations(
-        self, rows: Sequence[Row], randoms: Sequence[Generator] | None = None, draws: int = 1
-    ) -> list[list[Answered]]:
-        """What to show after each of `rows`, repeated `draws` times. Without `randoms`, a row's text decides."""
-        if (context := self.task.method.filling("context")) is None:
-            return []
-        if randoms is None:
-            marks = [zlib.crc32(row_text(row).encode(errors="replace")) for row in rows]
-            randoms = [
-                np.random.default_rng([self.task.seed, 1, draw, mark]) for draw in range(draws) for mark in marks
-            ]
-        memory, chosen = self.remembered(), context.demonstrate(self, list(rows) * draws, randoms)
-        return [[Answered(memory.rows[at], self.answers[memory.labels[at]]) for at in own] for own in chosen]
-
     def examples(self, rows: Sequence[Row], draws: int = 1) -> list[Example]:
         """The prompts of `rows`, draw after draw."""
-        return self.filler.examples(list(rows) * draws, self.passes, self.demonstrations(rows, draws=draws))
+        return self.filler.examples(list(rows) * draws, self.passes, self.present(self.choose(rows, draws=draws)))
 
-    def draws(self, dev: bool = False) -> int:
-        return max(part.draws(dev) for part in self.task.method)
-
-    def run(
-        self,
-        examples: Sequence[Example],
-        output: Output,
-        progress: Callable[[int], object] = lambda done: None,
-        rewrite: Rewrite | None = None,
-    ) -> np.ndarray:
+    def run(self, examples: Sequence[Example], output: Output, progress: Progress = no_progress) -> np.ndarray:
         network = self.network
-        if self._ready is None or self._ready[0] != network:
-            self._ready = network, for_prediction(network, self.params())
-        work = rewrite(*self._ready, examples) if rewrite else (*self._ready, examples)
-        return predict(*work, output, progress)
+        if self.kept.get("network") != network:
+            self.kept.clear()
+            self.kept |= {
+                "params": for_prediction(network, self.params()),
+                "prefix": SharedPrefix(),
+                "network": network,
+            }
+        params = self.kept["params"]
+        if self.rewrite:
+            network, params, examples = self.rewrite(network, params, examples)
+        shares = network.config.kind == "causal" and not network.cached
+        return (self.kept["prefix"].predict if shares else predict)(network, params, examples, output, progress)
 
-    def logits(
-        self, rows: Sequence[Row], progress: Callable[[int], object] = lambda done: None, rewrite: Rewrite | None = None
+    def score(
+        self, rows: Sequence[Row], chosen: Chosen, progress: Progress, whole_vocabulary: bool = False
     ) -> np.ndarray:
-        draws = self.draws()
-        logits = self.run(self.examples(rows, draws), Network.adjusted_logits, progress, rewrite)
-        return logits if draws == 1 else np.asarray(average_log_probs(logits.reshape(draws, len(rows), -1)))
+        examples = self.filler.examples(rows, self.passes, self.present(chosen))
+        normalise = whole_vocabulary and isinstance(self.head, WordHead)
+        return self.run(examples, _word_log_probs if normalise else Network.adjusted_logits, progress)
+
+    def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
+        return inspect_rows(self, rows, top_words)
 
     def arrays_for(self, rows: Sequence[Row]) -> Params:
         """What the components keep beside each of these rows."""
         return {name: array for part in self.task.method for name, array in part.remember(self, rows).items()}
+
+
+def _word_log_probs(network: Network, params: Params, batch: Batch) -> Array:
+    return replace(network, head=WordHead(needs_vocabulary=True)).logits(params, batch)

@@ -33,11 +33,11 @@ class Prefix(TrainedPrompt):
     def initial_params(self, learner: "Learner", random: Generator) -> Params:
         config = learner.source.config
         shapes = {
-            "inner": (self.hidden_width, config.width),
-            "outer": (2 * config.depth * config.width, self.hidden_width),
+            "inner": (self.hidden_width, config.key_width),
+            "outer": (2 * config.depth * config.key_width, self.hidden_width),
         }
         return new_layers(_ENCODER, shapes, random) | {
-            f"{_ENCODER}.embeddings": random.normal(size=(self.length, config.width))
+            f"{_ENCODER}.embeddings": random.normal(size=(self.length, config.key_width))
         }
 
     def derive(self, params: Params) -> Params:

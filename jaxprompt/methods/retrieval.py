@@ -14,6 +14,7 @@ from jaxprompt import functional as F
 from jaxprompt.engine.network import Injection, Network
 from jaxprompt.engine.objective import Objective, Refresh
 from jaxprompt.engine.placement import STORE_KEYS
+from jaxprompt.methods.calibrate import CORRECTION_SLOT
 from jaxprompt.methods.component import Component, Situation
 from jaxprompt.methods.heads import class_count
 from jaxprompt.methods.memory import STORE_LABELS, LabelledRows
@@ -30,7 +31,7 @@ _FIRST_SLOT = -(2**20)  # class c's retrieved vector has the id _FIRST_SLOT - c,
 @dataclass(frozen=True)
 class Retrieval(Component):
     name = "retrieval"
-    needs_mask = keeps_examples = reads_features = learns_unlabelled = True
+    needs_mask = needs_masked_model = keeps_examples = reads_features = learns_unlabelled = True
 
     k: int | None = None
     """Neighbours that vote. By default 16, or 256 with no labels."""
@@ -58,7 +59,7 @@ class Retrieval(Component):
 
     @property
     def slots(self) -> set[str]:
-        return {"store"}
+        return {"store", CORRECTION_SLOT}
 
     @property
     def changes_input(self) -> bool:

@@ -1,7 +1,9 @@
 """Sentence embeddings from a frozen encoder of a supported family, by mean pooling."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +12,32 @@ from jax import Array
 
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.prediction import predict
+from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.heads import VectorHead
+from jaxprompt.methods.memory import Memory, row_text
 from jaxprompt.models import Backbone, Params, locate, read_backbone
 from jaxprompt.prompts.encoding import Filler
 from jaxprompt.prompts.packing import Batch
 from jaxprompt.prompts.template import parse_template
 from jaxprompt.prompts.tokenizer import Tokenizer
 
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _MAX_LENGTH = 256
+
+
+def with_pinned_encoder(component: Any) -> Any:
+    """A copy that names its `encoder`'s commit, so that a saved model keeps it."""
+    source = locate(component.encoder, component.encoder_revision)
+    return replace(component, encoder=source.name, encoder_revision=source.revision)
+
+
+def embed_with_memory(
+    model: str, revision: str | None, memory: Memory, texts: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The embeddings of `texts`, and those of the stored rows, which are kept."""
+    if model not in memory.cache:
+        memory.cache[model] = embed_sentences(model, revision, [row_text(row) for row in memory.rows])
+    return embed_sentences(model, revision, texts), memory.cache[model]
 
 
 def embed_sentences(model: str, revision: str | None, texts: Sequence[str]) -> np.ndarray:
@@ -32,6 +52,8 @@ def embed_sentences(model: str, revision: str | None, texts: Sequence[str]) -> n
 @lru_cache(maxsize=1)
 def _load(model: str, revision: str | None) -> tuple[Backbone, Filler]:
     source = locate(model, revision)
+    if source.config.kind != "masked":
+        raise JaxpromptError(f"{model} is generative, and cannot be the encoder that measures similarity.")
     filler = Filler(parse_template("{text}"), Tokenizer(source), min(_MAX_LENGTH, source.config.max_length))
     return read_backbone(source, mlm_head=False), filler
 

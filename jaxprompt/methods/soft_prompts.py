@@ -74,7 +74,7 @@ class Warp(TrainedPrompt):
     """WARP (Hambardzumyan, Khachatrian and May 2021): trained tokens around the texts, and a trained verbalizer."""
 
     name = "warp"
-    needs_mask = soft_verbalizer = True
+    needs_mask = needs_masked_model = soft_verbalizer = True
 
     length: int = 10
     """Ignored if the template has `{soft}` tokens of its own."""
@@ -95,6 +95,7 @@ class PTuning(TrainedPrompt):
     """P-tuning (Liu et al. 2021): trained tokens anywhere in the template, produced by an LSTM."""
 
     name = "p-tuning"
+    needs_masked_model = True
 
     length: int = 6
     """Ignored if the template has `{soft}` tokens of its own."""

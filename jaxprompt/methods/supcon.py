@@ -48,7 +48,7 @@ _PAIR_VIEWS: tuple[str, ...] = (
 @dataclass(frozen=True)
 class SupCon(Component):
     name = "supcon"
-    needs_mask = only_trains = uses_views = True
+    needs_mask = needs_masked_model = only_trains = uses_views = True
 
     temperature: float = 0.07
     augment: Literal["templates", "sr", "ri", "rs", "rd", "eda"] = "templates"

@@ -25,7 +25,7 @@ __all__ = [
 
 
 def load(model: str | os.PathLike[str], *, precision: Precision = "float32") -> tuple[Callable[..., Array], Params]:
-    """A masked language model as a pure function and a flat dictionary of its weights.
+    """A language model as a pure function and a flat dictionary of its weights.
 
     `apply(params, tokens, *, word_ids=None, dropout_key=None, hidden=False)` takes the output of
     `jaxprompt.prompts.encode` and returns `[B, masks, V]` logits: for `word_ids` alone if they are given, or with

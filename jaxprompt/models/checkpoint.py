@@ -13,10 +13,11 @@ from jax import Array
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.models.config import Config, Params
 from jaxprompt.models.encoder import parameter_shapes
+from jaxprompt.models.families import Family
 from jaxprompt.models.source import Source, read_json
 
 # Present in many checkpoints and not used here: buffers, tied copies, and other tasks' heads.
-_UNUSED = re.compile(
+_UNUSED = (
     r"embeddings\.(position|token_type)_ids|(pooler|cls|lm_head|classifier|pre_classifier|qa_outputs)\..*|vocab_.*"
 )
 
@@ -40,18 +41,21 @@ def read_backbone(
     from safetensors import SafetensorError, safe_open
 
     config = replace(source.config, mlm_head=mlm_head)
-    shapes = parameter_shapes(config)
-    prefix = source.family.prefix
-    wanted = {_plain_name(source.family.checkpoint_name(name), prefix): name for name in shapes}
+    shapes, family = parameter_shapes(config), source.family
+    if mlm_head and family.head_names is None:
+        raise JaxpromptError(f"{source.name} cannot fill in a mask here. Use it with the method 'finetune'.")
+    wanted = {name: _plain_name(family.checkpoint_name(name, config), family) for name in shapes}
     params = {}
     try:
         with ExitStack() as stack:
             files = [stack.enter_context(safe_open(path, "numpy")) for path in _weight_files(source)]
-            stored = {_plain_name(key, prefix): (file, key) for file in files for key in file.keys()}  # noqa: SIM118
-            _check_names(source.name, wanted, set(stored))
-            for plain, name in wanted.items():
+            stored = {_plain_name(key, family): (file, key) for file in files for key in file.keys()}  # noqa: SIM118
+            _check_names(source, wanted, set(stored))
+            for name, plain in wanted.items():
                 file, key = stored[plain]
-                params[name] = put(name, file.get_tensor(key).astype(np.float32, copy=False))
+                params[name] = put(
+                    name, family.extract(name, file.get_tensor(key).astype(np.float32, copy=False), config)
+                )
                 if params[name].shape != shapes[name]:
                     raise JaxpromptError(
                         f"In {source.name}, {key} has shape {params[name].shape}, but the config says {shapes[name]}."
@@ -74,19 +78,24 @@ def _weight_files(source: Source) -> list[Path]:
     )
 
 
-def _plain_name(key: str, prefix: str) -> str:
+def _plain_name(key: str, family: Family) -> str:
     """Old checkpoints call a norm's parameters gamma and beta, and headless ones have no prefix."""
-    return re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", key.removeprefix(f"{prefix}.")))
+    key = key.removeprefix(f"{family.prefix}.")
+    for pattern, spelling in {r"\.gamma$": ".weight", r"\.beta$": ".bias", **family.aliases}.items():
+        key = re.sub(pattern, spelling, key)
+    return key
 
 
-def _check_names(model: str, wanted: dict[str, str], stored: set[str]) -> None:
-    missing = [key for key in wanted if key not in stored]
-    if missing and all(wanted[key].startswith("mlm.") for key in missing):
+def _check_names(source: Source, wanted: dict[str, str], stored: set[str]) -> None:
+    absent = [name for name, key in wanted.items() if key not in stored]
+    model, missing = source.name, list(dict.fromkeys(map(wanted.__getitem__, absent)))
+    if absent and all(name.startswith("mlm.") for name in absent):
         raise JaxpromptError(
             f"{model} has no masked-language-model head ({listing(missing, 2)} missing), so it cannot fill in a mask. "
             "Use a pre-trained masked LM such as FacebookAI/roberta-base, or the method 'finetune'."
         )
     if missing:
         raise JaxpromptError(f"{model} is missing the weights {listing(missing, 4)}. Fetch or copy it again.")
-    if unexpected := sorted(key for key in stored if key not in wanted and not _UNUSED.fullmatch(key)):
+    unused = re.compile(f"{_UNUSED}|{source.family.unused}")
+    if unexpected := sorted(key for key in stored - set(wanted.values()) if not unused.fullmatch(key)):
         raise JaxpromptError(f"{model} has weights that its config does not explain: {listing(unexpected, 4)}.")

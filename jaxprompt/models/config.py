@@ -31,7 +31,52 @@ class Config:
     attention_dropout: float = 0.1
     attention_output_dropout: float = 0.1
     mlm_head: bool = True
+    """Whether it has its language-model head, of whichever kind."""
     tied_decoder: bool = True
+    kind: Literal["masked", "causal", "encoder-decoder"] = "masked"
+    encoder_depth: int = 0
+    """Of an encoder-decoder: how many of `depth`'s layers are the encoder's."""
+    pre_norm: bool = False
+    rms_norm: bool = False
+    gated: bool = False
+    bias: bool = True
+    key_bias: bool = True
+    key_heads: int | None = None
+    head_width: int | None = None
+    scale: float | None = None
+    """Of the attention scores, if not the usual one."""
+    embedding_scale: float = 1.0
+    output_scale: float = 1.0
+    positions: Literal["learned", "rotary", "buckets", "disentangled"] = "learned"
+    rotary_base: float = 10_000.0
+    relative_buckets: int = 0
+    relative_distance: int = 0
+    relative_norm: bool = False
+    position_projections: bool = False
+    """Disentangled attention projects positions with matrices of their own."""
+
+    @property
+    def head_size(self) -> int:
+        return self.head_width or self.width // self.heads
+
+    @property
+    def key_width(self) -> int:
+        return (self.key_heads or self.heads) * self.head_size
+
+    @property
+    def score_scale(self) -> float:
+        return self.scale or self.head_size**-0.5
+
+    @property
+    def relative_span(self) -> int:
+        return self.relative_buckets or self.relative_distance
+
+    def decodes(self, layer: int) -> bool:
+        """Whether that layer is in an encoder-decoder's decoder."""
+        return self.kind == "encoder-decoder" and layer >= self.encoder_depth
+
+
+ENCODED, TRUNK = 0, 1
 
 
 class Tokens(NamedTuple):
@@ -40,10 +85,14 @@ class Tokens(NamedTuple):
     ids: AnyArray
     """`[R, L]` rows of the embedding table."""
     types: AnyArray
-    """`[R, L]` BERT's segment type: 1 after a separator."""
+    """`[R, L]` BERT's segment type: 1 after a separator.
+
+    In a generative model: `ENCODED` for the encoder's input; `TRUNK` for tokens that see only earlier ones; and from 2,
+    one number for each answer that continues the trunk, and sees no other answer.
+    """
     positions: AnyArray
     """`[R, L]` place within the sequence, from 0."""
     sequences: AnyArray
     """`[R, L]` the sequence's number, from 1; 0 is padding. Dropout depends on it."""
     reads: AnyArray
-    """`[R, Q]` the columns whose output is wanted: usually the masks."""
+    """`[R, Q]` the columns whose output is wanted: usually the masks. A decoder runs on these alone."""

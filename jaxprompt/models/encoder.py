@@ -1,4 +1,4 @@
-"""The masked language model, and the bridge between it and a flat dictionary of arrays."""
+"""The language model, and the bridge between it and a flat dictionary of arrays."""
 
 from functools import cache
 
@@ -8,8 +8,9 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from jaxprompt.models.blocks import Block, Embeddings, LayerNorm, Linear, affine, placeholder
+from jaxprompt.models.blocks import Block
 from jaxprompt.models.config import AnyArray, Config, Params, Precision, Tokens
+from jaxprompt.models.layers import Embeddings, Linear, Norm, affine, placeholder, value
 from jaxprompt.models.ops import ACTIVATIONS, fold
 
 VOCABULARY_TABLES = ("embeddings.words", "mlm.decoder", "mlm.bias")
@@ -20,17 +21,20 @@ _run_block = jax.jit(Block.__call__, static_argnames=("precision", "reads_only")
 
 
 class MlmHead(nnx.Module):
+    """A generative model's head is the decoder alone."""
+
     def __init__(self, config: Config) -> None:
-        self.dense = Linear(config.width, config.width)
-        self.norm = LayerNorm(config)
+        masked = config.kind == "masked"
+        self.dense = Linear(config.width, config.width) if masked else None
+        self.norm = Norm(config) if masked else None
         self.decoder = None if config.tied_decoder else placeholder(config.vocabulary, config.width)
-        self.bias = placeholder(config.vocabulary)
+        self.bias = placeholder(config.vocabulary) if masked else None
 
 
 class Encoder(nnx.Module):
     def __init__(self, config: Config) -> None:
         self.embeddings = Embeddings(config)
-        self.layers = nnx.List([Block(config) for _ in range(config.depth)])
+        self.layers = nnx.List([Block(config, index) for index in range(config.depth)])
         self.mlm = MlmHead(config) if config.mlm_head else None
         self.config = config
 
@@ -48,17 +52,24 @@ class Encoder(nnx.Module):
         layer_noise = None if noise is None else fold(noise, index + 1)
         narrow = reads_only and index == self.config.depth - 1
         prefix = None if prefixes is None else prefixes[index]
-        return _run_block(self.layers[index], x, tokens, layer_noise, precision, narrow, prefix)
+        relative = self.embeddings.relative_table(self.config.decodes(index))
+        return _run_block(self.layers[index], x, tokens, layer_noise, precision, narrow, prefix, relative)
 
     def word_features(self, hidden: Array, precision: Precision) -> Array:
         """`[B, M, D]` last hidden states to the vectors inside the MLM head, just before its decoder."""
         assert self.mlm is not None, "the backbone was loaded without its MLM head"
+        if self.mlm.dense is None or self.mlm.norm is None:
+            return hidden * self.config.output_scale
         return self.mlm.norm(ACTIVATIONS[self.config.head_activation](self.mlm.dense(hidden, precision)))
 
     def decoder(self) -> tuple[Array, Array]:
         """The output embedding and bias of each token."""
         assert self.mlm is not None, "the backbone was loaded without its MLM head"
-        return (self.embeddings.words if self.mlm.decoder is None else self.mlm.decoder)[...], self.mlm.bias[...]
+        table, bias = (
+            (self.embeddings.words if self.mlm.decoder is None else self.mlm.decoder)[...],
+            value(self.mlm.bias),
+        )
+        return table, jnp.zeros(len(table)) if bias is None else bias
 
     def word_logits(self, hidden: Array, word_ids: AnyArray | None, precision: Precision) -> Array:
         """`[B, M, D]` last hidden states to logits for `word_ids`, or for the whole vocabulary."""

@@ -9,7 +9,8 @@ from typing import Any
 
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.models.config import Config
-from jaxprompt.models.families import FAMILIES, Family
+from jaxprompt.models.families import FAMILIES, Family, Unsupported
+from jaxprompt.models.families.family import require
 from jaxprompt.models.ops import ACTIVATIONS
 
 TOKENIZER_FILES = (
@@ -21,6 +22,8 @@ TOKENIZER_FILES = (
     "vocab.json",
     "merges.txt",
     "sentencepiece.bpe.model",
+    "spm.model",
+    "spiece.model",
 )
 _WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "model-*.safetensors")
 
@@ -75,16 +78,15 @@ def locate(model: str | os.PathLike[str], revision: str | None = None) -> Source
             f"{name} is a {raw.get('model_type')!r} model, which is not supported. Use one of {listing(FAMILIES)}."
         )
     try:
-        config = replace(family.translate(raw), tied_decoder=raw.get("tie_word_embeddings", True))
+        config = family.translate(raw)
+        require(config.activation in ACTIVATIONS, "the activation")
     except KeyError as error:
         raise JaxpromptError(f"The config.json of {name} has no {error}.") from None
-    for setting, supported in (
-        ("the activation", config.activation in ACTIVATIONS),
-        ("relative positions", raw.get("position_embedding_type", "absolute") == "absolute"),
-        ("a decoder", not raw.get("is_decoder")),
-    ):
-        if not supported:
-            raise JaxpromptError(f"{name} is not supported: its config.json asks for {setting}, which is not built.")
+    except Unsupported as error:
+        raise JaxpromptError(
+            f"{name} is not supported: its config.json asks for {error}, which is not built."
+        ) from None
+    config = replace(config, tied_decoder=config.tied_decoder and raw.get("tie_word_embeddings", True))
     return Source(name, revision, raw, family, config)
 
 

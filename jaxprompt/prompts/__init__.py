@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.models import Tokens, locate
-from jaxprompt.prompts.encoding import Filler, Row
+from jaxprompt.prompts.encoding import Row
+from jaxprompt.prompts.generative import new_filler
 from jaxprompt.prompts.packing import Shape, bucket, pack
 from jaxprompt.prompts.template import parse_template
 from jaxprompt.prompts.tokenizer import Tokenizer
@@ -27,6 +28,8 @@ def encode(
     """
     tokenizer, longest = _tokenizer(os.fspath(model))
     parsed = parse_template(template)
+    if tokenizer.kind == "encoder-decoder":
+        raise JaxpromptError(f"encode is for masked and causal models, and {model} has an encoder and a decoder.")
     if parsed.soft:
         raise JaxpromptError("{soft} needs a method that trains it, such as 'p-tuning' in PromptClassifier.")
     if isinstance(rows, str) or not len(rows):
@@ -37,7 +40,7 @@ def encode(
     for number, row in enumerate(named, 1):
         if missing := [field for field in parsed.fields if field not in row]:
             raise JaxpromptError(f"Row {number} has no {listing(missing)}, which the template names.")
-    examples = Filler(parsed, tokenizer, max_length or longest).examples(named, [[1] * parsed.masks])
+    examples = new_filler(parsed, tokenizer, max_length or longest).examples(named, [[1] * parsed.masks])
     length = max_length or bucket(max(len(prompt.ids) for (prompt,) in examples))
     every = range(len(examples))
     return pack(examples, every, every, Shape(len(every), length, max(parsed.masks, 1), len(every))).tokens
@@ -47,7 +50,7 @@ def word_ids(model: str | os.PathLike[str], words: Sequence[str]) -> np.ndarray:
     """The token id of each label word, for `verbalizer_loss`. Each word must be one token."""
     tokenizer, _ = _tokenizer(os.fspath(model))
     verbalizer = build_verbalizer({index: [word] for index, word in enumerate(words)}, tokenizer)
-    if verbalizer.passes != ((1,),):
+    if verbalizer.passes != ((1,),) or verbalizer.branches:
         long = [word for word, weight in zip(words, verbalizer.weights.max(axis=(0, 1)), strict=True) if weight < 1]
         raise JaxpromptError(f"To {model}, {listing(long)} is more than one token. Choose a shorter word.")
     return verbalizer.word_ids

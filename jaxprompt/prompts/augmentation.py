@@ -1,6 +1,7 @@
 """The four word-level edits of EDA (Wei and Zou 2019), with the rules that SupCon's ablation uses."""
 
 import re
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -11,6 +12,7 @@ from jaxprompt.errors import JaxpromptError
 Synonyms = Callable[[str], Sequence[str]]
 EDITS = {"sr": ("sr",), "ri": ("ri",), "rs": ("rs",), "rd": ("rd",), "eda": ("sr", "ri", "rs", "rd")}
 _INSERTION_TRIES = 10
+_WORDNET_LOCK = threading.Lock()  # a sweep's threads would share its open files
 
 
 def clean(text: str) -> list[str]:
@@ -23,7 +25,8 @@ def wordnet_synonyms(word: str) -> tuple[str, ...]:
     try:
         from nltk.corpus import wordnet
 
-        names = {" ".join(clean(name)) for sense in wordnet.synsets(word) for name in sense.lemma_names()}
+        with _WORDNET_LOCK:
+            names = {" ".join(clean(name)) for sense in wordnet.synsets(word) for name in sense.lemma_names()}
     except (ImportError, LookupError):
         raise JaxpromptError(
             "Synonyms need WordNet: install jaxprompt's 'wordnet' extra, then run `python -m nltk.downloader wordnet`."

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, zip_longest
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.prompts.template import Field, Marker, Soft, Template
@@ -11,6 +11,7 @@ from jaxprompt.prompts.tokenizer import Tokenizer
 Row: TypeAlias = Mapping[str, str]
 Passes: TypeAlias = Sequence[Sequence[int]]
 """For each pass over a row, how many mask tokens stand at each `{mask}`."""
+Text = TypeVar("Text", str, list[int])
 
 # Text beyond this many characters per token of room is cut before it is tokenised, so that huge texts cost nothing.
 _CHARACTERS_PER_TOKEN = 64
@@ -25,6 +26,13 @@ class Prompt(NamedTuple):
     """The places whose output is wanted: the masks, or the first token if there is no mask."""
     second_type_from: int | None = None
     """The place just after the first `{sep}`."""
+    parts: tuple[tuple[int, int], ...] = ()
+    """For a generative model: the place and the position at which the trunk starts, and then each branch."""
+
+    @property
+    def computed(self) -> Sequence[int]:
+        """The places that the last layer runs on. A decoder that follows an encoder needs all of its own."""
+        return range(self.parts[0][0], len(self.ids)) if self.parts and self.parts[0][0] else self.reads
 
 
 Example: TypeAlias = tuple[Prompt, ...]
@@ -35,19 +43,41 @@ class Answered(NamedTuple):
     """A demonstration."""
 
     row: Row
-    answers: Sequence[list[int]]
-    """The tokens that stand at each `{mask}`."""
+    answers: Sequence[Any]
+    """The tokens that stand at each `{mask}` or, for a model behind an API, the text."""
+    heading: str = ""
+    rank: int = 0
+    """Where demonstrations are dropped whole, the highest rank goes first."""
+
+
+class Preamble(NamedTuple):
+    """With one, demonstrations come before the prompt, and each is kept whole or dropped."""
+
+    instruction: str
+    separator: str
 
 
 class Filler:
     """A template whose literal text has been tokenised."""
 
-    def __init__(self, template: Template, tokenizer: Tokenizer, max_length: int, tail: Sequence[int] = ()) -> None:
+    def __init__(
+        self,
+        template: Template,
+        tokenizer: Tokenizer,
+        max_length: int,
+        tail: Sequence[int] = (),
+        preamble: Preamble | None = None,
+    ) -> None:
         """`tail` follows the closing token."""
         self.template, self.tokenizer, self.max_length, self.tail = template, tokenizer, max_length, list(tail)
         self.fields = [piece for piece in template.pieces if isinstance(piece, Field)]
         self.literals = {piece: tokenizer.encode_literal(piece) for piece in template.pieces if isinstance(piece, str)}
-        self._fixed_length = len(self.join([[] for _ in self.fields], [[]] * template.masks).ids)
+        self.preamble, self._gap = preamble, tokenizer.encode_gap(preamble.separator) if preamble else []
+        self.instruction = (
+            tokenizer.encode([preamble.instruction])[0] + self._gap if preamble and preamble.instruction else []
+        )
+        empty = self.fill([[] for _ in self.fields], [[]] * template.masks, before=self.instruction)
+        self._fixed_length = len(empty.ids) + len(self.tail)
 
     def examples(self, rows: Sequence[Row], passes: Passes, shown: Sequence[Sequence[Answered]] = ()) -> list[Example]:
         """One prompt per row and pass. `shown` has each row's demonstrations."""
@@ -60,6 +90,9 @@ class Filler:
     ) -> Iterator[tuple[Sequence[list[int]], list[int]]]:
         """Each row's fields and its demonstrations' tokens, cut so that its longest pass fits."""
         room, width = self.room(max(map(sum, passes))), len(self.fields)
+        if self.preamble and shown:
+            yield from self._fit_before(rows, room, shown)
+            return
         shown_fields = iter(self.tokenize([item.row for items in shown for item in items]))
         for fields, items in zip_longest(self.tokenize(rows), shown):
             if not items:
@@ -77,6 +110,27 @@ class Filler:
             kept = iter(shorten(theirs, left - sum(map(len, own))))
             filled = [self.fill(list(islice(kept, width)), item.answers, opening=False) for item in items]
             yield own, [token for prompt in filled for token in prompt.ids]
+
+    def _fit_before(
+        self, rows: Sequence[Row], room: int, shown: Sequence[Sequence[Answered]]
+    ) -> Iterator[tuple[Sequence[list[int]], list[int]]]:
+        """The row comes first. Rows mostly share their demonstrations, so each is tokenised once."""
+        distinct = {(id(item.row), item.heading): item for items in shown for item in items}
+        headings = {heading: self.tokenizer.encode([heading])[0] for _, heading in distinct}
+        bodies = {
+            key: [
+                *headings[item.heading],
+                *self.fill(fields, item.answers, opening=False, closing=False).ids,
+                *self._gap,
+            ]
+            for (key, item), fields in zip(
+                distinct.items(), self.tokenize([item.row for item in distinct.values()]), strict=True
+            )
+        }
+        for fields, items in zip(self.tokenize(rows), shown, strict=True):
+            own = shorten(fields, room)
+            kept = fit_whole([bodies[id(item.row), item.heading] for item in items], items, room - sum(map(len, own)))
+            yield own, [token for body in kept for token in body]
 
     def room(self, mask_tokens: int) -> int:
         """How many tokens the fields may share."""
@@ -101,16 +155,26 @@ class Filler:
         return list(zip(*columns, strict=True))
 
     def join(self, fields: Sequence[list[int]], answers: Sequence[list[int]], shown: Sequence[int] = ()) -> Prompt:
-        """A whole prompt: the filled template, then the demonstrations `shown`."""
-        prompt = self.fill(fields, answers)
-        return prompt._replace(ids=[*prompt.ids, *shown, *self.tail]) if shown or self.tail else prompt
+        """A whole prompt: the filled template, with the demonstrations `shown` before or after it."""
+        before, after = ([*self.instruction, *shown], ()) if self.preamble else ((), shown)
+        prompt = self.fill(fields, answers, before=before)
+        return prompt._replace(ids=[*prompt.ids, *after, *self.tail]) if after or self.tail else prompt
 
-    def fill(self, fields: Sequence[list[int]], answers: Sequence[list[int]], opening: bool = True) -> Prompt:
+    def fill(
+        self,
+        fields: Sequence[list[int]],
+        answers: Sequence[list[int]],
+        opening: bool = True,
+        closing: bool = True,
+        before: Sequence[int] = (),
+    ) -> Prompt:
         """Put tokenised `fields` and, at each `{mask}`, the tokens of `answers` into the template."""
         ids, second_type_from, soft_used = list(self.tokenizer.start) if opening else [], None, 0
         reads: list[int] = []
         next_field, next_answer = iter(fields), iter(answers)
         for piece in self.template.pieces:
+            if before and not (isinstance(piece, Soft) and piece.leads):
+                ids, before = [*ids, *before], ()
             if isinstance(piece, str):
                 ids += self.literals[piece]
             elif isinstance(piece, Field):
@@ -126,7 +190,17 @@ class Filler:
             else:
                 ids += self.tokenizer.separator
                 second_type_from = second_type_from or len(ids)
-        return Prompt(ids + self.tokenizer.end, reads or [0], second_type_from)
+        return Prompt(ids + self.tokenizer.end * closing, reads or [0], second_type_from)
+
+
+def fit_whole(texts: Sequence[Text], items: Sequence[Answered], room: int) -> list[Text]:
+    """The texts of the best-ranked `items` that fit in `room`, in the order given."""
+    kept = set()
+    for at in sorted(range(len(items)), key=lambda at: items[at].rank):
+        if len(texts[at]) <= room:
+            kept.add(at)
+            room -= len(texts[at])
+    return [text for at, text in enumerate(texts) if at in kept]
 
 
 def shorten(fields: Sequence[list[int]], room: int) -> Sequence[list[int]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxprompt.models.config import AnyArray, Tokens
+from jaxprompt.models.config import TRUNK, AnyArray, Tokens
 from jaxprompt.prompts.encoding import Example
 
 # Attention makes a token in a row of this length cost twice as much as one in a very short row.
@@ -76,7 +76,7 @@ def cheapest_row_length(groups: Sequence[Sequence[int]], steps_per_doubling: int
 
 
 def most_reads_in_a_row(examples: Sequence[Example], rows: Sequence[int]) -> int:
-    return int(np.bincount(rows, [len(prompt.reads) for example in examples for prompt in example]).max())
+    return int(np.bincount(rows, [len(prompt.computed) for example in examples for prompt in example]).max())
 
 
 def pack(examples: Sequence[Example], indices: Sequence[int], rows: Sequence[int], shape: Shape) -> Batch:
@@ -98,10 +98,13 @@ def pack(examples: Sequence[Example], indices: Sequence[int], rows: Sequence[int
             owners[row, start:stop] = number
             if prompt.second_type_from:
                 types[row, start + prompt.second_type_from : stop] = 1
-            for read in prompt.reads:
-                reads[row, reads_used[row]] = start + read
-                own_slots.append(row * shape.reads_per_row + reads_used[row])
-                reads_used[row] += 1
+            for kind, (column, position) in enumerate(prompt.parts, TRUNK):
+                types[row, start + column : stop] = kind
+                positions[row, start + column : stop] = position + counting[: stop - start - column]
+            computed, first = prompt.computed, reads_used[row]
+            reads_used[row] += len(computed)
+            reads[row, first : reads_used[row]] = [start + place for place in computed]
+            own_slots += [row * shape.reads_per_row + first + computed.index(read) for read in prompt.reads]
         slots[number] = own_slots
     padded_indices = np.array([*indices, *[-1] * (shape.examples - len(indices))], np.int32)
     return Batch(Tokens(ids, types, positions, sequences, reads), slots, padded_indices, owners)

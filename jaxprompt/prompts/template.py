@@ -1,7 +1,7 @@
 """The template language: `{field}`, `{field|filter}`, `{mask}`, `{sep}` and `{soft}` among literal text."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import TypeAlias
@@ -67,6 +67,15 @@ class Template:
     @property
     def masks(self) -> int:
         return self.pieces.count(Marker.MASK)
+
+    def as_text(self, row: Mapping[str, str], answer: str | None = None) -> str:
+        """Filled with `row`: whole if there is an `answer` for the mask, and otherwise up to it."""
+        pieces = self.pieces[: self.pieces.index(Marker.MASK)] if answer is None else self.pieces
+        markers: dict[Piece, str] = {Marker.MASK: answer or "", Marker.SEPARATOR: "\n"}
+        return "".join(
+            piece.render(row[piece.name]) if isinstance(piece, Field) else markers.get(piece, str(piece))
+            for piece in pieces
+        )
 
     def require_mask(self) -> "Template":
         if not self.masks:

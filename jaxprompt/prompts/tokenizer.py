@@ -21,7 +21,12 @@ class Tokenizer:
         backend.no_padding()
         backend.no_truncation()
 
-        mask = backend.token_to_id(_mask_token(folder) or source.family.mask_token)
+        raw, self.kind = source.raw_config, source.config.kind
+        self.answer_start: int = raw.get("decoder_start_token_id", raw.get("bos_token_id")) or 0
+        self.fills_spans = raw["model_type"] == "t5"
+        # A causal model has no mask, and never sees what stands in for one.
+        token = source.family.mask_token
+        mask = backend.token_to_id(_mask_token(folder) or token) if token else self.answer_start
         if mask is None:
             raise JaxpromptError(f"The tokenizer of {source.name} has no mask token.")
         if backend.get_vocab_size() > source.config.vocabulary:
@@ -33,7 +38,7 @@ class Tokenizer:
         first, second = ([i for i, side in enumerate(pair.sequence_ids) if side == which] for which in (0, 1))
         self.start: list[int] = pair.ids[: first[0]]
         self.separator: list[int] = pair.ids[first[-1] + 1 : second[0]]
-        self.end: list[int] = pair.ids[second[-1] + 1 :]
+        self.end: list[int] = [] if self.kind == "causal" else pair.ids[second[-1] + 1 :]
 
         # SentencePiece vocabularies hold their special tokens as ordinary pieces, which text can still match.
         self.spelled = {
@@ -41,6 +46,8 @@ class Tokenizer:
             for index, token in backend.get_added_tokens_decoder().items()
             if token.special and index != self.unknown
         }
+        if self.kind == "causal":
+            self.separator = self.encode_gap("\n")
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         self.backend.encode_special_tokens = True  # set here because pickling forgets it
@@ -51,6 +58,13 @@ class Tokenizer:
         """Template text. SentencePiece starts every piece with a space, which a `.` after a mask must not get."""
         ids = self.encode([text])[0]
         return ids[1:] if ids and not text[0].isspace() and self.spell(ids[:1]) == ["▁"] else ids
+
+    def encode_gap(self, text: str) -> list[int]:
+        """What stands between two texts. Line breaks are split one way before a word, and another at the end."""
+        before_word = self.encode([text + "a"])[0][:-1]
+        if self.decode(before_word) == text:
+            return before_word
+        return self.encode_literal(text) if text.strip() else []
 
     def spell(self, ids: Sequence[int]) -> list[str]:
         """The vocabulary's own spelling of each token."""
@@ -71,9 +85,7 @@ class Tokenizer:
 def _read_backend(folder: Path, name: str) -> "tokenizers.Tokenizer":
     import tokenizers
 
-    if not any(
-        (folder / file).exists() for file in ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
-    ):
+    if not any(list(folder.glob(pattern)) for pattern in ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")):
         raise JaxpromptError(f"{name} has no tokenizer files. Save its tokenizer into the same folder.")
     try:
         if (folder / "tokenizer.json").exists():

@@ -25,6 +25,8 @@ class Verbalizer:
     """`[M, U, C]` the share of each token's log-probability, at each mask of each pass, in each class's score."""
     answers: list[list[list[int]]]
     """For each class, its first word's tokens at each `{mask}`."""
+    branches: tuple[tuple[int, ...], ...] = ()
+    """A generative model has one pass, in which each word of several tokens, less its last, continues the prompt."""
 
     @property
     def needs_vocabulary(self) -> bool:
@@ -45,17 +47,30 @@ def build_verbalizer(
                     f"The classes {other_label!r} and {label!r} collide: their words {other_word!r} and {word!r} "
                     "are the same tokens to this model. Give one of them another word."
                 )
-    passes = sorted({tuple(map(len, spelling)) for spelling in owners} | ({(1,) * masks} if single_first else set()))
-    first_read = dict(zip(passes, np.cumsum([0, *map(sum, passes)]), strict=False))
+    if masks > 1 and tokenizer.kind != "masked":
+        raise JaxpromptError("This model gives one answer, so its template needs one {mask}.")
     word_ids = list(dict.fromkeys(token for spelling in owners for part in spelling for token in part))
-    classes = list(words)
-    weights = np.zeros((sum(map(sum, passes)), len(word_ids), len(classes)), np.float32)
+    classes, branches = list(words), {}
+    if tokenizer.kind == "masked":
+        passes = sorted(
+            {tuple(map(len, spelling)) for spelling in owners} | ({(1,) * masks} if single_first else set())
+        )
+        first_read = dict(zip(passes, np.cumsum([0, *map(sum, passes)]), strict=False))
+        reads = {own: first_read[tuple(map(len, own))] + np.arange(sum(map(len, own))) for own in owners}
+        count = sum(map(sum, passes))
+    else:
+        passes, stems = [(1,)], list(dict.fromkeys(own[0][:-1] for own in owners if len(own[0]) > 1))
+        branches = dict(zip(stems, np.cumsum([1, *map(len, stems)]), strict=False))
+        reads = {own: np.array([0, *(branches.get(own[0][:-1], 0) + np.arange(len(own[0]) - 1))]) for own in owners}
+        count = 1 + sum(map(len, stems))
+    weights = np.zeros((count, len(word_ids), len(classes)), np.float32)
     for spelling, (label, _) in owners.items():
         tokens = [word_ids.index(token) for part in spelling for token in part]
-        reads = first_read[tuple(map(len, spelling))] + np.arange(len(tokens))
-        weights[reads, tokens, classes.index(label)] += 1 / len(tokens)
+        weights[reads[spelling], tokens, classes.index(label)] += 1 / len(tokens)
     answers = [list(map(list, _spell(choices[0], label, tokenizer, masks))) for label, choices in words.items()]
-    return Verbalizer(tuple(passes), np.array(word_ids, np.int32), weights / weights.sum(axis=(0, 1)), answers)
+    return Verbalizer(
+        tuple(passes), np.array(word_ids, np.int32), weights / weights.sum(axis=(0, 1)), answers, tuple(branches)
+    )
 
 
 def _spell(word: str, label: Hashable, tokenizer: Tokenizer, masks: int) -> _Spelling:

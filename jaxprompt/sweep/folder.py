@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from etils import epath
+from etils.epath.backend import fsspec_backend
 
 from jaxprompt.data.atomic import replacing, require_writable
 from jaxprompt.errors import JaxpromptError
@@ -55,12 +56,14 @@ class SweepFolder:
 
     def holds(self, lines: list[dict[str, Any]]) -> bool:
         """Whether the latest sweep here has these trials."""
+        self._forget_listings()
         theirs = (self._read(self.path / PLAN) or {}).get("lines", [])
         return [line["trial"] for line in theirs] == [line["trial"] for line in lines]
 
     def results(self, trials: Iterable[str]) -> dict[str, dict[str, Any]]:
         """Of those of `trials` that have ended."""
         folder = self.path / _TRIALS
+        self._forget_listings()
         present = {path.name for path in folder.iterdir()} if folder.exists() else set()
         ended = [trial for trial in dict.fromkeys(trials) if f"{trial}.json" in present]
         with ThreadPoolExecutor(16) as pool:  # a bucket answers slowly
@@ -82,6 +85,11 @@ class SweepFolder:
         for path in list(folder.iterdir()) if folder.exists() else []:
             if path.name in trials:
                 path.rmtree()
+
+    def _forget_listings(self) -> None:
+        """A bucket's listings are cached, and would hide what other hosts have written."""
+        if self._remote:
+            fsspec_backend.fs(self.path).invalidate_cache()
 
     def _read(self, path: epath.Path) -> dict[str, Any] | None:
         """A file that is missing or damaged counts as not written."""

@@ -16,11 +16,11 @@ from jaxprompt.data.metrics import SCORES
 from jaxprompt.data.splits import SPLIT_SEEDS
 from jaxprompt.errors import JaxpromptError, listing, suggest
 from jaxprompt.methods.composition import COMPONENTS
-from jaxprompt.tasks.options import Options, check_count
+from jaxprompt.tasks.options import MACHINE_OPTIONS, Options, check_count
 
 MOST_TRIALS = 100_000
 DEFAULT_SHOTS = 16
-OPTIONS = tuple(field.name for field in fields(Options) if field.name not in ("devices", "verbose"))
+OPTIONS = tuple(field.name for field in fields(Options) if field.name == "shard" or field.name not in MACHINE_OPTIONS)
 _DATA_KEYS = ("task", "shots", "score_on", "test_rows", "train_rows", "metric", "dev_metric")
 _FILE_KEYS = ("train", "dev", "test", "columns")
 _SWEEP_KEYS = ("note", "split_seeds", "devices", "compare", "tune", "tasks")
@@ -78,17 +78,17 @@ def _grid(config: Mapping[str, Any], folder: Path) -> Grid:
     }
     note, devices = top.pop("note", None), top.pop("devices", None)
     axes = {key: _values(key, values) for key, values in (compare | tune).items()}
+    if isinstance(top.get("seed"), list | tuple | range):  # averaged over, as the splits are
+        axes["seed"] = _values("seed", top.pop("seed"))
     if twice := [*(compare.keys() & tune), *(key for table in (top, *tasks.values()) for key in table if key in axes)]:
         raise JaxpromptError(f"{twice[0]} is set in two places. Keep one.")
     if unfair := [key for key in tune if key in _DATA_KEYS]:
         raise JaxpromptError(f"{unfair[0]} changes what is scored, so dev cannot choose it. Move it to [compare].")
-    if isinstance(top.get("seed"), list | tuple | range):  # averaged over, as the splits are
-        axes["seed"] = _values("seed", top.pop("seed"))
     split_seeds = _values("split_seeds", top.pop("split_seeds", SPLIT_SEEDS))
     for seed in split_seeds:
         check_count("Each of split_seeds", seed, 0, 2**32 - 1)
     for key, value in (item for table in (top, *tasks.values()) for item in table.items()):
-        if isinstance(value, list | tuple) and key not in (*_LISTS, *_FILE_KEYS):
+        if isinstance(value, list | tuple) and key not in (*_LISTS, *_FILE_KEYS, "words"):
             raise JaxpromptError(f"{key} takes one value here. To try several, move it to [compare] or [tune].")
     if "task" not in top | axes:
         if len(tasks) != 1:

@@ -50,12 +50,10 @@ class Inputs:
             if misplaced := [key for key in ("dev", "columns") if key in settings]:
                 raise JaxpromptError(f"[tasks.{task}] has {misplaced[0]}, so it needs train and test too.")
             return self.once(("preset", task), lambda: PresetCorpus(preset))
-        if "train" not in settings or ("test" not in settings and settings.get("score_on") != "held-out"):
-            raise JaxpromptError(f"[tasks.{task}] needs both train and test.")
         if not isinstance(columns := settings.get("columns", {}), Mapping):
             raise JaxpromptError('columns is a table, as in columns = { text = "sentence", label = 2 }.')
         sources = {part: self._path(settings[part]) for part in Data._fields if part in settings}
-        return self.once(("corpus", task, fields), lambda: Corpus(sources, fields, columns))
+        return self.once(("corpus", task, fields), lambda: Corpus(task, sources, fields, columns))
 
     def data(self, corpus: Corpus, point: Point, unlabelled: bool) -> Data:
         settings, seed = point
@@ -66,7 +64,11 @@ class Inputs:
             if train and shots in (0, "all"):
                 train = train.sample(most, seed)
             if settings.get("score_on") == "held-out":
-                return Data(train, dev, corpus.held_out([rows for rows in (train, dev) if rows], shots, size))
+                # With no shots, a method that needs no texts is scored on the same rows as one that does.
+                used = (
+                    [corpus.pool.sample(most, seed)] if most and not shots else [rows for rows in (train, dev) if rows]
+                )
+                return Data(train, dev, corpus.held_out(used, shots, size))
             return Data(train, dev, self.once(("test", corpus, size), lambda: corpus.test.sample(size)))
 
         return self.once(("data", corpus, shots, seed, most, size, settings.get("score_on"), unlabelled), find)

@@ -38,7 +38,7 @@ def _draw_panel(axes: Any, summary: Summary, panel: Any) -> None:
         places = np.arange(len(columns)) + 0.3 * (nth - (len(series) - 1) / 2) / len(series)
         name = ", ".join(f"{key}={value}" for key, value in zip(summary.row_keys[1:], rest, strict=True))
         axes.errorbar(places, means, deviations, fmt="o-" if curve else "o", capsize=3, label=name)
-    names = [textwrap.shorten(str(value), 40).replace("+", "\n+") if not curve else f"{value:g}" for value in columns]
+    names = [str(value)[:80].replace("+", "\n+") if not curve else f"{value:g}" for value in columns]
     axes.set_xticks(range(len(columns)), names, rotation=0 if curve else 20, fontsize=9)
     metrics = dict.fromkeys(cell.metric for cells in series.values() for cell in cells.values())
     axes.set(title=str(panel), xlabel=summary.column_key, ylabel=", ".join(metrics), xlim=(-0.5, len(columns) - 0.5))

@@ -33,7 +33,8 @@ def read_lines(runs: Runs) -> list[Line]:
         except (ValueError, TypeError) as error:
             raise JaxpromptError(f"{runs} is not a sweep's results: {error}") from None
     else:
-        return collect(SweepFolder(runs))
+        folder = SweepFolder(runs)
+        return collect(folder, folder.plan())
     if not lines or not all(line.keys() >= _NEEDED for line in lines):
         raise JaxpromptError(
             "Those are not a sweep's results. Pass its folder, its results.jsonl, or what run returned."
@@ -43,8 +44,7 @@ def read_lines(runs: Runs) -> list[Line]:
     return _select(lines)
 
 
-def collect(folder: SweepFolder) -> list[Line]:
-    plan = folder.plan()
+def collect(folder: SweepFolder, plan: dict[str, Any]) -> list[Line]:
     ended = folder.results(line["trial"] for line in plan["lines"])
     return _select([line | _UNSCORED | ended.get(line["trial"], {}) | plan["common"] for line in plan["lines"]])
 

@@ -22,7 +22,7 @@ from jaxprompt.errors import JaxpromptError
 from jaxprompt.sweep import results
 from jaxprompt.sweep.folder import SweepFolder
 from jaxprompt.sweep.grid import read_grid
-from jaxprompt.sweep.scheduling import Family, Job, jobs, schedule
+from jaxprompt.sweep.scheduling import Family, Job, schedule
 from jaxprompt.sweep.specs import Entry, Spec, resolve
 from jaxprompt.sweep.worker import Result, Worker, failure
 from jaxprompt.tasks.options import Options, check_count
@@ -71,11 +71,11 @@ def run(
     by_trial = {entry.line["trial"]: entry for entry in entries}
     specs = {trial: entry.spec for trial, entry in by_trial.items() if isinstance(entry.spec, Spec)}
     hosts, host = (1, 0) if dry_run else (jax.process_count(), jax.process_index())
-    families, refused = schedule(specs, len(device_ids), together, hosts, host)
-    refused |= {trial: entry.spec for trial, entry in by_trial.items() if isinstance(entry.spec, JaxpromptError)}
     done = (
         {trial for trial, result in folder.results(by_trial).items() if result["status"] == "done"} if folder else set()
     )
+    families, refused = schedule(specs, done, len(device_ids), together, hosts, host)
+    refused |= {trial: entry.spec for trial, entry in by_trial.items() if isinstance(entry.spec, JaxpromptError)}
     if dry_run or folder is None:
         return _forecast(entries, families, refused, done, len(device_ids))
 
@@ -91,21 +91,22 @@ def run(
         if result["status"] == "done":
             folder.drop_checkpoints({trial})
 
+    common = {"compare": grid.compare, "tune": grid.tune, "note": grid.note}
+    plan: dict[str, Any] = {"common": common, "lines": [entry.line for entry in entries]}
     if host == 0:
-        common = {"compare": grid.compare, "tune": grid.tune, "note": grid.note}
-        folder.begin({"common": common, "lines": [entry.line for entry in entries]})
+        folder.begin(plan)
         folder.drop_checkpoints(done)
         for trial in refused.keys() - done:
             record(trial, failure(refused[trial]))
             say(verbose, _outcome(by_trial[trial].line, grid.compare + grid.tune, failure(refused[trial])))
     _meet_other_hosts()
-    if hosts > 1 and not folder.holds([entry.line for entry in entries]):
+    if hosts > 1 and not folder.holds(plan["lines"]):
         raise JaxpromptError(
             f"The hosts must share {folder.path}, and have the same sweep file, data, model and hardware. "
             "Use a gs:// path or a shared disk."
         )
 
-    pending = {trial for family in families for trial in family.specs} - done
+    pending = [trial for family in families for trial in family.pending]
     say(
         verbose,
         f"{len(done)} of {len(by_trial)} trials are done. Running {len(pending)} on {len(device_ids)} device(s).",
@@ -119,12 +120,12 @@ def run(
                 bar.write(_outcome(by_trial[trial].line, grid.compare + grid.tune, result), file=sys.stderr)
 
         for sharded, groups in ((False, [(own,) for own in device_ids]), (True, [device_ids])):
-            queue = [job for family in families if family.sharded == sharded for job in jobs(family, pending)]
+            queue = [job for family in families if family.sharded == sharded for job in family.jobs()]
             _work(queue, [Placement(group, sharded) for group in groups], folder, checkpoint_seconds, finished)
 
     _meet_other_hosts()
-    lines = results.collect(folder)
-    if host == 0:
+    lines = results.collect(folder, plan)
+    if host == 0 and folder.holds(plan["lines"]):  # or another sweep has since been started there
         folder.gather(lines)
     _meet_other_hosts()
     return pd.DataFrame(lines)

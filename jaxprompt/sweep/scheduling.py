@@ -49,6 +49,8 @@ class Family:
     """Of one trial, in arbitrary units."""
     sharded: bool
     """Each trial takes all of a host's devices."""
+    pending: list[str] = field(default_factory=list)
+    """Those that this host has yet to run."""
     together: int = 1
     _drawn: tuple[dict[str, Lesson], Layout] | None = None
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -62,6 +64,9 @@ class Family:
                 self._drawn = lessons, _layout(network, next(iter(courses.values())), list(lessons.values()))
             return self._drawn
 
+    def jobs(self) -> list["Job"]:
+        return [Job(self, self.pending[at : at + self.together]) for at in range(0, len(self.pending), self.together)]
+
     def release(self) -> None:
         self._drawn = None
 
@@ -73,13 +78,14 @@ class Job(NamedTuple):
 
 class Schedule(NamedTuple):
     families: list[Family]
-    """This host's share."""
     refused: dict[str, JaxpromptError]
     """By id, the trials whose prompts cannot be built."""
 
 
-def schedule(specs: Mapping[str, Spec], devices: int, together: int | None, hosts: int, host: int) -> Schedule:
-    """Hosts take consecutive runs of trials of about equal cost. Each works this out alone, and all agree."""
+def schedule(
+    specs: Mapping[str, Spec], done: set[str], devices: int, together: int | None, hosts: int, host: int
+) -> Schedule:
+    """Hosts take consecutive runs of the unfinished trials, of about equal cost. Each works this out alone."""
     members: dict[str, dict[str, Spec]] = {}
     for trial, spec in specs.items():
         members.setdefault(spec.family, {})[trial] = spec
@@ -91,29 +97,22 @@ def schedule(specs: Mapping[str, Spec], devices: int, together: int | None, host
         except JaxpromptError as error:
             refused |= dict.fromkeys(own, error)
 
-    total, passed = sum(family.cost * len(family.specs) for family in families), 0.0
+    total, passed = sum(family.cost * len(family.specs.keys() - done) for family in families), 0.0
     for family in families:
-        middles = [passed + (at + 0.5) * family.cost for at in range(len(family.specs))]
-        passed += family.cost * len(family.specs)
-        family.specs = {
-            trial: spec
-            for (trial, spec), middle in zip(family.specs.items(), middles, strict=True)
-            if int(middle / total * hosts) == host
-        }
-    families = [family for family in families if family.specs]
-    share = sum(family.cost * len(family.specs) for family in families) / devices
+        for trial in family.specs:
+            if trial not in done:
+                if int((passed + family.cost / 2) / total * hosts) == host:
+                    family.pending.append(trial)
+                passed += family.cost
+    share = sum(family.cost * len(family.pending) for family in families) / devices
     for family in families:
-        # A batch that cost more than a device's share of the work would leave the others idle.
-        most = together or min(_room(family.footprint), max(1, round(share / family.cost)))
-        if not family.sharded and next(iter(family.specs.values())).recipe:
-            batches = -(-len(family.specs) // most)
-            family.together = -(-len(family.specs) // batches)
+        if family.pending and not family.sharded and next(iter(family.specs.values())).recipe:
+            # A batch that cost more than a device's share of the work would leave the others idle.
+            most = together or min(_room(family.footprint), max(1, round(share / family.cost)))
+            # A number that the user gave does not follow what is left, so that a resumed trial is bit-identical.
+            count = len(family.specs if together else family.pending)
+            family.together = -(-count // -(-count // most))
     return Schedule(families, refused)
-
-
-def jobs(family: Family, pending: set[str]) -> list[Job]:
-    trials = [trial for trial in family.specs if trial in pending]
-    return [Job(family, trials[at : at + family.together]) for at in range(0, len(trials), family.together)]
 
 
 def _measure(specs: dict[str, Spec], devices: int) -> Family:

@@ -12,6 +12,7 @@ from jaxprompt.engine.recipe import Recipe
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.component import Component
 from jaxprompt.methods.composition import compose
+from jaxprompt.methods.cotrain import PROCEDURE_SLOT
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows
 from jaxprompt.models import Source
@@ -121,6 +122,8 @@ def _entry(grid: Grid, inputs: Inputs, point: Point) -> Entry:
 
 def _options(settings: Mapping[str, Any], preset: Preset | None, source: Source) -> Options:
     method = compose([_configured(part, settings) for part in compose(settings.get("method"))])
+    if procedure := method.filling(PROCEDURE_SLOT):
+        raise JaxpromptError(f"The method {procedure.name!r} is a loop of fits, and cannot be one trial of a sweep.")
     given: dict[str, Any] = {}
     if preset:
         length = preset.max_length_with_demonstrations if method.filling("context") else preset.max_length
@@ -133,6 +136,7 @@ def _options(settings: Mapping[str, Any], preset: Preset | None, source: Source)
     if not any(part.uses_views for part in method):
         given.pop("views", None)
     check_options(options := Options(**given))
+    planning.given_words(options)
     return options
 
 
@@ -183,9 +187,11 @@ def _spec(
 
 def _configured(part: Component, settings: Mapping[str, Any]) -> Component:
     prefix = f"{part.name}."
-    return replace(
-        part, **{key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
-    )
+    own = {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
+    for name in own:
+        if getattr(part, name) != getattr(type(part), name):
+            raise JaxpromptError(f"{prefix}{name} is set in two places: by itself, and in method. Keep one.")
+    return replace(part, **own)
 
 
 def _digest(value: Any) -> str:

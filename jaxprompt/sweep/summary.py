@@ -68,7 +68,7 @@ def build_summary(runs: Runs, column: str | None, baseline: Any) -> Summary:
     if column not in axes:
         raise JaxpromptError(f"The sweep does not compare {column!r}. {suggest(column, axes)}")
     columns = list(dict.fromkeys(line[column] for line in lines))
-    named = [value for value in columns if baseline is None or baseline == value or str(baseline) == str(value)]
+    named = [value for value in columns if baseline is None or _spelled(baseline) == _spelled(value)]
     if not named:
         raise JaxpromptError(f"No trial has {column} = {baseline!r}. {suggest(baseline, columns)}")
 
@@ -77,7 +77,7 @@ def build_summary(runs: Runs, column: str | None, baseline: Any) -> Summary:
         cells = {value: members for (value,), members in grouped(own, [column]).items()}
         scores = {
             value: {
-                key: line["test_score"]
+                (key, _test_rows(line)): line["test_score"]
                 for key, rivals in grouped(members, repeats).items()
                 for line in rivals
                 if line["selected"]
@@ -86,16 +86,36 @@ def build_summary(runs: Runs, column: str | None, baseline: Any) -> Summary:
         }
         # Scores on different tasks, or in different metrics, have no difference.
         base = scores.get(named[0], {}) if len({(line["task"], line["metric"]) for line in own}) == 1 else {}
+        # A zero-shot trial that does not depend on the split is one run, however many splits there are.
+        once = {
+            value for value, members in cells.items() if len({line.get("trial", id(line)) for line in members}) == 1
+        }
         rows[row] = {
             value: Cell(
-                _spread(list(found.values())),
-                _spread([found[key] - base[key] for key in found if key in base and value != named[0]]),
-                len(grouped(cells[value], repeats)),
+                _spread(list(found.values())[: 1 if value in once else None]),
+                _spread(
+                    [found[key] - base[key] for key in found if key in base and value != named[0]][
+                        : 1 if {value, named[0]} <= once else None
+                    ]
+                ),
+                1 if value in once else len(grouped(cells[value], repeats)),
                 cells[value][0]["metric"],
             )
             for value, found in scores.items()
         }
     return Summary(row_keys, column, rows, columns, named[0], _notes(lines))
+
+
+def _spelled(value: Any) -> str | float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return str(value).casefold()
+
+
+def _test_rows(line: Line) -> str | None:
+    """Only scores on the same rows are paired."""
+    return (line.get("config") or {}).get("data", {}).get("test", {}).get("sha256")
 
 
 def _spread(values: list[float]) -> Spread | None:

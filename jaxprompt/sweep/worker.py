@@ -59,7 +59,8 @@ class Worker:
         first = self._on_devices(specs[0].learner)
         if specs[0].recipe is None:
             if specs[0].train:
-                fitting.fit_unlabelled(first, specs[0].train.rows, self.tick, self._rewrite(specs[0]))
+                first.rewrite = self._rewrite(specs[0])
+                fitting.fit_unlabelled(first, specs[0].train.rows, self.tick)
             yield job.trials[0], self._scores(specs[0], first, None) | {"seconds": time.perf_counter() - began}
             return
 
@@ -87,6 +88,7 @@ class Worker:
         for trial, spec, planned in zip(job.trials, specs, trials, strict=True):
             began, learner, outcome = time.perf_counter(), learners.pop(0), outcomes.pop(0)
             if isinstance(outcome, TrainingDiverged):
+                self.folder.drop_checkpoints({trial})
                 yield trial, failure(outcome)
                 continue
             assert spec.train and planned.checkpoints
@@ -117,7 +119,8 @@ class Worker:
 
     def _scores(self, spec: Spec, learner: Learner, history: History | None) -> Result:
         def guesses(data: LabelledRows, rewrite: Rewrite | None) -> np.ndarray:
-            logits = learner.logits(data.rows, self.tick, rewrite)
+            learner.rewrite = rewrite
+            logits = learner.logits(data.rows, self.tick)
             if not np.isfinite(logits.max(axis=1)).all():
                 raise TrainingDiverged("The model's output is not finite. Lower the learning rate.")
             return logits.argmax(axis=1)

@@ -4,7 +4,6 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -23,9 +22,12 @@ from jaxprompt.data.writing import Prediction, Writer
 from jaxprompt.engine.trial import History
 from jaxprompt.errors import JaxpromptError, suggest
 from jaxprompt.methods import fitting
+from jaxprompt.methods.composition import compose
+from jaxprompt.methods.cotrain import PROCEDURE_SLOT, CoTrain
 from jaxprompt.methods.learner import Learner
-from jaxprompt.tasks import exporting, manifest, planning, saving
-from jaxprompt.tasks.inspection import inspect_rows
+from jaxprompt.methods.memory import new_memory
+from jaxprompt.methods.scorer import Scorer
+from jaxprompt.tasks import cotraining, exporting, manifest, planning, saving
 from jaxprompt.tasks.options import Options, check_count
 from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
 from jaxprompt.tasks.store import Store, neighbours
@@ -42,12 +44,16 @@ class UnknownOption(JaxpromptError, TypeError):
 
 
 class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
-    """A text classifier made from a masked language model and a prompt. `Options` describes its parameters.
+    """A text classifier made from a language model and a prompt. `Options` describes its parameters.
 
     With `words` it predicts at once, zero-shot. Wherever it takes data, that may be texts, rows (dictionaries,
     a DataFrame, a Hugging Face data set), a file's name, `tfds:NAME`, or the result of `jaxprompt.data.read`.
     `columns` says which column holds a field or the label, where that is not clear.
     """
+
+    learner_: Scorer
+    columns_: dict[str, str]
+    options_: dict[str, Any]
 
     def __new__(cls, *args: Any, **options: Any) -> Self:
         for name in options.keys() - set(known := cls._get_param_names()):
@@ -60,18 +66,28 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
         """Train from the backbone. Without `y`, the labels are a column of `X`.
 
         `dev` is `(texts, labels)`, or data with a label column. The checkpoint that does best on it is kept.
-        With no labels at all, `unlabeled` texts fill the store of the method "retrieval".
+        `unlabeled` texts are for the method "cotrain" or, with no labels at all, fill the store of "retrieval".
         """
-        if (X is None) == (unlabeled is None) or (X is None and (y is not None or dev is not None)):
-            raise JaxpromptError("Give labelled rows or, for the method 'retrieval', unlabelled texts alone.")
-        learner, data, history = (
-            self._learn_unlabelled(unlabeled, columns) if X is None else self._learn(X, y, dev, columns)
-        )
-        self.learner_, self.columns_, self.history_ = learner, data.column_names(), history
-        self.options_ = deepcopy(self.get_params(deep=False))
+        procedure = compose(self.method).filling(PROCEDURE_SLOT)
+        if X is None and (y is not None or dev is not None or unlabeled is None):
+            raise JaxpromptError("Give labelled rows or, for 'retrieval' or 'cotrain', unlabelled texts alone.")
+        learned: dict[str, Any]
+        if isinstance(procedure, CoTrain) and unlabeled is not None and dev is None:
+            learned = self._cotrain(procedure, X, y, unlabeled, columns)
+        elif procedure:
+            raise JaxpromptError("The method 'cotrain' needs unlabelled texts, and makes its own dev set from them.")
+        elif X is None:
+            learned = self._learn_unlabelled(unlabeled, columns)
+        elif unlabeled is None:
+            learned = self._learn(X, y, dev, columns)
+        else:
+            raise JaxpromptError("Only 'cotrain' takes labelled rows and unlabelled texts together. Give one alone.")
+        for name in ("prompted_", "small_", "rounds_"):
+            self.__dict__.pop(name, None)
+        self.__dict__.update({"history_": History(), "options_": deepcopy(self.get_params(deep=False))} | learned)
         return self
 
-    def _learn(self, X: Any, y: Any, dev: Any, columns: Columns | None) -> tuple[Learner, Dataset, History]:
+    def _learn(self, X: Any, y: Any, dev: Any, columns: Columns | None) -> dict[str, Any]:
         data = self._open(X, planning.given_fields(self), y, True, columns, {}, "train")
         classes, words = planning.classes_to_learn(data, planning.given_words(self))
         training, checking = planning.labelled_rows(data, classes), None
@@ -79,29 +95,69 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
             dev_X, dev_y = dev if isinstance(dev, tuple) and len(dev) == 2 else (dev, None)
             dev_data = self._open(dev_X, data.fields, dev_y, True, columns, data.column_names(), "validation")
             checking = planning.labelled_rows(dev_data, classes)
-        learner = planning.new_learner(self, data.fields, classes, words, labelled=True)
-        recipe = planning.choose_recipe(self, data.size, learner.source.config.depth)
-        learner.placement = planning.choose_placement(self, learner, recipe.train_layers)
-        with training_progress(self.verbose, recipe.steps) as progress:
-            history = fitting.fit(learner, training, checking, recipe, progress)
-        say(self.verbose, summary(history))
-        return learner, data, history
+        learner, history = planning.new_scorer(self, data.fields, classes, words, labelled=True), History()
+        if isinstance(learner, Learner):
+            recipe = planning.choose_recipe(self, data.size, learner.source.config.depth)
+            learner.placement = planning.choose_placement(self, learner, recipe.train_layers)
+            with training_progress(self.verbose, recipe.steps) as progress:
+                history = fitting.fit(learner, training, checking, recipe, progress)
+            say(self.verbose, summary(history))
+        elif any(part.keeps_examples for part in learner.task.method):
+            learner.adopt({}, new_memory(training))
+        else:
+            raise JaxpromptError("This model has no weights to train. Use the method 'in-context' or 'cotrain'.")
+        return {"learner_": learner, "columns_": data.column_names(), "history_": history}
 
-    def _learn_unlabelled(self, texts: Any, columns: Columns | None) -> tuple[Learner, Dataset, History]:
+    def _learn_unlabelled(self, texts: Any, columns: Columns | None) -> dict[str, Any]:
         planning.require_zero_shot(self, unlabelled=True)
-        if (words := planning.given_words(self)) is None:
-            raise JaxpromptError("With no labels, words must give each class a label word.")
+        words = self._required_words()
         data = self._open(texts, planning.given_fields(self), None, False, columns, {}, "train")
-        learner = planning.new_learner(self, data.fields, list(words), words, labelled=False)
+        learner = planning.new_scorer(self, data.fields, list(words), words, labelled=False)
+        assert isinstance(learner, Learner), "retrieval needs weights"
         with progress_bar(self.verbose, "Labelling", data.size, "row") as bar:
             fitting.fit_unlabelled(learner, [item.fields for item in data.items()], bar.update)
-        return learner, data, History()
+        return {"learner_": learner, "columns_": data.column_names()}
+
+    def _cotrain(self, settings: CoTrain, X: Any, y: Any, texts: Any, columns: Columns | None) -> dict[str, Any]:
+        words, fields, gold, names = self._required_words(), planning.given_fields(self), None, {}
+        if X is not None:
+            labelled = self._open(X, fields, y, True, columns, {}, "train")
+            classes, spelled = planning.classes_to_learn(labelled, words)
+            words, gold = spelled or words, planning.labelled_rows(labelled, classes)
+            fields, names = labelled.fields, labelled.column_names()
+        data = self._open(texts, fields, None, False, columns, names, "train")
+        result = cotraining.run(self, settings, words, [item.fields for item in data.items()], gold)
+        both = {
+            name: self._holding(getattr(result, name), data.column_names() | names) for name in ("prompted", "small")
+        }
+        kept = {name: getattr(both[settings.keep], name) for name in ("learner_", "columns_", "options_")}
+        return kept | {"prompted_": both["prompted"], "small_": both["small"], "rounds_": result.rounds}
+
+    def _holding(self, scorer: Scorer, columns: dict[str, str]) -> Self:
+        """A fitted classifier around one of the models that a procedure made."""
+        options = self.get_params(deep=False) | {"method": list(scorer.task.method)}
+        if isinstance(scorer, Learner) and not scorer.task.method.framing.uses_mask:
+            kept = {
+                name: options[name]
+                for name in ("template", "precision", "verbose", "devices", "shard", "seed", "method")
+            }
+            options = type(self)(model=scorer.source.name, **kept).get_params(deep=False)
+        other = type(self)(**options)
+        other.learner_, other.columns_, other.options_ = scorer, columns, deepcopy(options)
+        return other
+
+    def _required_words(self) -> planning.Words:
+        if (words := planning.given_words(self)) is None:
+            raise JaxpromptError("With unlabelled texts, words must give each class a label word.")
+        return words
 
     @property
     def store(self) -> Store:
-        """The examples that "retrieval" or "demonstrations" predicts with. They can be edited without retraining."""
+        """The examples that the method predicts with. They can be edited without retraining."""
         if not hasattr(self, "learner_") or self.learner_.memory is None:
-            raise NeedsTraining("Only a classifier fitted with 'retrieval' or 'demonstrations' stores examples.")
+            raise NeedsTraining(
+                "Only a classifier fitted with 'retrieval', 'demonstrations' or 'in-context' stores examples."
+            )
         return Store(self._learner(()), self._open_new)
 
     @property
@@ -179,7 +235,7 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
         data = self._open_new(X, columns)
         items, learner = list(islice(data, rows)), self._learner(data.fields)
         texts, classes = [item.fields for item in items], learner.task.classes
-        reports = inspect_rows(learner, texts, top_words)
+        reports = learner.inspect(texts, top_words)
         nearest = neighbours(learner, texts) if learner.task.method.filling("store") else [[] for _ in texts]
         for item, report, shares, near in zip(
             items, reports, softmax(learner.logits(texts), axis=1), nearest, strict=True
@@ -211,14 +267,19 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
         mmap: bool = False,
         devices: int | Literal["all"] | None = None,
         shard: bool | None = None,
+        endpoint: str | None = None,
+        concurrency: int = Options.concurrency,
     ) -> Self:
         """Open a saved classifier. `backbone` says where its backbone is, if that has moved.
 
-        `mmap` leaves the keys of a retrieval store on disk, to be read as they are searched.
+        `mmap` leaves the keys of a retrieval store on disk, to be read as they are searched. One made with an
+        API needs its `endpoint` again: a folder never decides where texts are sent.
         """
-        place = partial(planning.choose_placement, Options(devices=devices, shard=shard))
-        learner, options, columns = manifest.restore(Path(os.path.expanduser(folder)), backbone, mmap, place)
-        classifier = cls(**options, devices=devices, shard=shard)
+        machine: dict[str, Any] = {"devices": devices, "shard": shard, "endpoint": endpoint, "concurrency": concurrency}
+        learner, options, columns = manifest.restore(
+            Path(os.path.expanduser(folder)), backbone, mmap, Options(**machine)
+        )
+        classifier = cls(**options, **machine)
         classifier.learner_, classifier.options_, classifier.columns_ = learner, options, columns
         return classifier
 
@@ -249,16 +310,18 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
     def _fields(self) -> Sequence[str] | None:
         return self.learner_.task.template.fields if hasattr(self, "learner_") else planning.given_fields(self)
 
-    def _learner(self, fields: Sequence[str]) -> Learner:
+    def _learner(self, fields: Sequence[str]) -> Scorer:
         """The trained learner, or else a zero-shot one, which is kept until the options change."""
         learner = getattr(self, "learner_", None)
         if learner is None:
             key = repr((self.get_params(deep=False), fields))
             if getattr(self, "_zero_shot_key", None) != key:
                 planning.require_zero_shot(self, unlabelled=False)
-                self._zero_shot = planning.new_learner(self, fields, self._classes(), planning.given_words(self), False)
+                self._zero_shot = planning.new_scorer(self, fields, self._classes(), planning.given_words(self), False)
                 self._zero_shot_key = key
             learner = self._zero_shot
+        if not isinstance(learner, Learner):
+            return learner
         learner.precision = planning.choose_precision(self)
         # Weights that had to be sharded for training stay so, and are not copied.
         shard = True if self.shard is None and learner.placement.sharded else self.shard

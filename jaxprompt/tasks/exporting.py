@@ -14,6 +14,7 @@ from jaxprompt.data.atomic import partial_path, require_writable
 from jaxprompt.engine.placement import to_host
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.learner import Learner
+from jaxprompt.methods.scorer import Scorer
 from jaxprompt.models.encoder import parameter_shapes
 from jaxprompt.models.source import TOKENIZER_FILES
 from jaxprompt.prompts.template import Field, Marker, Piece
@@ -25,7 +26,9 @@ def check_export_destination(folder: Path) -> None:
     require_writable(folder.resolve().parent)
 
 
-def export(learner: Learner, folder: Path) -> None:
+def export(learner: Scorer, folder: Path) -> None:
+    if not isinstance(learner, Learner) or learner.source.family.architecture is None:
+        raise JaxpromptError("Only BERT, RoBERTa, XLM-R, DistilBERT and DeBERTa-v3 models can be exported.")
     for part in learner.task.method:
         if not part.only_trains:
             raise JaxpromptError(
@@ -52,12 +55,12 @@ def export(learner: Learner, folder: Path) -> None:
 def _write(learner: Learner, params: dict[str, np.ndarray], folder: Path) -> None:
     source, config = learner.source, learner.backbone.config
     family = source.family
-    weights = {family.checkpoint_name(name): params[name] for name in parameter_shapes(config)}
+    weights = {family.checkpoint_name(name, config): params[name] for name in parameter_shapes(config)}
     head = {name.removeprefix("head."): array for name, array in params.items() if name.startswith("head.")}
     (folder / "model.safetensors").write_bytes(save(weights, metadata={"format": "pt"}))
     (folder / "head.safetensors").write_bytes(save(head))
 
-    architecture = family.architecture if config.mlm_head else family.architecture.replace("ForMaskedLM", "Model")
+    architecture = str(family.architecture).replace("ForMaskedLM", "ForMaskedLM" if config.mlm_head else "Model")
     raw = {
         key: value
         for key, value in source.raw_config.items()

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -12,29 +11,44 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from jaxprompt import __version__
-from jaxprompt.engine.placement import Placement, to_host
+from jaxprompt.engine.placement import to_host
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.composition import COMPONENTS, compose
-from jaxprompt.methods.learner import Learner, Task
+from jaxprompt.methods.endpoint import Endpoint
+from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import Memory
+from jaxprompt.methods.probability_scorers import ApiScorer
+from jaxprompt.methods.scorer import Scorer, Task
 from jaxprompt.models import locate
 from jaxprompt.prompts.template import parse_template
-from jaxprompt.tasks.options import Options
+from jaxprompt.tasks.options import MACHINE_OPTIONS, Options, check_options
+from jaxprompt.tasks.planning import choose_placement
 from jaxprompt.tasks.saving import damaged, read_folder
 from jaxprompt.tasks.tensors import memory_map, to_safetensors
 
+_BEHIND_AN_API = "api"
 _TRAINING_OPTIONS = [
-    field.name
-    for field in fields(Options)
-    if field.name not in ("model", "method", "words", "verbose", "devices", "shard")
+    field.name for field in fields(Options) if field.name not in ("model", "method", "words", *MACHINE_OPTIONS)
 ]
 
 
 def describe(
-    learner: Learner, options: dict[str, Any], columns: dict[str, str]
+    learner: Scorer, options: dict[str, Any], columns: dict[str, str]
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The manifest, and the content of each of the other files."""
-    task, source, memory = learner.task, learner.source, learner.memory
+    task, memory = learner.task, learner.memory
+    if isinstance(learner, Learner):
+        pinned = {
+            "name": learner.source.name,
+            "revision": learner.source.revision,
+            "fingerprint": _fingerprint(learner),
+        }
+    elif isinstance(learner, ApiScorer):
+        pinned = {"name": learner.endpoint.model, "revision": None, "fingerprint": _BEHIND_AN_API}
+    else:
+        raise JaxpromptError(
+            "Saved probabilities and label models cannot be saved. Co-train a small model, and save that."
+        )
     parts = {"weights": to_safetensors(learner.changes)}
     if memory is not None:
         examples = {
@@ -48,7 +62,7 @@ def describe(
         "kind": "classifier",
         "jaxprompt_version": __version__,
         "contains_training_texts": memory is not None,
-        "backbone": {"name": source.name, "revision": source.revision, "fingerprint": _fingerprint(learner)},
+        "backbone": pinned,
         "method": [{"name": part.name, "settings": asdict(part)} for part in task.method.components],
         "template": task.template.text,
         "classes": task.classes,
@@ -61,8 +75,8 @@ def describe(
 
 
 def restore(
-    folder: Path, backbone: str | os.PathLike[str] | None, mmap: bool, place: Callable[[Learner], Placement]
-) -> tuple[Learner, dict[str, Any], dict[str, str]]:
+    folder: Path, backbone: str | os.PathLike[str] | None, mmap: bool, machine: Options
+) -> tuple[Scorer, dict[str, Any], dict[str, str]]:
     """The inverse of `describe`."""
     manifest, paths = read_folder(folder)
     try:
@@ -96,11 +110,23 @@ def restore(
     except (KeyError, TypeError, ValueError) as error:
         raise damaged(folder, f"its manifest has a missing or wrong entry ({error})") from None
 
+    check_options(machine)
+    if (fingerprint == _BEHIND_AN_API) != (machine.endpoint is not None):
+        raise JaxpromptError(
+            f"{folder} runs here, and sends nothing to a server. Leave out endpoint."
+            if machine.endpoint
+            else f"{folder} uses the model {name!r} behind an API. Give its address as --endpoint (or endpoint=)."
+        )
+    if machine.endpoint:
+        scorer = ApiScorer(task, Endpoint(machine.endpoint, name, machine.concurrency))
+        scorer.adopt({}, memory)
+        return scorer, options | {"model": name}, columns
+
     cure = "Pass --backbone with the folder or name of the original (in Python, load(..., backbone=))."
     if backbone is None and revision is None and not os.path.isdir(name):
         raise JaxpromptError(f"{folder} was trained from the backbone in {name}, which is no longer there. {cure}")
     learner = Learner(locate(name, revision) if backbone is None else locate(backbone), task)
-    learner.placement = place(learner)
+    learner.placement = choose_placement(machine, learner)
     if _fingerprint(learner) != fingerprint:
         raise JaxpromptError(
             f"The weights, config or vocabulary of {learner.source.name} are not those "

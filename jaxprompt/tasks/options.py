@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -17,7 +17,7 @@ class Inference:
     """The options that prediction has as well as training."""
 
     model: str | os.PathLike[str] = "FacebookAI/roberta-base"
-    """A masked language model's hub name or folder. To predict or evaluate, a saved classifier's folder too."""
+    """A language model's hub name or folder, or its name at `endpoint`. To predict, a saved classifier too."""
     template: str | None = None
     """Such as '{text} It was {mask}.' By default, a generic one."""
     words: Mapping[Any, str | Sequence[str]] | None = None
@@ -32,6 +32,12 @@ class Inference:
     """How many of this host's devices to use; by default all of them. 'all' adds those of the other hosts."""
     shard: bool | None = field(default=None, kw_only=True)
     """Divide the weights and the optimiser's state among the devices. By default, when one cannot hold them."""
+    endpoint: str | None = field(default=None, kw_only=True)
+    """An OpenAI-compatible server to send the prompts to, such as http://127.0.0.1:8080/v1."""
+    concurrency: int = field(default=8, kw_only=True)
+    """The most requests to have open at once."""
+    probabilities: Sequence[str] | None = field(default=None, kw_only=True)
+    """Files of saved probabilities, which stand in for a model."""
 
 
 @dataclass(eq=False, repr=False)
@@ -54,6 +60,17 @@ class Options(Inference):
     """Fixes the order of the examples and the dropout."""
 
 
+MACHINE_OPTIONS = ("verbose", "devices", "shard", "endpoint", "concurrency", "probabilities")
+"""They say where the work runs, and are never saved."""
+
+
+def copy_options(target: Options, source: Options, *names: str) -> Options:
+    """Those named, or all."""
+    for name in names or [own.name for own in fields(Options)]:
+        setattr(target, name, getattr(source, name))
+    return target
+
+
 def check_options(options: Options) -> None:
     check_count("seed", options.seed, 0, 2**32 - 1)
     for name, most in (("steps", _MOST_STEPS), ("batch_size", 65_536), ("max_length", math.inf)):
@@ -65,6 +82,9 @@ def check_options(options: Options) -> None:
         check_count("devices, if it is not 'all',", options.devices, 1)
     if options.shard not in (None, True, False):
         raise JaxpromptError(f"shard must be true, false or None, not {options.shard!r}.")
+    check_count("concurrency", options.concurrency, 1, 1024)
+    if options.endpoint is not None and (options.probabilities or not isinstance(options.endpoint, str)):
+        raise JaxpromptError("endpoint is one address, and cannot be given with probabilities.")
     rate = options.learning_rate
     if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
         raise JaxpromptError(f"learning_rate must be a number above 0, not {rate!r}.")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +16,19 @@ from jaxprompt.engine.recipe import RECIPES, Layers, Recipe
 from jaxprompt.errors import JaxpromptError, listing, suggest
 from jaxprompt.methods.component import Situation
 from jaxprompt.methods.composition import compose
-from jaxprompt.methods.learner import Learner, Task
+from jaxprompt.methods.cotrain import PROCEDURE_SLOT
+from jaxprompt.methods.endpoint import Endpoint
+from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows
+from jaxprompt.methods.probability_scorers import ApiScorer, SavedScorer, read_header
+from jaxprompt.methods.scorer import Scorer, Task
 from jaxprompt.models import Precision, locate
 from jaxprompt.prompts.template import Template, parse_template
 from jaxprompt.tasks.options import Options, check_options
 from jaxprompt.tasks.saving import MANIFEST
 
 _DEFAULT_MAX_LENGTH = 512
+_API_MAX_LENGTH = 2048
 _STATE_SHARE = 0.6  # of a device's memory; batches need the rest
 Words = dict[Label, tuple[str, ...]]
 
@@ -42,6 +48,8 @@ def given_fields(options: Options) -> Sequence[str] | None:
 
 def given_words(options: Options) -> Words | None:
     """The classes of `words` in sorted order, each with its words; None if the method uses none."""
+    if options.probabilities and options.words is None:
+        return {label: (str(label),) for label in sort_labels(read_header(options.probabilities).classes)}
     if options.words is None or not compose(options.method).framing.uses_mask:
         return None
     if not isinstance(options.words, Mapping) or len(options.words) < 2:
@@ -92,6 +100,29 @@ def labelled_rows(data: Dataset, classes: Sequence[Label]) -> LabelledRows:
     return LabelledRows([item.fields for item in items], np.array([index[label_key(item.label)] for item in items]))
 
 
+def new_scorer(
+    options: Options, fields: Sequence[str], classes: Sequence[Label], words: Words | None, labelled: bool
+) -> Scorer:
+    """Of whichever kind the options name."""
+    if options.endpoint is None and not options.probabilities:
+        return new_learner(options, fields, classes, words, labelled)
+    method, kind = compose(options.method), "behind an API" if options.endpoint else "that is only saved probabilities"
+    for part in method:
+        if part.needs_weights or (part.keeps_examples and not options.endpoint):
+            raise JaxpromptError(f"The method {part.name!r} cannot work with a model {kind}.")
+    if words is None:
+        raise JaxpromptError(f"A model {kind} needs words, which give each class a label word.")
+    method = method.settled(Situation(labelled, True, False))
+    template = method.framing.template(given_template(options), fields)
+    max_length = int(options.max_length or _API_MAX_LENGTH)
+    task = Task(method, template, tuple(classes), tuple(words.values()), max_length, int(options.seed))
+    if options.probabilities:
+        return SavedScorer(task, options.probabilities)
+    if options.model == Options.model:
+        raise JaxpromptError("With endpoint, model must be the name that the server knows its model by.")
+    return ApiScorer(task, Endpoint(str(options.endpoint), str(options.model), options.concurrency))
+
+
 def new_learner(
     options: Options,
     fields: Sequence[str],
@@ -127,7 +158,8 @@ def new_learner(
 
 
 def given_views(options: Options, template: Template) -> tuple[Template, ...]:
-    texts = [options.views] if isinstance(options.views, str) else options.views or ()
+    listed = isinstance(options.views, Iterable) and not isinstance(options.views, str)
+    texts: Any = () if options.views is None else options.views if listed else [options.views]
     views = tuple(parse_template(text).require_mask() for text in texts)
     for view in views:
         if view.soft or not set(view.fields) <= set(template.fields):
@@ -140,11 +172,15 @@ def given_views(options: Options, template: Template) -> tuple[Template, ...]:
 def require_zero_shot(options: Options, unlabelled: bool) -> None:
     """Refuse a method that cannot do without labels."""
     method = compose(options.method)
+    if method.filling(PROCEDURE_SLOT):
+        raise JaxpromptError(
+            "The method 'cotrain' needs unlabelled texts. Fit it with --unlabeled (in Python, unlabeled=)."
+        )
     for part in method:
-        if part is not method.framing and not (unlabelled and part.learns_unlabelled):
+        if part.needs_labels and not (unlabelled and part.learns_unlabelled):
             raise JaxpromptError(f"The method {part.name!r} needs labelled rows. Fit it on some first.")
     if unlabelled and not any(part.learns_unlabelled for part in method):
-        raise JaxpromptError("Only the method 'retrieval' learns from unlabelled text. Name it, or give labels.")
+        raise JaxpromptError("Only 'retrieval' and 'cotrain' learn from unlabelled text. Name one, or give labels.")
 
 
 def choose_recipe(options: Options, rows: int, depth: int) -> Recipe:

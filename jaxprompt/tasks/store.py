@@ -16,6 +16,7 @@ from jaxprompt.engine.network import Network
 from jaxprompt.errors import JaxpromptError, listing, suggest
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.retrieval import Retrieval
+from jaxprompt.methods.scorer import Scorer
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.packing import Batch
@@ -25,7 +26,7 @@ from jaxprompt.tasks.planning import labelled_rows
 class Store:
     """Each example has an id, which at first is its place among the training rows, from 1."""
 
-    def __init__(self, learner: Learner, open_data: Callable[..., Dataset]) -> None:
+    def __init__(self, learner: Scorer, open_data: Callable[..., Dataset]) -> None:
         self._learner, self._open = learner, open_data
 
     def __len__(self) -> int:
@@ -73,7 +74,8 @@ class Store:
         return [places[own] for own in wanted]
 
 
-def neighbours(learner: Learner, rows: Sequence[Row]) -> list[list[dict[str, Any]]]:
+def neighbours(learner: Scorer, rows: Sequence[Row]) -> list[list[dict[str, Any]]]:
+    assert isinstance(learner, Learner), "retrieval needs weights"
     return [
         [_entry(learner, int(at)) | {"share": share} for at, share in found.tolist()]
         for found in learner.run(learner.examples(rows), _places_and_shares)
@@ -87,6 +89,6 @@ def _places_and_shares(network: Network, params: Params, batch: Batch) -> Array:
     return jnp.stack([places.astype(jnp.float32), jax.nn.softmax(scores)], axis=-1)
 
 
-def _entry(learner: Learner, at: int) -> dict[str, Any]:
+def _entry(learner: Scorer, at: int) -> dict[str, Any]:
     memory = learner.remembered()
     return {"id": int(memory.ids[at]), "input": dict(memory.rows[at]), "label": learner.task.classes[memory.labels[at]]}

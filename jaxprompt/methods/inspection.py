@@ -1,20 +1,22 @@
 """What the model is shown, and what it makes of it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from jax import Array
 
 from jaxprompt.engine.network import Network
-from jaxprompt.methods.learner import Learner
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.packing import Batch
 
+if TYPE_CHECKING:
+    from jaxprompt.methods.learner import Learner
 
-def inspect_rows(learner: Learner, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
+
+def inspect_rows(learner: "Learner", rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
     """Each row's prompt, with one token at each mask, and the likeliest words there."""
     filler, tokenizer, masks = learner.filler, learner.tokenizer, learner.task.template.masks
     reports: list[dict[str, Any]] = []
@@ -28,10 +30,11 @@ def inspect_rows(learner: Learner, rows: Sequence[Row], top_words: int) -> list[
             if len(ids) > len(part)
         }
         examples.append((prompt,))
+        ids = prompt.ids[: prompt.parts[1][0]] if len(prompt.parts) > 1 else prompt.ids  # without the answers
         reports.append(
             {
-                "prompt": tokenizer.decode(prompt.ids),
-                "tokens": tokenizer.spell(prompt.ids),
+                "prompt": tokenizer.decode(ids),
+                "tokens": tokenizer.spell(ids),
                 "truncated": truncated,
                 "top_words": [],
             }
@@ -44,7 +47,7 @@ def inspect_rows(learner: Learner, rows: Sequence[Row], top_words: int) -> list[
                     [tokenizer.decode([word]).strip(), float(shares[word])]
                     for word in np.argsort(-shares)[:top_words].tolist()
                 ]
-                for shares in at_masks
+                for shares in at_masks[:masks]
             ]
     return reports
 

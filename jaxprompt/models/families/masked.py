@@ -1,40 +1,16 @@
-"""Hugging Face's model families: each is a config translation and a table of weight names."""
+"""BERT and the masked language models that share its block."""
 
-import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from jaxprompt.models.config import Config
+from jaxprompt.models.families.family import Family, Stack, require
 
 
-@dataclass(frozen=True)
-class Family:
-    translate: Callable[[Mapping[str, Any]], Config]
-    architecture: str
-    """The transformers class that has an MLM head."""
-    prefix: str
-    layers: str
-    block_names: Mapping[str, str]
-    head_names: Mapping[str, str]
-    mask_token: str
-
-    def checkpoint_name(self, name: str) -> str:
-        """Where transformers keeps our parameter `name`."""
-        if match := re.fullmatch(r"layers\.(\d+)\.(.+)", name):
-            return f"{self.prefix}.{self.layers}.{match[1]}.{_rename(match[2], self.block_names)}"
-        group, rest = name.split(".", 1)
-        if group == "embeddings":
-            return f"{self.prefix}.embeddings.{_rename(rest, _EMBEDDING_NAMES)}"
-        return _rename(rest, self.head_names)
-
-
-def _rename(name: str, table: Mapping[str, str]) -> str:
-    module, _, leaf = name.rpartition(".")
-    return table[name] if name in table else f"{table[module]}.{leaf}"
-
-
-def _bert_config(raw: Mapping[str, Any], position_offset: int = 0) -> Config:
+def bert_config(raw: Mapping[str, Any], position_offset: int = 0) -> Config:
+    require(raw.get("position_embedding_type", "absolute") == "absolute", "relative positions")
+    require(not raw.get("is_decoder"), "a decoder")
     return Config(
         vocabulary=raw["vocab_size"],
         width=raw["hidden_size"],
@@ -54,7 +30,7 @@ def _bert_config(raw: Mapping[str, Any], position_offset: int = 0) -> Config:
 
 
 def _roberta_config(raw: Mapping[str, Any]) -> Config:
-    return replace(_bert_config(raw, position_offset=raw.get("pad_token_id", 1) + 1), head_activation="gelu")
+    return replace(bert_config(raw, position_offset=raw.get("pad_token_id", 1) + 1), head_activation="gelu")
 
 
 def _distilbert_config(raw: Mapping[str, Any]) -> Config:
@@ -77,27 +53,32 @@ def _distilbert_config(raw: Mapping[str, Any]) -> Config:
 
 
 _EMBEDDING_NAMES = {
-    "words": "word_embeddings.weight",
-    "positions": "position_embeddings.weight",
-    "types": "token_type_embeddings.weight",
-    "norm": "LayerNorm",
+    "words": "embeddings.word_embeddings.weight",
+    "positions": "embeddings.position_embeddings.weight",
+    "types": "embeddings.token_type_embeddings.weight",
+    "norm": "embeddings.LayerNorm",
 }
 
-_BERT = Family(
-    translate=_bert_config,
+BERT = Family(
+    translate=bert_config,
     architecture="BertForMaskedLM",
     prefix="bert",
-    layers="encoder.layer",
-    block_names={
-        "attention.query": "attention.self.query",
-        "attention.key": "attention.self.key",
-        "attention.value": "attention.self.value",
-        "attention.output": "attention.output.dense",
-        "attention_norm": "attention.output.LayerNorm",
-        "expand": "intermediate.dense",
-        "contract": "output.dense",
-        "mlp_norm": "output.LayerNorm",
-    },
+    stacks=(
+        Stack(
+            "encoder.layer",
+            {
+                "attention.query": "attention.self.query",
+                "attention.key": "attention.self.key",
+                "attention.value": "attention.self.value",
+                "attention.output": "attention.output.dense",
+                "attention_norm": "attention.output.LayerNorm",
+                "expand": "intermediate.dense",
+                "contract": "output.dense",
+                "mlp_norm": "output.LayerNorm",
+            },
+        ),
+    ),
+    embedding_names=_EMBEDDING_NAMES,
     head_names={
         "dense": "cls.predictions.transform.dense",
         "norm": "cls.predictions.transform.LayerNorm",
@@ -108,7 +89,7 @@ _BERT = Family(
 )
 
 _ROBERTA = replace(
-    _BERT,
+    BERT,
     translate=_roberta_config,
     architecture="RobertaForMaskedLM",
     prefix="roberta",
@@ -125,17 +106,22 @@ _DISTILBERT = Family(
     translate=_distilbert_config,
     architecture="DistilBertForMaskedLM",
     prefix="distilbert",
-    layers="transformer.layer",
-    block_names={
-        "attention.query": "attention.q_lin",
-        "attention.key": "attention.k_lin",
-        "attention.value": "attention.v_lin",
-        "attention.output": "attention.out_lin",
-        "attention_norm": "sa_layer_norm",
-        "expand": "ffn.lin1",
-        "contract": "ffn.lin2",
-        "mlp_norm": "output_layer_norm",
-    },
+    stacks=(
+        Stack(
+            "transformer.layer",
+            {
+                "attention.query": "attention.q_lin",
+                "attention.key": "attention.k_lin",
+                "attention.value": "attention.v_lin",
+                "attention.output": "attention.out_lin",
+                "attention_norm": "sa_layer_norm",
+                "expand": "ffn.lin1",
+                "contract": "ffn.lin2",
+                "mlp_norm": "output_layer_norm",
+            },
+        ),
+    ),
+    embedding_names=_EMBEDDING_NAMES,
     head_names={
         "dense": "vocab_transform",
         "norm": "vocab_layer_norm",
@@ -146,7 +132,7 @@ _DISTILBERT = Family(
 )
 
 FAMILIES = {
-    "bert": _BERT,
+    "bert": BERT,
     "roberta": _ROBERTA,
     "xlm-roberta": replace(_ROBERTA, architecture="XLMRobertaForMaskedLM"),
     "distilbert": _DISTILBERT,

@@ -1,0 +1,65 @@
+"""Choosing the pseudo-labelled examples that are likeliest to be right (Lang et al. 2022)."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxprompt.functional._numerics import as_float
+from jaxprompt.functional.knn import knn_search
+
+_QUERIES_AT_ONCE = 1024
+
+
+def cut_statistic(
+    features: ArrayLike, labels: ArrayLike, num_classes: int, *, k: int = 20, include_self: bool = True
+) -> Array:
+    """How much more an example's neighbours disagree with its label than chance would. Lower is more trustworthy.
+
+    Args:
+        features: `[N, D]`, compared by Euclidean distance.
+        labels: `[N]` class indices. If all agree, every score is 0.
+        num_classes: C, static.
+        k: neighbours, static.
+        include_self: an example is its own first neighbour, as in the authors' code. That favours rare classes.
+
+    >>> print(cut_statistic([[0], [1], [2.5], [4.5], [5], [7.5]], [0, 0, 1, 1, 1, 1], 2, k=3).round(2))
+    [-1.66 -1.55 -0.33 -1.13 -1.12 -1.02]
+    """
+    features, labels = as_float(features), jnp.asarray(labels)
+    if features.ndim != 2 or labels.shape != features.shape[:1]:
+        raise ValueError(f"Expected features [N, D] and labels [N], got {features.shape} and {labels.shape}.")
+    centred = features - features.mean(
+        axis=0, keepdims=True
+    )  # distances come from inner products, which then round less
+
+    def nearest(own: Array) -> tuple[Array, Array]:
+        scores, found = knn_search(
+            centred[own][None], centred, max(k - include_self, 1), metric="l2", exclude=own[None]
+        )
+        return scores[0, : k - include_self], found[0, : k - include_self]
+
+    scores, found = lax.map(nearest, jnp.arange(len(labels)), batch_size=_QUERIES_AT_ONCE)
+    weights = jnp.where(found < 0, 0.0, 1 / (1 + jnp.sqrt(jnp.clip(-scores, 1e-30, 1e30))))
+    share = (jnp.bincount(labels, length=num_classes).astype(features.dtype) / len(labels))[labels]
+    cut = jnp.sum(jnp.where(labels[found] != labels[:, None], weights, 0.0), axis=1)
+    expected = (1 - share) * (weights.sum(axis=1) + float(include_self))
+    variance = share * (1 - share) * (jnp.sum(weights**2, axis=1) + float(include_self))
+    return (cut - expected) * lax.rsqrt(jnp.where(variance > 0, variance, 1.0))
+
+
+def select_confident(scores: ArrayLike, labels: ArrayLike, count: ArrayLike, *, per_class: ArrayLike = 0) -> Array:
+    """Mark the `count` highest of `scores`, after giving each class its own best `per_class`. Ties go to the earlier.
+
+    Args:
+        scores: `[N]`: the top probability, or minus the cut statistic.
+        labels: `[N]` the predicted classes.
+
+    >>> print(select_confident([0.9, 0.8, 0.95, 0.7, 0.6, 0.55], [0, 0, 0, 0, 1, 1], 3, per_class=1).nonzero()[0])
+    [0 2 4]
+    """
+    scores, labels = as_float(scores), jnp.asarray(labels)
+    if scores.ndim != 1 or labels.shape != scores.shape:
+        raise ValueError(f"Expected scores and labels [N], got {scores.shape} and {labels.shape}.")
+    places, by_class = jnp.arange(len(scores)), jnp.lexsort((-scores, labels))
+    rank_in_class = places.at[by_class].set(places - jnp.searchsorted(labels[by_class], labels[by_class]))
+    return jnp.argsort(jnp.lexsort((-scores, rank_in_class >= per_class))) < count

@@ -1,0 +1,199 @@
+"""Co-training (Lang, Agrawal, Kim and Sontag 2022): a prompted model and a small one label texts for each other."""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol
+
+import jax
+import numpy as np
+from scipy.special import softmax
+
+from jaxprompt import functional as F
+from jaxprompt.data.atomic import replacing
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.methods.component import Component
+
+PROCEDURE_SLOT = "procedure"
+_VALIDATION_SHARE = 0.2
+_FEWEST_TO_VALIDATE = 10
+_SMALLEST_CLASS = 0.01
+_COLLAPSE = 0.25
+
+
+@dataclass(frozen=True)
+class CoTrain(Component):
+    name = "cotrain"
+    needs_mask = needs_words = learns_unlabelled = True
+    needs_weights = False
+
+    small_model: str = "FacebookAI/roberta-base"
+    """It reads the texts with no prompt."""
+    rounds: int = 5
+    coverage: float = 0.5
+    """The share of the texts that the first round trains on."""
+    growth: float = 0.1
+    """What each round adds to it."""
+    select: Literal["auto", "cut", "confidence"] = "auto"
+    """How texts are chosen. "auto" is the cut statistic, except for a label model."""
+    neighbours: int = 20
+    """Of the cut statistic."""
+    epochs: int = 4
+    """Of each fit of a language model."""
+    small_layers: int = 6
+    """How many of the small model's top layers are trained, if it has that many."""
+    small_rate: float | None = None
+    """Its learning rate, if not the recipe's."""
+    prompts: int = 4
+    """The most labelled rows that each become a one-shot prompt for a model behind an API."""
+    distill: bool = False
+    """Stop once the small model has learned from the prompted one."""
+    keep: Literal["small", "prompted"] = "small"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(0 < self.coverage <= 1, "coverage must be above 0 and at most 1")
+
+    @property
+    def slots(self) -> set[str]:
+        return {PROCEDURE_SLOT}
+
+
+class Pseudo(NamedTuple):
+    places: list[int]
+    labels: list[int]
+
+
+class Student(Protocol):
+    """One of the two models."""
+
+    prefers_confidence: bool
+
+    def learn(self, train: Pseudo, check: Pseudo | None) -> Any:
+        """A model trained afresh on these texts of the pool."""
+
+    def look(self, model: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Its `[N, C]` logits and `[N, D]` features for the pool."""
+
+
+class Turn(NamedTuple):
+    """What one model made of the pool. The other learns from `train`, and its checkpoint is chosen on `check`."""
+
+    labels: list[int]
+    train: Pseudo
+    check: Pseudo
+
+
+class Outcome(NamedTuple):
+    prompted: Any
+    small: Any
+    rounds: list[dict[str, Any]]
+
+
+def cotrain(
+    settings: CoTrain,
+    students: tuple[Student, Student],
+    start: Callable[[], Any],
+    classes: Sequence[Any],
+    seed: int,
+    journal: Path,
+    say: Callable[[str], None],
+) -> Outcome:
+    """Even turns are the prompted model's, which begins as `start()`, and odd ones the small model's.
+
+    A model follows from the turn before it alone. So the `journal` of turns is all that a rerun needs to resume.
+    """
+    turns, reports = _read_journal(journal), []
+    models: dict[int, Any] = {}
+
+    def model(number: int) -> Any:
+        if number not in models:
+            _, train, check = turns[number - 1] if number else (None, None, None)
+            checked = check if check and len(check.places) >= _FEWEST_TO_VALIDATE else None
+            models[number] = students[number % 2].learn(train, checked) if train else start()
+            models.pop(number - 4, None)
+        return models[number]
+
+    sound = -1
+    for number in range(2 if settings.distill else 2 * settings.rounds + 1):
+        if number == len(turns):
+            student, coverage = students[number % 2], min(settings.coverage + number // 2 * settings.growth, 1.0)
+            turns.append(_take_turn(*student.look(model(number)), settings, student, coverage, [seed, number]))
+            with replacing(journal) as partial:
+                partial.write_text(json.dumps(turns))
+        reports.append(report := _report(turns, number, classes))
+        say(_describe(report))
+        if report["collapsed"]:
+            if number < 2:
+                journal.unlink()
+                raise JaxpromptError(
+                    f"The {report['model']} model puts almost every text in one class, so there is nothing to keep. "
+                    + ("Give more texts or epochs." if number else "Add the method 'calibrate', or change the prompt.")
+                )
+            say("It has collapsed towards one class, so co-training stops and keeps the models from before it.")
+            break
+        sound = number
+    outcome = Outcome(model(sound - sound % 2), model(sound - 1 + sound % 2), reports)
+    journal.unlink(missing_ok=True)
+    return outcome
+
+
+def _take_turn(
+    logits: np.ndarray, features: np.ndarray, settings: CoTrain, student: Student, coverage: float, seed: list[int]
+) -> Turn:
+    """Texts are chosen separately in a training part of the pool, and in a part that stands in for dev."""
+    labels, confidence = logits.argmax(axis=1), softmax(logits, axis=1).max(axis=1)
+    by_cut = settings.select == "cut" or (settings.select == "auto" and not student.prefers_confidence)
+
+    def choose(places: np.ndarray) -> Pseudo:
+        if not len(places):
+            return Pseudo([], [])
+        count, scores = max(1, math.floor(round(coverage * len(places), 9))), confidence[places]
+        if by_cut and len(set(labels[places])) > 1:
+            scores = -_cut_statistic(features[places], labels[places], logits.shape[1], k=settings.neighbours)
+        marked = F.select_confident(scores, labels[places], count, per_class=max(1, int(_SMALLEST_CLASS * count)))
+        kept = np.sort(places[np.asarray(marked)])
+        return Pseudo(kept.tolist(), labels[kept].tolist())
+
+    order = np.random.default_rng([*seed, 5]).permutation(len(labels))
+    check, train = np.split(order, [int(_VALIDATION_SHARE * len(order))])
+    return Turn(labels.tolist(), choose(train), choose(check))
+
+
+_cut_statistic = jax.jit(F.cut_statistic, static_argnums=2, static_argnames="k")
+
+
+def _report(turns: Sequence[Turn], number: int, classes: Sequence[Any]) -> dict[str, Any]:
+    """A turn has collapsed if, outside its largest class, it has under a quarter of what the first turn had."""
+    first, own = (np.bincount(turns[at].labels, minlength=len(classes)) / len(turns[0].labels) for at in (0, number))
+    return {
+        "round": (number + 1) // 2,
+        "model": "small" if number % 2 else "prompted",
+        "trained_on": len(turns[number - 1].train.places) if number else 0,
+        "balance": dict(zip(classes, own.tolist(), strict=True)),
+        "agreement": float(np.mean(np.equal(turns[number].labels, turns[number - 1].labels))) if number else None,
+        "collapsed": bool(1 - own.max() <= _COLLAPSE * (1 - first.max())),
+    }
+
+
+def _describe(report: dict[str, Any]) -> str:
+    largest = sorted(report["balance"].items(), key=lambda item: -item[1])[:6]
+    shares = ", ".join(f"{label!r} {share:.0%}" for label, share in largest)
+    text = f"Round {report['round']}, {report['model']} model: {shares}"
+    if report["agreement"] is None:
+        return f"{text}."
+    return f"{text}; trained on {report['trained_on']:,} texts; agrees with the other on {report['agreement']:.0%}."
+
+
+def _read_journal(path: Path) -> list[Turn]:
+    try:
+        return [Turn(labels, Pseudo(*train), Pseudo(*check)) for labels, train, check in json.loads(path.read_bytes())]
+    except (FileNotFoundError, ValueError, TypeError):
+        return []
+
+
+def balanced_accuracy(gold: np.ndarray, predicted: np.ndarray) -> float:
+    """Over the classes that occur."""
+    return float(np.mean([np.mean(predicted[gold == label] == label) for label in np.unique(gold)]))

@@ -1,0 +1,153 @@
+"""Next-token probabilities from an OpenAI-compatible server. Only the address that the user gave is ever contacted."""
+
+import hashlib
+import json
+import math
+import os
+import sqlite3
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
+from typing import Any, TypeAlias
+from urllib.parse import urlsplit
+
+from jaxprompt.engine.hardware import cache_folder
+from jaxprompt.errors import JaxpromptError
+
+Reply: TypeAlias = dict[str, float]
+"""The probabilities of the likeliest next tokens."""
+
+_MOST_TOKENS, _MOST_LEGACY_TOKENS = 20, 5
+_RETRIES = 6
+_SECONDS = 120.0
+_SENTINEL = -9000.0  # servers give -9999 for a token whose probability they do not know
+
+
+class Endpoint:
+    """The key is read from OPENAI_API_KEY for each batch of requests, and is never kept."""
+
+    def __init__(self, url: str, model: str, concurrency: int) -> None:
+        address = urlsplit(url)
+        if address.scheme not in ("http", "https") or not address.hostname:
+            raise JaxpromptError("endpoint must be an address such as http://127.0.0.1:8080/v1.")
+        if address.username or address.password or address.query:
+            raise JaxpromptError("endpoint cannot hold a password or a query. Put the key in OPENAI_API_KEY.")
+        self.chat = url.rstrip("/").endswith("/chat/completions")
+        self.url = url.rstrip("/").removesuffix("/completions").removesuffix("/chat")
+        self.model, self.concurrency = model, concurrency
+        self._tokens = _MOST_TOKENS
+
+    def replies(self, prompts: Sequence[str], progress: Callable[[int], object]) -> list[Reply]:
+        """Each reply is written to the cache as it arrives, so an interrupted run pays for none again."""
+        digests = [
+            hashlib.sha256(json.dumps([self.url, self.chat, self.model, prompt]).encode()).hexdigest()
+            for prompt in prompts
+        ]
+        with closing(_open_cache()) as cache:
+            lookup = "SELECT digest, reply FROM replies WHERE digest = ?"
+            found = {
+                key: json.loads(reply) for digest in set(digests) for key, reply in cache.execute(lookup, [digest])
+            }
+            missing = {digest: prompt for digest, prompt in zip(digests, prompts, strict=True) if digest not in found}
+            progress(len(prompts) - len(missing))
+
+            def keep(digest: str, reply: Reply) -> None:
+                found[digest] = reply
+                cache.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", [digest, json.dumps(reply)])
+                progress(1)
+
+            if missing:
+                self._fetch(missing, keep)
+        return [found[digest] for digest in digests]
+
+    def _fetch(self, prompts: dict[str, str], keep: Callable[[str, Reply], None]) -> None:
+        try:
+            import openai
+        except ImportError:
+            raise JaxpromptError("An endpoint needs OpenAI's client: install jaxprompt's 'api' extra.") from None
+
+        key = os.environ.get("OPENAI_API_KEY", "").strip()
+        # The client waits as long as Retry-After says. A redirect would take the text to an address nobody gave.
+        transport = openai.DefaultHttpxClient(follow_redirects=False)
+        client = openai.OpenAI(
+            base_url=self.url, api_key=key or "none", max_retries=_RETRIES, timeout=_SECONDS, http_client=transport
+        )
+        with client, ThreadPoolExecutor(self.concurrency) as pool:
+            waiting = {pool.submit(self._ask, client, prompt): digest for digest, prompt in prompts.items()}
+            try:
+                for future in as_completed(list(waiting)):
+                    keep(waiting.pop(future), future.result())
+            except openai.OpenAIError as error:
+                cause = str(error).replace(key, "***") if key else str(error)
+                raise JaxpromptError(
+                    f"{self.url} did not score a prompt: {cause[:300]!r}. {self._cure(error)}"
+                ) from None
+            finally:
+                pool.shutdown(cancel_futures=True)
+                for future, digest in waiting.items():  # those that were under way have been paid for
+                    if not future.cancelled() and future.exception() is None:
+                        keep(digest, future.result())
+
+    def _ask(self, client: Any, prompt: str) -> Reply:
+        import openai
+
+        prompt, tokens = prompt.encode(errors="replace").decode(), self._tokens
+        common = {"model": self.model, "max_tokens": 1, "temperature": 0}
+        try:
+            if self.chat:
+                messages = [{"role": "user", "content": prompt}]
+                raw = client.chat.completions.with_raw_response.create(
+                    messages=messages, logprobs=True, top_logprobs=tokens, **common
+                )
+            else:
+                raw = client.completions.with_raw_response.create(prompt=prompt, logprobs=tokens, **common)
+        except openai.BadRequestError as error:
+            if tokens == _MOST_LEGACY_TOKENS or "logprobs" not in str(error):
+                raise
+            self._tokens = _MOST_LEGACY_TOKENS
+            return self._ask(client, prompt)
+        return self._parse(raw.text)
+
+    def _parse(self, text: str) -> Reply:
+        reply: Reply = {}
+        try:
+            given = json.loads(text)["choices"][0]["logprobs"]
+            if given.get("content"):  # the chat form, which some servers use for completions too
+                pairs = [(entry["token"], entry["logprob"]) for entry in given["content"][0]["top_logprobs"]]
+            else:
+                pairs = list(given["top_logprobs"][0].items())
+            for token, log_prob in pairs:
+                if log_prob is not None and log_prob > _SENTINEL:
+                    reply[token] = reply.get(token, 0.0) + math.exp(min(log_prob, 0.0))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            reply = {}
+        if not reply:
+            raise JaxpromptError(
+                f"{self.url} sent no log-probabilities for {self.model!r}. Choose a model that reports them: "
+                "reasoning models do not."
+            )
+        return reply
+
+    def _cure(self, error: Exception) -> str:
+        status = getattr(error, "status_code", None) or 0
+        if status in (401, 403):
+            return "Check OPENAI_API_KEY."
+        if status in (400, 404):
+            return "Check the model's name" + ("." if self.chat else ", or end endpoint in /chat/completions.")
+        if 300 <= status < 400:
+            return "Redirects are not followed: give the final address."
+        return "Replies so far are kept, so running it again resumes."
+
+
+def _open_cache() -> sqlite3.Connection:
+    """It holds digests of prompts, and never their text."""
+    path = cache_folder() / "replies.sqlite"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        cache = sqlite3.connect(path, timeout=60, isolation_level=None)
+        cache.executescript(
+            "PRAGMA synchronous = OFF; CREATE TABLE IF NOT EXISTS replies (digest TEXT PRIMARY KEY, reply TEXT)"
+        )
+    except sqlite3.Error as error:
+        raise JaxpromptError(f"The cache of replies, {path}, cannot be opened ({error}). Move or delete it.") from None
+    return cache

@@ -1,0 +1,91 @@
+"""In-context learning (Brown et al. 2020): answered examples come before the prompt, and nothing is trained."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice, zip_longest
+from typing import TYPE_CHECKING, Literal, Self
+
+import numpy as np
+from numpy.random import Generator
+
+from jaxprompt.functional import knn_search
+from jaxprompt.methods.component import Component, Situation
+from jaxprompt.methods.memory import Memory, row_text
+from jaxprompt.methods.sentence_encoder import DEFAULT_ENCODER, embed_with_memory, with_pinned_encoder
+from jaxprompt.prompts.encoding import Answered, Preamble, Row
+
+if TYPE_CHECKING:
+    from jaxprompt.methods.scorer import Scorer
+
+_RIGHT, _WRONG = "Correct example:\n", "Wrong example:\n"
+
+
+@dataclass(frozen=True)
+class InContext(Component):
+    name = "in-context"
+    needs_mask = needs_words = keeps_examples = freezes_backbone = True
+    needs_weights = False
+
+    shots: int = 4
+    """Demonstrations in each prompt."""
+    select: Literal["random", "nearest"] = "random"
+    """One draw for all rows, even over the classes; or each row's most similar examples (KATE, Liu et al. 2022)."""
+    order: Literal["nearest-last", "nearest-first", "random"] = "nearest-last"
+    """Where the first one selected stands. The last place is next to the row."""
+    instruction: str = ""
+    """Text that opens the prompt."""
+    negatives: int | None = None
+    """Further examples that are shown with a wrong answer, and marked as wrong (Mishra et al. 2022)."""
+    separator: str = "\n\n"
+    encoder: str = DEFAULT_ENCODER
+    """What measures similarity."""
+    encoder_revision: str | None = None
+
+    @property
+    def slots(self) -> set[str]:
+        return {"context"}
+
+    @property
+    def preamble(self) -> Preamble:
+        return Preamble(self.instruction, self.separator)
+
+    def settled(self, situation: Situation) -> Self:
+        return with_pinned_encoder(self) if self.select == "nearest" else self
+
+    def demonstrate(self, scorer: "Scorer", rows: Sequence[Row], randoms: Sequence[Generator]) -> list[list[int]]:
+        """Best first. A row is never shown itself, nor a copy of itself."""
+        memory, texts, wanted = scorer.remembered(), [row_text(row) for row in rows], self.shots + (self.negatives or 0)
+        copies = [memory.places_by_text.get(text, set()) for text in texts]
+        if self.select == "nearest":
+            queries, keys = embed_with_memory(self.encoder, self.encoder_revision, memory, texts)
+            ranked = np.asarray(knn_search(queries, keys, wanted + max(map(len, copies)), metric="cosine")[1]).tolist()
+        else:
+            if self.name not in scorer.kept:
+                scorer.kept[self.name] = even_order(memory, scorer.task.seed)
+            ranked = [scorer.kept[self.name]] * len(rows)
+        return [
+            list(islice((at for at in places if at not in own), wanted))
+            for places, own in zip(ranked, copies, strict=True)
+        ]
+
+    def present(self, scorer: "Scorer", places: Sequence[int]) -> list[Answered]:
+        """Wrong examples come first."""
+        memory, right, wrong = scorer.remembered(), [], []
+        for rank, at in enumerate(places):
+            if rank < self.shots:
+                right.append(
+                    Answered(memory.rows[at], scorer.answers[memory.labels[at]], _RIGHT if self.negatives else "", rank)
+                )
+            else:
+                other = (memory.labels[at] + 1 + at % (len(scorer.answers) - 1)) % len(scorer.answers)
+                wrong.append(Answered(memory.rows[at], scorer.answers[other], _WRONG, rank))
+        if self.order == "random":
+            right = [right[at] for at in np.random.default_rng([scorer.task.seed, 4]).permutation(len(right))]
+        return [*wrong, *(reversed(right) if self.order == "nearest-last" else right)]
+
+
+def even_order(memory: Memory, seed: int) -> list[int]:
+    """Every place, shuffled so that each round holds one of each class that has any left."""
+    random = np.random.default_rng([seed, 3])
+    rounds = zip_longest(*(random.permutation(places).tolist() for places in memory.places_by_class))
+    return [at for hand in rounds for at in random.permutation([at for at in hand if at is not None]).tolist()]

@@ -1,0 +1,109 @@
+"""What every model is to a method: rows in, class logits out, with demonstrations and calibration around that."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.random import Generator
+
+from jaxprompt.data.labels import Label
+from jaxprompt.engine.placement import Placement
+from jaxprompt.functional import average_log_probs
+from jaxprompt.methods.composition import Method
+from jaxprompt.methods.memory import Memory, row_text
+from jaxprompt.models import Params, Precision
+from jaxprompt.prompts.encoding import Answered, Preamble, Row
+from jaxprompt.prompts.template import Template
+
+Progress: TypeAlias = Callable[[int], object]
+Chosen: TypeAlias = Sequence[Sequence[int]]
+"""For each prompt, the places in the memory of its demonstrations."""
+
+
+def no_progress(done: int) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is asked of the model."""
+
+    method: Method
+    template: Template
+    classes: tuple[Label, ...]
+    words: tuple[tuple[str, ...], ...] | None
+    """Each class's label words; None for learned class vectors."""
+    max_length: int
+    seed: int = 0
+    views: tuple[Template, ...] = ()
+
+
+class Scorer:
+    """A masked or a generative model that runs here, or one that only reports probabilities."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.precision: Precision = "float32"
+        self.placement = Placement()
+        self.preamble: Preamble | None = next(filter(None, (part.preamble for part in task.method)), None)
+        self.answers: Sequence[Sequence[Any]] = []
+        """For each class, what stands at each mask of a demonstration."""
+        self.adopt({}, None)
+
+    def score(
+        self, rows: Sequence[Row], chosen: Chosen, progress: Progress, whole_vocabulary: bool = False
+    ) -> np.ndarray:
+        """`[N, C]` logits for one prompt a row. With `whole_vocabulary` they are the label words' log-probabilities."""
+        raise NotImplementedError
+
+    def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
+        """Each row's `prompt`, its `tokens`, what was `truncated`, and the `top_words` at each mask."""
+        raise NotImplementedError
+
+    def logits(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
+        draws = self.draws()
+        chosen = self.choose(rows, draws=draws)
+        logits = self.corrected(chosen, self.score(list(rows) * draws, chosen, progress))
+        return logits if draws == 1 else np.asarray(average_log_probs(logits.reshape(draws, len(rows), -1)))
+
+    def corrected(self, chosen: Chosen, logits: np.ndarray) -> np.ndarray:
+        for part in self.task.method:
+            logits = part.correct(self, chosen, logits)
+        return logits
+
+    def adopt(self, changes: Params, memory: Memory | None) -> None:
+        """`changes` is what training made."""
+        self.changes, self.memory = changes, memory
+        self.kept: dict[Any, Any] = {}
+        """What has been worked out from these two, and holds until they change."""
+
+    def remembered(self) -> Memory:
+        assert self.memory is not None, "no component of this method keeps examples"
+        return self.memory
+
+    def draws(self, dev: bool = False) -> int:
+        return max(part.draws(dev) for part in self.task.method)
+
+    def choose(self, rows: Sequence[Row], randoms: Sequence[Generator] | None = None, draws: int = 1) -> Chosen:
+        """For each of `rows`, repeated `draws` times. Without `randoms`, a row's text decides."""
+        if (context := self.task.method.filling("context")) is None:
+            return [()] * (len(rows) * draws)
+        if randoms is None:
+            marks = [zlib.crc32(row_text(row).encode(errors="replace")) for row in rows]
+            randoms = [
+                np.random.default_rng([self.task.seed, 1, draw, mark]) for draw in range(draws) for mark in marks
+            ]
+        return context.demonstrate(self, list(rows) * draws, randoms)
+
+    def present(self, chosen: Chosen) -> list[list[Answered]]:
+        context = self.task.method.filling("context")
+        return [context.present(self, places) for places in chosen] if context else []
+
+    def demonstrations(self, rows: Sequence[Row], randoms: Sequence[Generator] | None = None) -> list[list[Answered]]:
+        return self.present(self.choose(rows, randoms))
+
+    def arrays_for(self, rows: Sequence[Row]) -> Params:
+        """What the components keep beside each of these rows."""
+        return {}

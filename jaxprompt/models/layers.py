@@ -1,0 +1,95 @@
+"""Linear maps, norms and embeddings.
+
+Modules are built as shapes only; `assemble` in `encoder.py` fills them with arrays.
+Matrices are `[outputs, inputs]`, as most checkpoints store them.
+"""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array, lax
+
+from jaxprompt.models.config import Config, Precision, Tokens
+from jaxprompt.models.ops import drop_features, product
+
+
+def placeholder(*shape: int) -> nnx.Param:
+    return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32))
+
+
+def value(parameter: nnx.Param | None) -> Array | None:
+    return None if parameter is None else parameter[...]
+
+
+class Linear(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
+        self.weight = placeholder(outputs, inputs)
+        self.bias = placeholder(outputs) if bias else None
+
+    def __call__(self, x: Array, precision: Precision) -> Array:
+        return affine(x, self.weight[...], value(self.bias), precision)
+
+
+def affine(x: Array, weight: Array, bias: Array | None, precision: Precision) -> Array:
+    flat = product("ti,oi->to", x.reshape(-1, x.shape[-1]), weight, precision)
+    return (flat if bias is None else flat + bias[None]).reshape(*x.shape[:-1], -1)
+
+
+class Norm(nnx.Module):
+    """Layer norm or, with no mean and no bias, RMS norm."""
+
+    def __init__(self, config: Config) -> None:
+        self.weight = placeholder(config.width)
+        self.bias = None if config.rms_norm else placeholder(config.width)
+        self.epsilon = config.epsilon
+
+    def __call__(self, x: Array) -> Array:
+        centred = x if self.bias is None else x - x.mean(axis=-1, keepdims=True)
+        scaled = centred * lax.rsqrt(jnp.mean(centred * centred, axis=-1, keepdims=True) + self.epsilon)
+        scaled *= self.weight[...][None, None]
+        return scaled if self.bias is None else scaled + self.bias[...][None, None]
+
+
+class Embeddings(nnx.Module):
+    """It also holds the relative positions' tables, which all layers share."""
+
+    def __init__(self, config: Config) -> None:
+        learned, two_stacks = config.positions == "learned", config.kind == "encoder-decoder"
+        positions = config.max_length + config.position_offset, config.width
+        relative = {
+            "buckets": (config.relative_buckets, config.heads),
+            "disentangled": (2 * config.relative_span, config.width),
+        }.get(config.positions)
+        self.words = placeholder(config.vocabulary, config.width)
+        self.positions = placeholder(*positions) if learned else None
+        self.types = placeholder(config.token_types, config.width) if config.token_types else None
+        self.norm = None if config.pre_norm else Norm(config)
+        self.relative = placeholder(*relative) if relative else None
+        self.relative_norm = Norm(config) if config.relative_norm else None
+        self.decoder_positions = placeholder(*positions) if learned and two_stacks else None
+        self.decoder_norm = Norm(config) if two_stacks and not config.pre_norm else None
+        self.decoder_relative = placeholder(*relative) if relative and two_stacks else None
+        self.config = config
+
+    def __call__(self, tokens: Tokens, noise: Array | None, soft: Array | None = None) -> Array:
+        """Id -1 is the first row of `soft`, -2 the second, and so on."""
+        config = self.config
+        x = self.words[...][jnp.maximum(tokens.ids, 0)]
+        if soft is not None:
+            x = jnp.where((tokens.ids < 0)[..., None], soft[jnp.clip(-1 - tokens.ids, 0, len(soft) - 1)], x)
+        x *= config.embedding_scale
+
+        def placed(positions: nnx.Param | None, norm: Norm | None) -> Array:
+            own = x if positions is None else x + positions[...][tokens.positions + config.position_offset]
+            if self.types is not None:
+                own += self.types[...][jnp.minimum(tokens.types, config.token_types - 1)]
+            return own if norm is None else norm(own)
+
+        result = placed(self.positions, self.norm)
+        if config.kind == "encoder-decoder":
+            result = jnp.where((tokens.types > 0)[..., None], placed(self.decoder_positions, self.decoder_norm), result)
+        return drop_features(result, config.dropout, noise, site=0)
+
+    def relative_table(self, decoder: bool) -> Array | None:
+        table = value(self.decoder_relative if decoder else self.relative)
+        return table if table is None or self.relative_norm is None else self.relative_norm(table[None])[0]
