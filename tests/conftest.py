@@ -1,4 +1,5 @@
 import csv
+import gc
 import json
 import os
 import shutil
@@ -9,15 +10,22 @@ from pathlib import Path
 
 import jax
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from jaxprompt import PromptClassifier
 from jaxprompt.cli import main
 from jaxprompt.engine import hardware
 
 jax.config.update("jax_num_cpu_devices", 8)
+# Most of the suite's time goes to tracing and compiling tiny programs.
+gc.set_threshold(100_000, 50, 100)
+if jax.__version_info__ < (0, 11):
+    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"  # for the processes that tests start
 collect_ignore = ["fixtures"]
 
 FIXTURES = Path(__file__).parent / "fixtures"
+THOROUGH = bool(os.environ.get("JAXPROMPT_THOROUGH"))
 TINY = str(FIXTURES / "backbone")
 TEMPLATE = "{text} It was {mask}."
 WORDS = {"negative": "terrible", "positive": "great"}
@@ -33,8 +41,8 @@ QUICK = {"model": TINY, "steps": 30, "learning_rate": 3e-3, "precision": "float3
 
 
 def pytest_runtest_setup(item):
-    if "more" in item.keywords and not os.environ.get("JAXPROMPT_MORE_MODELS"):
-        pytest.skip("JAXPROMPT_MORE_MODELS=1 downloads and checks this model too")
+    if item.get_closest_marker("thorough") and not THOROUGH:
+        pytest.skip("it is slow, and runs with JAXPROMPT_THOROUGH=1")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -86,6 +94,17 @@ def saved(fitted, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def shallow(tmp_path_factory):
+    """The tiny backbone's first layer alone, which compiles in half the time."""
+    folder = Path(shutil.copytree(TINY, tmp_path_factory.mktemp("models") / "shallow"))
+    weights = load_file(folder / "model.safetensors")
+    kept = {name: array for name, array in weights.items() if ".layer.0." in name or ".layer." not in name}
+    save_file(kept, folder / "model.safetensors")
+    edit_json(folder / "config.json", num_hidden_layers=1)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
 def family(tmp_path_factory):
     """From a family's name to the folder of its tiny model."""
     root = Path(shutil.copytree(FIXTURES / "families", tmp_path_factory.mktemp("models") / "families"))
@@ -127,7 +146,6 @@ def on_two_hosts(*arguments):
     environment = os.environ | {
         "JAX_NUM_CPU_DEVICES": "2",
         "JAX_COORDINATOR_BIND_ADDRESS": address,
-        "JAX_DISABLE_MOST_OPTIMIZATIONS": "true",
     }
     hosts = [
         subprocess.Popen([*command, "--host-index", index], env=environment, stdout=subprocess.PIPE, text=True)

@@ -77,7 +77,18 @@ def test_a_saved_model_keeps_its_prompt(run, saved, train_csv):
 
 
 def test_ctrl_c_ends_a_fit_cleanly(train_csv, tmp_path):
-    arguments = ["fit", train_csv, "--out", tmp_path / "model", "--model", TINY, "--steps", "50000"]
+    arguments = [
+        "fit",
+        train_csv,
+        "--out",
+        tmp_path / "model",
+        "--model",
+        TINY,
+        "--steps",
+        "5000",
+        "--train-layers",
+        "1",
+    ]
     with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if "Training" in line)
         process.send_signal(signal.SIGINT)

@@ -7,7 +7,7 @@ from functools import cache, partial
 import jax
 import numpy as np
 import pytest
-from conftest import QUICK, TEMPLATE, TINY, WORDS, on_two_hosts, write_csv
+from conftest import QUICK, TEMPLATE, WORDS, on_two_hosts, write_csv
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -25,9 +25,13 @@ OPTIONS = QUICK | {"template": TEMPLATE, "words": WORDS, "steps": 5, "learning_r
 RETRIEVAL = "retrieval:beta=0.1,k=3,temperature=5"
 
 
-@cache
-def fit(method, **options):
-    return PromptClassifier(method=method, **OPTIONS | options).fit(TEXTS, LABELS)
+@pytest.fixture(scope="module")
+def fit(shallow):
+    @cache
+    def fit(method, **options):
+        return PromptClassifier(method=method, **OPTIONS | {"model": shallow} | options).fit(TEXTS, LABELS)
+
+    return fit
 
 
 @pytest.mark.parametrize(
@@ -41,14 +45,14 @@ def fit(method, **options):
         (f"{RETRIEVAL},neural=true", {}, {"devices": 3, "shard": True}),
     ],
 )
-def test_results_do_not_depend_on_the_devices(method, options, placement):
+def test_results_do_not_depend_on_the_devices(method, options, placement, fit):
     alone, spread = fit(method, devices=1, **options), fit(method, **options, **placement)
     assert spread.learner_.placement.size == placement.get("devices", 8)
     assert_allclose(spread.history_.losses, alone.history_.losses, atol=1e-4)
     assert_allclose(spread.predict_proba(TEXTS[:7]), alone.predict_proba(TEXTS[:7]), atol=1e-4)
 
 
-def test_a_sharded_model_is_divided_and_opens_on_one_device(tmp_path):
+def test_a_sharded_model_is_divided_and_opens_on_one_device(fit, tmp_path):
     classifier = fit("cloze", train_layers="all", shard=True)
     for params in (classifier.learner_.backbone.params, classifier.learner_.changes):
         weight = params["layers.0.expand.weight"]
@@ -59,7 +63,7 @@ def test_a_sharded_model_is_divided_and_opens_on_one_device(tmp_path):
     assert_allclose(pickle.loads(pickle.dumps(classifier)).predict_proba(TEXTS[:7]), expected, atol=1e-5)
 
 
-def test_each_device_searches_its_part_of_the_store():
+def test_each_device_searches_its_part_of_the_store(fit):
     classifier = fit(RETRIEVAL)
     assert {shard.data.shape for shard in classifier.learner_.params()[STORE_KEYS].addressable_shards} == {(2, 32)}
     found, expected = (
@@ -68,10 +72,10 @@ def test_each_device_searches_its_part_of_the_store():
     assert found == expected
 
 
-def test_weights_are_sharded_when_one_device_cannot_hold_their_state(monkeypatch):
+def test_weights_are_sharded_when_one_device_cannot_hold_their_state(fit, shallow, monkeypatch):
     weights = sum(array.nbytes for array in fit("cloze", devices=1).learner_.backbone.params.values())
     monkeypatch.setattr(hardware, "device_bytes", lambda: 3 * weights)
-    classifier = PromptClassifier(**OPTIONS | {"train_layers": "all"})
+    classifier = PromptClassifier(**OPTIONS | {"model": shallow, "train_layers": "all"})
     assert not classifier._learner(["text"]).placement.sharded
     assert classifier.fit(TEXTS, LABELS).learner_.placement.sharded
 
@@ -111,12 +115,12 @@ def test_devices_that_are_not_there(options, message):
         PromptClassifier(**OPTIONS | options).fit(TEXTS, LABELS)
 
 
-def test_two_hosts_fit_one_model(tmp_path):
+def test_two_hosts_fit_one_model(fit, shallow, tmp_path):
     train = write_csv(tmp_path / "train.csv", [["text", "label"], *zip(TEXTS, LABELS, strict=True)])
     prompt = ["--template", TEMPLATE, "--words", *(f"{label}={word}" for label, word in WORDS.items())]
     recipe = ["--steps", 5, "--learning-rate", 1e-3, "--train-layers", 1, "--method", "supcon", RETRIEVAL]
     shared = ["--precision", "float32", "--shard", "True"]
-    on_two_hosts("fit", train, "--model", TINY, "--out", tmp_path / "model", *prompt, *recipe, *shared)
+    on_two_hosts("fit", train, "--model", shallow, "--out", tmp_path / "model", *prompt, *recipe, *shared)
     first, second = on_two_hosts("predict", train, "--model", tmp_path / "model", *shared)
     found = [list(json.loads(line)["probabilities"].values()) for line in first.splitlines() if line.startswith("{")]
     assert_allclose(found, fit(("supcon", RETRIEVAL), devices=1).predict_proba(TEXTS), atol=1e-4)

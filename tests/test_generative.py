@@ -39,7 +39,7 @@ def test_answers_of_several_tokens_match_pytorch(name, family):
 @pytest.mark.real
 @pytest.mark.parametrize(
     "name",
-    [name if "flan" in name else pytest.param(name, marks=pytest.mark.more) for name in REFERENCES if "/" in name],
+    [name if "flan" in name else pytest.param(name, marks=pytest.mark.thorough) for name in REFERENCES if "/" in name],
 )
 def test_real_models_match_pytorch(name):
     assert_matches_pytorch(name, REFERENCES[name], 1e-3)

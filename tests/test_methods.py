@@ -47,10 +47,10 @@ def shown(classifier, text):
 
 
 @pytest.mark.parametrize("pair", [pair for pair in PAIRS if pair not in REFUSED], ids="+".join)
-def test_every_allowed_pair_trains_and_survives_saving(pair, tmp_path):
+def test_every_allowed_pair_trains_and_survives_saving(pair, shallow, tmp_path):
     # One tuned layer, or none beside a trained prompt, keeps compilation short.
     method = ["retrieval:neural=true" if name == "retrieval" else name for name in pair]
-    classifier = fit(method, train_layers=None if {*SOFT - {"dart"}, "prefix"} & set(pair) else 1)
+    classifier = fit(method, model=shallow, train_layers=None if {*SOFT - {"dart"}, "prefix"} & set(pair) else 1)
     assert len(classifier.history_.losses) == 2
     assert any(np.any(array) for array in classifier.learner_.changes.values())
     classifier.save(tmp_path / "model")
@@ -134,9 +134,9 @@ def test_the_similarity_filter_draws_from_the_nearest():
     vectors = embed_sentences(TINY, None, ["red box", *TEXTS])
     cosines = vectors[1:] @ vectors[0] / np.linalg.norm(vectors[1:], axis=1)
     nearest = [TEXTS[label + 2 * cosines[label::2].argmax()] for label in range(2)]
-    assert [[item.row["text"] for item in draw] for draw in learner.demonstrations([{"text": "red box"}], draws=5)] == [
-        nearest
-    ] * 5
+    assert [
+        [item.row["text"] for item in draw] for draw in learner.present(learner.choose([{"text": "red box"}], draws=5))
+    ] == [nearest] * 5
 
 
 def test_supcon_views():
@@ -244,7 +244,7 @@ def test_retrieval_from_unlabelled_text():
     assert classifier.learner_.changes == {}
     assert Retrieval().pseudo_labels(np.array([[0, 1], [0, 2], [0, 6]])).tolist() == [0, 0, 1]
     assert classifier.predict_proba(NEW).shape == (3, 2)
-    with pytest.raises(JaxpromptError, match="Only the method 'retrieval'"):
+    with pytest.raises(JaxpromptError, match="Only 'retrieval' and 'cotrain'"):
         PromptClassifier(**options).fit(unlabeled=TEXTS)
 
 

@@ -8,26 +8,24 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from conftest import TINY, write_csv
+from conftest import write_csv
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted((ROOT / "colab").glob("*.ipynb"))
 SMALLER = {
-    '"FacebookAI/roberta-base"': repr(TINY),
     '"task": "trec"': '"task": "mr", "steps": 2, "train_layers": 1',
     "[13, 21, 42, 87, 100]": "[13, 21]",
     '"supcon", "retrieval"': '"finetune"',
 }
 
 
-def execute(name, folder, monkeypatch):
+def execute(name, model, folder, monkeypatch):
     """Returns everything that the notebook showed."""
     notebook = nbformat.read(ROOT / f"colab/{name}.ipynb", 4)
     for cell in notebook.cells:
-        for old, new in SMALLER.items():
+        for old, new in (SMALLER | {'"FacebookAI/roberta-base"': repr(model)}).items():
             cell.source = cell.source.replace(old, new)
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": folder}}).execute()
     shown = json.dumps([cell.get("outputs") for cell in notebook.cells])
@@ -35,24 +33,24 @@ def execute(name, folder, monkeypatch):
     return shown
 
 
-def test_the_classifier_notebook(tmp_path, monkeypatch):
-    assert "prediction" in execute("classifier", tmp_path, monkeypatch)
+def test_the_classifier_notebook(shallow, tmp_path, monkeypatch):
+    assert "prediction" in execute("classifier", shallow, tmp_path, monkeypatch)
     assert len(list(tmp_path.glob("*/for-pytorch/model.safetensors"))) == 1
 
 
-def test_the_sweep_notebook(tmp_path, monkeypatch):
+def test_the_sweep_notebook(shallow, tmp_path, monkeypatch):
     (tmp_path / "mr").mkdir()
     for name in ("train", "test"):
         write_csv(tmp_path / f"mr/{name}.csv", [[at % 2, f"{name} review {at}"] for at in range(70)])
     monkeypatch.setenv("JAXPROMPT_DATA", str(tmp_path))
-    shown = execute("sweep", tmp_path, monkeypatch)
+    shown = execute("sweep", shallow, tmp_path, monkeypatch)
     assert all(part in shown for part in ("Paired difference", "image/png", "tabular"))
     assert "failed" not in shown
 
 
-def test_the_pmap_notebook(tmp_path, monkeypatch):
+def test_the_pmap_notebook(shallow, tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "2")
-    shown = execute("pure-losses", tmp_path, monkeypatch)
+    shown = execute("pure-losses", shallow, tmp_path, monkeypatch)
     assert "on 2 x cpu" in shown
     assert len(re.findall(r"loss \d+\.\d+", shown)) == 10
 

@@ -1,6 +1,6 @@
 """Every real classification file, as published and saved again in other ways, against a plain reading of it.
 
-By default one k-shot split of each task stands for the five. JAXPROMPT_ALL_SPLITS=1 reads them all.
+By default one k-shot split of each task stands for the five. JAXPROMPT_THOROUGH=1 reads them all.
 """
 
 import csv
@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
+from conftest import THOROUGH
 
 from jaxprompt import JaxpromptError
 from jaxprompt.data import Dataset, read
@@ -41,9 +42,7 @@ FILES = [
     for task in TASKS
     for path in sorted((ROOT / task).rglob("*"))
     if path.suffix in (".csv", ".tsv", ".jsonl")
-    and (
-        os.environ.get("JAXPROMPT_ALL_SPLITS") or not path.parent.name.startswith("16-") or path.parent.name == "16-13"
-    )
+    and (THOROUGH or not path.parent.name.startswith("16-") or path.parent.name == "16-13")
 ]
 
 

@@ -36,15 +36,16 @@ def test_lm_bff_token_ids(template, row, expected):
     assert prompts.word_ids(ROBERTA, ["terrible", "great"]).tolist() == [6587, 372]
 
 
-def test_zero_shot_sst2_matches_pytorch(data_folder):
+@pytest.mark.parametrize("rows", [64, pytest.param(872, marks=pytest.mark.thorough)])
+def test_zero_shot_sst2_matches_pytorch(rows, data_folder):
     reference = data_folder.parent / "reference/sst2-zero-shot-roberta-base.csv"
     if not reference.exists():
         pytest.skip("there is no reference folder beside JAXPROMPT_DATA")
     classifier = PromptClassifier(ROBERTA, TEMPLATE, WORDS, precision="float32", verbose=False)
-    probabilities = classifier.predict_proba(data_folder / "SST-2/test.tsv")
-    assert_allclose(probabilities, softmax(np.loadtxt(reference, delimiter=","), axis=1), atol=1e-4)
-    labels = [int(item.label) for item in Dataset(read(data_folder / "SST-2/test.tsv"), labelled=True)]
-    assert (probabilities.argmax(1) == labels).sum() == 678
+    items = list(Dataset(read(data_folder / "SST-2/test.tsv"), labelled=True))[:rows]
+    probabilities = classifier.predict_proba([item.fields for item in items])
+    assert_allclose(probabilities, softmax(np.loadtxt(reference, delimiter=",")[:rows], axis=1), atol=1e-4)
+    assert rows < 872 or (probabilities.argmax(1) == [int(item.label) for item in items]).sum() == 678
 
 
 @pytest.mark.parametrize("name", REFERENCES)

@@ -214,8 +214,7 @@ def test_settings_reach_their_trials():
 
 def test_a_killed_sweep_resumes_inside_its_trial(sweep_file, finished, tmp_path):
     arguments = [sweep_file, "--out", (out := tmp_path / "runs"), "--checkpoint-seconds", "0"]
-    environment = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "true"}
-    with subprocess.Popen([sys.executable, "-m", "jaxprompt", "sweep", *arguments], env=environment) as process:
+    with subprocess.Popen([sys.executable, "-m", "jaxprompt", "sweep", *arguments]) as process:
         while process.poll() is None and not list(out.glob("checkpoints/*/*/[2-6]")):
             time.sleep(0.005)
         process.kill()

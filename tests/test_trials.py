@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from conftest import TEMPLATE, TINY, WORDS
+from conftest import TEMPLATE, WORDS
 from etils import epath
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -29,11 +29,11 @@ def rows(start, size=11):
     return LabelledRows(texts, np.arange(start, start + size) % 2)
 
 
-def prepare(method, settings, layers=1, dev=None, **recipe_changes):
+def prepare(model, method, settings, layers=1, dev=None, **recipe_changes):
     """A network, a layout, and a trial for each (first row, seed, rate)."""
-    options = Options(TINY, TEMPLATE, WORDS, precision="float32", method=method)
+    options = Options(model, TEMPLATE, WORDS, precision="float32", method=method)
     base = planning.new_learner(options, ["text"], list(WORDS), planning.given_words(options), True)
-    recipe, trials = replace(short_recipe(11, 3, train_layers=layers, steps=5), **recipe_changes), []
+    recipe, trials = replace(short_recipe(11, 1, train_layers=layers, steps=5), **recipe_changes), []
     for start, seed, rate in settings:
         learner, own = base.untrained_copy(seed, ()), replace(recipe, learning_rate=rate)
         objective, checking = fitting.choose_objective(learner, rows(start), dev)
@@ -43,8 +43,8 @@ def prepare(method, settings, layers=1, dev=None, **recipe_changes):
 
 
 @pytest.mark.parametrize(("method", "layers"), [("cloze", "all"), ("supcon", 1), (RETRIEVAL, 1)])
-def test_batched_trials_equal_single_ones(method, layers):
-    network, layout, trials = prepare(method, [(0, 0, 1e-3), (0, 1, 1e-3), (20, 0, 3e-4)], layers, rows(40, 6))
+def test_batched_trials_equal_single_ones(method, layers, shallow):
+    network, layout, trials = prepare(shallow, method, [(0, 0, 1e-3), (0, 1, 1e-3), (20, 0, 3e-4)], layers, rows(40, 6))
     together = train_together(network, trials, layout, width=4)
     assert len({outcome.history.losses[-1] for outcome in together}) == 3
     for trial, batched in zip(trials, together, strict=True):
@@ -57,9 +57,9 @@ def test_batched_trials_equal_single_ones(method, layers):
         assert_allclose(batched.changes["mlm.dense.weight"], alone.changes["mlm.dense.weight"], atol=1e-4)
 
 
-def test_each_trial_of_a_batch_ends_in_its_own_time():
+def test_each_trial_of_a_batch_ends_in_its_own_time(shallow):
     settings = [(0, 0, 1e30), (0, 0, 1e-2), (0, 0, 1e-9)]
-    network, layout, trials = prepare("cloze", settings, steps=60, check_every=4, flat_loss=0.3)
+    network, layout, trials = prepare(shallow, "cloze", settings, steps=60, check_every=4, flat_loss=0.3)
     diverged, quick, slow = train_together(network, trials, layout)
     assert isinstance(diverged, TrainingDiverged)
     assert len(quick.history.losses) < len(slow.history.losses) == 60
@@ -69,9 +69,9 @@ def test_each_trial_of_a_batch_ends_in_its_own_time():
 
 
 @pytest.mark.parametrize("width", [1, 4])
-def test_a_resumed_trial_is_bit_identical(width, tmp_path):
+def test_a_resumed_trial_is_bit_identical(width, shallow, tmp_path):
     settings = [(0, 0, 1e-3), (0, 1, 1e-3), (20, 0, 3e-4)][:width]
-    network, layout, trials = prepare(RETRIEVAL, settings, 1, rows(40, 6), check_every=2)
+    network, layout, trials = prepare(shallow, RETRIEVAL, settings, 1, rows(40, 6), check_every=2)
     expected = train_together(network, trials, layout, width=width)
 
     def stop_between_checks(history):
@@ -91,8 +91,8 @@ def test_a_resumed_trial_is_bit_identical(width, tmp_path):
             assert_array_equal(found.changes[name], array)
 
 
-def test_another_metric_chooses_the_checkpoint():
-    network, layout, (trial,) = prepare(RETRIEVAL, [(0, 0, 1e-3)], 1, rows(40, 6))
+def test_another_metric_chooses_the_checkpoint(shallow):
+    network, layout, (trial,) = prepare(shallow, RETRIEVAL, [(0, 0, 1e-3)], 1, rows(40, 6))
     scores = iter([0.1, 0.2, 0.9, 0.3, 0.4])
     (outcome,) = train_together(network, [trial._replace(metric=lambda gold, guesses: next(scores))], layout)
     assert (outcome.history.kept_step, outcome.history.dev_score) == (3, 0.9)

@@ -5,8 +5,6 @@ import re
 from collections.abc import Collection, Iterator
 from itertools import islice
 
-from clevercsv import Detector
-
 from jaxprompt.data import limits
 from jaxprompt.data.header import table_of_grid, usual_width
 from jaxprompt.data.names import plain
@@ -74,6 +72,8 @@ def _separator(sample: list[str], in_header: list[str]) -> str:
     candidates = in_header or (["\t"] if tabbed else list(_SEPARATORS))
     if len(candidates) == 1:
         return candidates[0]
+    from clevercsv import Detector
+
     dialect = Detector().detect("".join(sample), delimiters=candidates)
     # On a tie, which a few lines can make, the detector has no answer.
     return (dialect and dialect.delimiter) or max(candidates, key=lambda mark: sum(mark in line for line in sample))

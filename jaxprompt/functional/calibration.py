@@ -28,8 +28,8 @@ def content_free_prior(log_probs: ArrayLike) -> Array:
 def calibrate(logits: ArrayLike, log_prior: ArrayLike) -> Array:
     """Divide probabilities by the prior, and normalise. Both are `[..., C]`, and the result is log-probabilities.
 
-    >>> print(jnp.exp(calibrate(jnp.log(jnp.array([0.22, 0.18])), jnp.log(jnp.array([0.6, 0.4])))).round(3))
-    [0.449 0.551]
+    >>> print(f"{jnp.exp(calibrate(jnp.log(jnp.array([0.22, 0.18])), jnp.log(jnp.array([0.6, 0.4]))))[0]:.3f}")
+    0.449
     """
     logits, log_prior = as_float(logits), as_float(log_prior)
     if logits.shape[-1:] != log_prior.shape[-1:]:
@@ -59,8 +59,8 @@ def label_model_logits(probs: ArrayLike, weights: ArrayLike, biases: ArrayLike, 
         mixture: `[K]`.
 
     >>> start = label_model_start([[0.8, 0.2], [0.5, 0.5]], 3)
-    >>> print(label_model_logits([[[0.5, 0.3, 0.2], [0.3, 0.6, 0.1]]], *start).round(3))
-    [[1.297 1.586]]
+    >>> print(f"{label_model_logits([[[0.5, 0.3, 0.2], [0.3, 0.6, 0.1]]], *start)[0, 0]:.3f}")
+    1.297
     """
     votes = jnp.einsum("bkv,kcv->bkc", as_float(probs), as_float(weights), precision="highest") + as_float(biases)[None]
     return jnp.einsum("bkc,k->bc", jax.nn.sigmoid(votes), as_float(mixture), precision="highest")

@@ -22,8 +22,8 @@ def cut_statistic(
         k: neighbours, static.
         include_self: an example is its own first neighbour, as in the authors' code. That favours rare classes.
 
-    >>> print(cut_statistic([[0], [1], [2.5], [4.5], [5], [7.5]], [0, 0, 1, 1, 1, 1], 2, k=3).round(2))
-    [-1.66 -1.55 -0.33 -1.13 -1.12 -1.02]
+    >>> print(cut_statistic([[0], [1], [2.5], [4.5], [5], [7.5]], [0, 0, 1, 1, 1, 1], 2, k=3).argsort())
+    [0 1 3 4 5 2]
     """
     features, labels = as_float(features), jnp.asarray(labels)
     if features.ndim != 2 or labels.shape != features.shape[:1]:

@@ -20,6 +20,10 @@ class Stack(NamedTuple):
     """Within a layer. One that starts with a slash is outside the layers."""
 
 
+def _as_stored(name: str, stored: np.ndarray, config: Config) -> np.ndarray:
+    return stored
+
+
 @dataclass(frozen=True)
 class Family:
     translate: Callable[[Mapping[str, Any]], Config]
@@ -32,7 +36,7 @@ class Family:
     mask_token: str | None = None
     architecture: str | None = None
     """The transformers class to export as. None if its weights are rearranged as they are read."""
-    extract: Callable[[str, np.ndarray, Config], np.ndarray] = lambda name, stored, config: stored
+    extract: Callable[[str, np.ndarray, Config], np.ndarray] = _as_stored
     """Our parameter, from the array that holds it."""
     unused: str = ""
     """A pattern of stored names that are known, and not needed."""
