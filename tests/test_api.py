@@ -59,7 +59,6 @@ def server(monkeypatch, tmp_path):
     monkeypatch.setattr("jaxprompt.methods.endpoint.cache_folder", lambda: tmp_path / "cache")
     monkeypatch.setattr("jaxprompt.tasks.cotraining.cache_folder", lambda: tmp_path / "cache")
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         vars(server).update(requests=[], open=0, most_open=0, delay=0, lock=threading.Lock(), tokens=by_colour)
         server.fault, server.url = lambda request: None, f"http://127.0.0.1:{server.server_port}/v1"
@@ -115,6 +114,23 @@ def test_a_failure_loses_no_reply_and_shows_no_key(server):
     assert [request["text"] for request in server.requests].count("red It was") == 1
 
 
+def test_texts_go_to_the_current_endpoint_and_to_no_proxy(server, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", server.url)
+    monkeypatch.setenv("NO_PROXY", "")
+    classifier = remote(server, method="in-context").fit(TEXTS, LABELS)
+    classifier.set_params(endpoint=server.url + "/new").predict(["red"])
+    assert [request["path"] for request in server.requests] == ["/v1/new/completions"]
+
+
+def test_one_empty_reply_is_a_warning_and_none_at_all_an_error(server):
+    server.tokens = lambda prompt: {} if prompt == "odd It was" else by_colour(prompt)
+    with pytest.warns(UserWarning, match="no label word"):
+        assert_allclose(remote(server).predict_proba([*TEXTS, "odd"])[-1], [0.5, 0.5])
+    server.fault = lambda request: (200, {}, {"choices": [{"logprobs": None}]})
+    with pytest.raises(JaxpromptError, match="no log-probabilities"):
+        remote(server).predict(["new"])
+
+
 def test_a_redirect_is_not_followed(server):
     server.fault = lambda request: (307, {"Location": f"{server.url}/elsewhere"}, {})
     with pytest.raises(JaxpromptError, match="Redirects are not followed"):
@@ -133,9 +149,9 @@ def test_a_missing_word_gets_the_most_that_it_could_have(server, tokens, missing
 @pytest.mark.parametrize(
     ("tokens", "message"),
     [
-        ({" great": 0.5, " terr": 0.4}, "Use its start, 'terr'"),
+        ({" great": 0.4, " terr": 0.5}, "Use its start, 'terr'"),
         ({" The": 0.9}, "none of the label words.*The"),
-        ({}, "no log-prob"),
+        ({}, "It answers: nothing"),
     ],
 )
 def test_replies_that_cannot_be_scored(server, tokens, message):
@@ -185,6 +201,7 @@ def test_co_training_asks_each_one_shot_prompt_once(server):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"endpoint": "http://127.0.0.1:80a/v1"}, "an address such as"),
         ({"endpoint": "localhost:8080"}, "an address such as"),
         ({"endpoint": "http://me:secret@127.0.0.1/v1"}, "OPENAI_API_KEY"),
         ({"method": "supcon"}, "cannot work with a model behind an API"),

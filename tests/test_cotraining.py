@@ -107,7 +107,8 @@ def test_a_model_that_runs_here_is_tuned_in_its_turn(name, family, tmp_path):
         # A random model has no opinion, so half of the texts are given to each class.
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(
-                "jaxprompt.methods.scorer.Scorer.corrected", lambda self, chosen, logits: logits - np.median(logits, 0)
+                "jaxprompt.methods.scorer.Scorer.corrected",
+                lambda self, rows, chosen, logits: logits - np.median(logits, 0),
             )
             classifier.fit(unlabeled=POOL)
         assert classifier.learner_.changes.keys() == {"prompt.vectors"}
@@ -154,11 +155,11 @@ def test_coverage_grows_and_distillation_stops_early(tmp_path):
 
 
 def test_a_collapse_keeps_the_last_sound_models_and_says_so(tmp_path):
-    outcome, said = scripted(tmp_path, Scripted(0.4, 0.3), Scripted(0.6, 0.95))
-    assert outcome[:2] == (0.4, 0.6)
-    assert "collapsed" in said[-1]
+    with pytest.warns(UserWarning, match="round 2 the small model collapsed"):
+        assert scripted(tmp_path, Scripted(0.4, 0.3), Scripted(0.6, 0.95))[0][:2] == (0.4, 0.6)
     with pytest.raises(JaxpromptError, match="'calibrate'"):
-        scripted(tmp_path, Scripted(), Scripted(), start=1.0)
+        scripted(tmp_path, Scripted(), Scripted(), start=0.99)
+    assert scripted(tmp_path, Scripted(0.9), Scripted(0.88), rounds=1)[0][:2] == (0.9, 0.88)
 
 
 def test_an_interrupted_run_resumes_at_its_turn(tmp_path):

@@ -101,6 +101,14 @@ def test_each_list_of_demonstrations_has_its_own_prior(family):
     assert abs(shifts[0] - shifts[2]) > 1e-3
 
 
+def test_the_prior_is_that_of_the_demonstrations_that_fitted(family):
+    long_text, options = "red " * 40, {"max_length": 48}
+    zero_shot = PromptClassifier(family("gpt2"), TEMPLATE, WORDS, precision="float32", method="calibrate", **options)
+    crowded_out = fit(family("gpt2"), ["in-context", "calibrate"], **options)
+    assert "\n" in shown(crowded_out, "a")
+    assert_allclose(crowded_out.predict_proba([long_text]), zero_shot.predict_proba([long_text]), atol=1e-5)
+
+
 def test_the_command_line(run, train_csv, family, tmp_path):
     prompt = ["--model", family("gpt2"), "--words", "negative=terrible", "positive=great"]
     assert run("fit", train_csv, "--out", tmp_path / "model", *prompt, "--method", "in-context", "calibrate")[0] == 0

@@ -14,6 +14,7 @@ from jaxprompt.prompts.encoding import Example, Prompt
 from jaxprompt.prompts.packing import Shape, pack
 
 _SHORTEST = 16
+_SHARES = (1, 0.95, 0.8, 0.55)
 _STEP = 4  # texts may start alike by chance, and each length of prefix compiles anew
 
 
@@ -22,6 +23,7 @@ class SharedPrefix:
 
     def __init__(self) -> None:
         self._ids: list[int] = []
+        self._latest: list[list[int]] = []
         self._keys_and_values: Array | None = None
 
     def predict(
@@ -35,7 +37,8 @@ class SharedPrefix:
         """As `prediction.predict`."""
         openings = [prompt.ids[: prompt.reads[0]] for (prompt,) in examples]
         if 2 * len(self._sharing(openings)) <= len(openings):
-            self._choose(network, params, openings)
+            self._choose(network, params, openings + self._latest)
+        self._latest = openings[-1:]  # so that rows which come one at a time share a prefix too
         if not (sharing := self._sharing(openings)):
             return predict(network, params, examples, output, progress)
         shortened = [(_without(examples[at][0], len(self._ids)),) for at in sharing]
@@ -48,12 +51,14 @@ class SharedPrefix:
         return [at for at, ids in enumerate(openings) if self._ids and ids[: len(self._ids)] == self._ids]
 
     def _choose(self, network: Network, params: Params, openings: list[list[int]]) -> None:
-        """The longest prefix that most of the prompts have. A few may have lost demonstrations to make room."""
-        ordered, half = sorted(openings), len(openings) // 2
-        # Prompts that share a prefix are neighbours once sorted, so a majority spans half of the list.
-        ids = max(map(_common_start, ordered, ordered[half:]), key=len)
-        ids = ids[: len(ids) // _STEP * _STEP]
-        if half and len(ids) >= _SHORTEST:
+        """The prefix that saves the most tokens. Some prompts may have lost demonstrations to make room."""
+        ids: list[int] = []
+        ordered, best = sorted(openings), 0
+        for count in {max(2, int(share * len(ordered))) for share in _SHARES}:
+            # Prompts that share a prefix are neighbours once sorted.
+            longest: list[int] = max(map(_common_start, ordered, ordered[count - 1 :]), key=len, default=[])
+            best, ids = max((best, ids), (count * (length := len(longest) // _STEP * _STEP), longest[:length]))
+        if len(ids) >= _SHORTEST:
             shape = Shape(network.placement.size, len(ids), 1, 1)
             batch = pack([(Prompt(ids, [0], parts=((0, 0),)),)], [0], [0], shape)
             own = prediction_step(Network.keys_and_values, network, params, batch)

@@ -1,5 +1,6 @@
 """Calibrate Before Use (Zhao et al. 2021): divide out what the prompt predicts for an input that says nothing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -27,9 +28,9 @@ class Calibrate(Component):
     def slots(self) -> set[str]:
         return {CORRECTION_SLOT}
 
-    def correct(self, scorer: "Scorer", chosen: "Chosen", logits: np.ndarray) -> np.ndarray:
+    def correct(self, scorer: "Scorer", rows: Sequence[Row], chosen: "Chosen", logits: np.ndarray) -> np.ndarray:
         """Each distinct list of demonstrations has a prior of its own."""
-        priors, contexts = scorer.kept.setdefault(self.name, {}), list(map(tuple, chosen))
+        priors, contexts = scorer.kept.setdefault(self.name, {}), list(map(tuple, scorer.as_fitted(rows, chosen)))
         if len(priors) > _MOST_KEPT:
             priors.clear()
         if new := [context for context in dict.fromkeys(contexts) if context not in priors]:

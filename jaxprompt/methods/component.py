@@ -99,7 +99,7 @@ class Component(Plugin):
         memory = scorer.remembered()
         return [Answered(memory.rows[at], scorer.answers[memory.labels[at]]) for at in places]
 
-    def correct(self, scorer: "Scorer", chosen: "Chosen", logits: np.ndarray) -> np.ndarray:
+    def correct(self, scorer: "Scorer", rows: Sequence[Row], chosen: "Chosen", logits: np.ndarray) -> np.ndarray:
         """Change a prediction's logits on the host, for any kind of scorer."""
         return logits
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +21,7 @@ PROCEDURE_SLOT = "procedure"
 _VALIDATION_SHARE = 0.2
 _FEWEST_TO_VALIDATE = 10
 _SMALLEST_CLASS = 0.01
-_COLLAPSE = 0.25
+_FIRST_COLLAPSE, _LATER_COLLAPSE = 0.02, 0.25
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,11 @@ def cotrain(
                     f"The {report['model']} model puts almost every text in one class, so there is nothing to keep. "
                     + ("Give more texts or epochs." if number else "Add the method 'calibrate', or change the prompt.")
                 )
-            say("It has collapsed towards one class, so co-training stops and keeps the models from before it.")
+            warnings.warn(
+                f"In round {report['round']} the {report['model']} model collapsed towards one class, "
+                "so co-training stopped and kept the models from before it.",
+                stacklevel=2,
+            )
             break
         sound = number
     outcome = Outcome(model(sound - sound % 2), model(sound - 1 + sound % 2), reports)
@@ -166,15 +171,20 @@ _cut_statistic = jax.jit(F.cut_statistic, static_argnums=2, static_argnames="k")
 
 
 def _report(turns: Sequence[Turn], number: int, classes: Sequence[Any]) -> dict[str, Any]:
-    """A turn has collapsed if, outside its largest class, it has under a quarter of what the first turn had."""
-    first, own = (np.bincount(turns[at].labels, minlength=len(classes)) / len(turns[0].labels) for at in (0, number))
+    """The first two turns may disagree about the balance. Later ones are judged against the more lopsided."""
+
+    def shares(at: int) -> np.ndarray:
+        return np.bincount(turns[at].labels, minlength=len(classes)) / len(turns[at].labels)
+
+    own = shares(number)
+    least = _FIRST_COLLAPSE if number < 2 else _LATER_COLLAPSE * min(1 - shares(at).max() for at in (0, 1))
     return {
         "round": (number + 1) // 2,
         "model": "small" if number % 2 else "prompted",
         "trained_on": len(turns[number - 1].train.places) if number else 0,
         "balance": dict(zip(classes, own.tolist(), strict=True)),
         "agreement": float(np.mean(np.equal(turns[number].labels, turns[number - 1].labels))) if number else None,
-        "collapsed": bool(1 - own.max() <= _COLLAPSE * (1 - first.max())),
+        "collapsed": bool(1 - own.max() <= least),
     }
 
 

@@ -27,8 +27,12 @@ class Endpoint:
     """The key is read from OPENAI_API_KEY for each batch of requests, and is never kept."""
 
     def __init__(self, url: str, model: str, concurrency: int) -> None:
-        address = urlsplit(url)
-        if address.scheme not in ("http", "https") or not address.hostname:
+        try:
+            address = urlsplit(url)
+            valid = address.scheme in ("http", "https") and address.hostname and address.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
             raise JaxpromptError("endpoint must be an address such as http://127.0.0.1:8080/v1.")
         if address.username or address.password or address.query:
             raise JaxpromptError("endpoint cannot hold a password or a query. Put the key in OPENAI_API_KEY.")
@@ -67,8 +71,11 @@ class Endpoint:
             raise JaxpromptError("An endpoint needs OpenAI's client: install jaxprompt's 'api' extra.") from None
 
         key = os.environ.get("OPENAI_API_KEY", "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise JaxpromptError("OPENAI_API_KEY holds a character that no key has, such as a curly quote.")
         # The client waits as long as Retry-After says. A redirect would take the text to an address nobody gave.
-        transport = openai.DefaultHttpxClient(follow_redirects=False)
+        # So would a proxy that the environment names, unless it only relays what is encrypted.
+        transport = openai.DefaultHttpxClient(follow_redirects=False, trust_env=self.url.lower().startswith("https:"))
         client = openai.OpenAI(
             base_url=self.url, api_key=key or "none", max_retries=_RETRIES, timeout=_SECONDS, http_client=transport
         )
@@ -112,20 +119,23 @@ class Endpoint:
         reply: Reply = {}
         try:
             given = json.loads(text)["choices"][0]["logprobs"]
-            if given.get("content"):  # the chat form, which some servers use for completions too
-                pairs = [(entry["token"], entry["logprob"]) for entry in given["content"][0]["top_logprobs"]]
+            # There is no entry if the model ended its text at once.
+            if "content" in given and not given.get(
+                "top_logprobs"
+            ):  # the chat form, which some use for completions too
+                pairs = [
+                    (own["token"], own["logprob"]) for entry in given["content"][:1] for own in entry["top_logprobs"]
+                ]
             else:
-                pairs = list(given["top_logprobs"][0].items())
+                pairs = [pair for entry in given["top_logprobs"][:1] for pair in entry.items()]
             for token, log_prob in pairs:
                 if log_prob is not None and log_prob > _SENTINEL:
                     reply[token] = reply.get(token, 0.0) + math.exp(min(log_prob, 0.0))
         except (ValueError, LookupError, TypeError, AttributeError):
-            reply = {}
-        if not reply:
             raise JaxpromptError(
                 f"{self.url} sent no log-probabilities for {self.model!r}. Choose a model that reports them: "
                 "reasoning models do not."
-            )
+            ) from None
         return reply
 
     def _cure(self, error: Exception) -> str:

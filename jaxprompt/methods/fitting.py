@@ -21,6 +21,7 @@ from jaxprompt.methods.heads import CLASS_BIASES, CLASS_VECTORS, VectorHead
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows, new_memory
 from jaxprompt.methods.retrieval import Retrieval, keys_and_logits
+from jaxprompt.methods.scorer import Scorer
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.packing import Batch
@@ -35,22 +36,35 @@ def fit(
     recipe: Recipe,
     progress: Callable[[History], object],
     metric: Metric | None = None,
+    stored: LabelledRows | None = None,
 ) -> History:
-    objective, checking = choose_objective(learner, data, dev)
+    """`stored` is what the method shows as demonstrations, if not `data`."""
+    if recipe.train_layers == 0 and learner.verbalizer and not any(part.needs_weights for part in learner.task.method):
+        store(learner, stored or data)
+        return History()
+    objective, checking = choose_objective(learner, data, dev, stored)
     params, objective = add_parameters(learner, data, objective, recipe)
     changes, history = train(
         learner.network, params, objective, recipe, learner.task.seed, checking, progress=progress, metric=metric
     )
-    conclude(learner, data, changes)
+    conclude(learner, changes)
     return history
 
 
+def store(scorer: Scorer, data: LabelledRows) -> None:
+    """Start afresh, with the rows that the method keeps, if it keeps any."""
+    keeps = any(part.keeps_examples for part in scorer.task.method)
+    scorer.adopt({}, new_memory(data) if keeps else None)
+    if scorer.preamble:
+        scorer.choose(data.rows[:1])  # refuses settings that these rows cannot meet
+
+
 def choose_objective(
-    learner: Learner, data: LabelledRows, dev: LabelledRows | None
+    learner: Learner, data: LabelledRows, dev: LabelledRows | None, stored: LabelledRows | None = None
 ) -> tuple[Objective, Labelled | None]:
     """What to minimise, and the dev set's prompts. This reads no weights."""
     method = learner.task.method
-    learner.adopt({}, new_memory(data) if any(part.keeps_examples for part in method) else None)
+    store(learner, stored or data)
     training = Labelled(learner.examples(data.rows), data.labels)
     checking = dev and Labelled(learner.examples(dev.rows, learner.draws(dev=True)), dev.labels)
     objective = Objective.classifying(training, partial(_redraw, learner, data) if method.filling("context") else None)
@@ -82,13 +96,13 @@ def add_parameters(
     return params, replace(objective, added=rates)
 
 
-def conclude(learner: Learner, data: LabelledRows, changes: Params) -> None:
+def conclude(learner: Learner, changes: Params) -> None:
     """Give the learner what training made."""
     for part in learner.task.method:
         changes = part.finish(changes)
     learner.adopt(changes, learner.memory)
     if learner.memory is not None:
-        learner.adopt(changes, replace(learner.memory, arrays=learner.arrays_for(data.rows)))
+        learner.adopt(changes, replace(learner.memory, arrays=learner.arrays_for(learner.memory.rows)))
 
 
 def fit_unlabelled(learner: Learner, rows: Sequence[Row], progress: Callable[[int], object]) -> None:

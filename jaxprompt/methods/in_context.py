@@ -55,6 +55,7 @@ class InContext(Component):
     def demonstrate(self, scorer: "Scorer", rows: Sequence[Row], randoms: Sequence[Generator]) -> list[list[int]]:
         """Best first. A row is never shown itself, nor a copy of itself."""
         memory, texts, wanted = scorer.remembered(), [row_text(row) for row in rows], self.shots + (self.negatives or 0)
+        self.require(not self.negatives or wanted <= len(memory.rows), f"shots and negatives need {wanted} rows")
         copies = [memory.places_by_text.get(text, set()) for text in texts]
         if self.select == "nearest":
             queries, keys = embed_with_memory(self.encoder, self.encoder_revision, memory, texts)
@@ -69,7 +70,7 @@ class InContext(Component):
         ]
 
     def present(self, scorer: "Scorer", places: Sequence[int]) -> list[Answered]:
-        """Wrong examples come first."""
+        """Wrong examples come first. A negative place keeps its rank, and is not shown."""
         memory, right, wrong = scorer.remembered(), [], []
         for rank, at in enumerate(places):
             if rank < self.shots:
@@ -81,7 +82,8 @@ class InContext(Component):
                 wrong.append(Answered(memory.rows[at], scorer.answers[other], _WRONG, rank))
         if self.order == "random":
             right = [right[at] for at in np.random.default_rng([scorer.task.seed, 4]).permutation(len(right))]
-        return [*wrong, *(reversed(right) if self.order == "nearest-last" else right)]
+        ordered = [*wrong, *(reversed(right) if self.order == "nearest-last" else right)]
+        return [item for item in ordered if places[item.rank] >= 0]
 
 
 def even_order(memory: Memory, seed: int) -> list[int]:

@@ -1,6 +1,6 @@
 """A method applied to a backbone: rows in, class logits out. `fitting.py` trains one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -22,7 +22,7 @@ from jaxprompt.methods.inspection import inspect_rows
 from jaxprompt.methods.scorer import Chosen, Progress, Scorer, Task, no_progress
 from jaxprompt.methods.soft_prompts import SOFT_SLOT
 from jaxprompt.models import Backbone, Params, Source, read_backbone
-from jaxprompt.prompts.encoding import Example, Filler, Passes, Row
+from jaxprompt.prompts.encoding import Answered, Example, Filler, Passes, Row
 from jaxprompt.prompts.generative import new_filler
 from jaxprompt.prompts.packing import Batch
 from jaxprompt.prompts.template import Template
@@ -142,6 +142,9 @@ class Learner(Scorer):
         examples = self.filler.examples(rows, self.passes, self.present(chosen))
         normalise = whole_vocabulary and isinstance(self.head, WordHead)
         return self.run(examples, _word_log_probs if normalise else Network.adjusted_logits, progress)
+
+    def fitting_ranks(self, rows: Sequence[Row], shown: Sequence[Sequence[Answered]]) -> Iterable[Container[int]]:
+        return (kept for _, kept in self.filler.fit_before(rows, self.passes, shown))
 
     def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
         return inspect_rows(self, rows, top_words)

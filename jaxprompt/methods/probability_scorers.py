@@ -2,8 +2,9 @@
 
 import json
 import os
+import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,8 +19,10 @@ from jaxprompt.methods.endpoint import Endpoint, Reply
 from jaxprompt.methods.scorer import Chosen, Progress, Scorer, Task, no_progress
 from jaxprompt.prompts.encoding import Answered, Row, fit_whole
 from jaxprompt.prompts.generative import require_answer_last
+from jaxprompt.prompts.template import CHARACTERS_PER_TOKEN
 
-_CHARACTERS_PER_TOKEN = 4
+_MOST_TOKENS = 512
+_PROBE_ROWS = 32
 _FLOOR = 1e-12
 _ROWS_TO_JUDGE_WORDS = 8
 Paths = Sequence[str | os.PathLike[str]]
@@ -40,6 +43,8 @@ class ProbabilityScorer(Scorer):
 class ApiScorer(ProbabilityScorer):
     def __init__(self, task: Task, endpoint: Endpoint) -> None:
         require_answer_last(task.template)
+        if task.template.soft:
+            raise JaxpromptError("A model behind an API cannot have {soft} in its template.")
         super().__init__(task)
         assert task.words is not None
         self.endpoint = endpoint
@@ -47,7 +52,7 @@ class ApiScorer(ProbabilityScorer):
         self.one_shot: list[Answered] = []
         """With these, a label model sees one prompt for each, and not the scorer's own."""
         self._words = [list(dict.fromkeys(f" {word.strip()}" for word in words)) for words in task.words]
-        self._other_tokens: list[str] | None = None
+        self._columns: dict[str, int] | None = None
         if shared := [
             word for word, count in Counter(word for own in self._words for word in own).items() if count > 1
         ]:
@@ -56,10 +61,11 @@ class ApiScorer(ProbabilityScorer):
     def score(
         self, rows: Sequence[Row], chosen: Chosen, progress: Progress, whole_vocabulary: bool = False
     ) -> np.ndarray:
-        replies = self._replies(rows, self.present(chosen), progress)
-        if not whole_vocabulary:
-            self._require_spellable(replies)
+        replies = self._replies(rows, self.present(chosen), progress, judge_words=not whole_vocabulary)
         return np.array([self._class_scores(reply) for reply in replies])
+
+    def fitting_ranks(self, rows: Sequence[Row], shown: Sequence[Sequence[Answered]]) -> Iterable[Container[int]]:
+        return (self._fit(row, items)[1] for row, items in zip(rows, shown, strict=True))
 
     def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
         shown = self.demonstrations(rows) or [[]] * len(rows)
@@ -74,21 +80,21 @@ class ApiScorer(ProbabilityScorer):
         ]
 
     def views(self, rows: Sequence[Row], progress: Progress) -> np.ndarray:
-        by_prompt = [self._replies(rows, shown, progress) for shown in self._contexts(rows)]
-        if self._other_tokens is None:
-            self._require_spellable(by_prompt[0])
+        by_prompt = [self._replies(rows, shown, progress, judge_words=True) for shown in self._contexts(rows)]
+        if self._columns is None:
             totals: Counter[str] = Counter()
             for reply in (reply for replies in by_prompt for reply in replies):
                 totals.update(reply)
-            words = {word for own in self._words for word in own}
-            self._other_tokens = [token for token, _ in totals.most_common(len(totals) // 4) if token not in words]
-        tokens = [*self._words, *([token] for token in self._other_tokens)]
-        found = np.array(
-            [
-                [[sum(reply.get(token, 0.0) for token in own) for own in tokens] for reply in replies]
-                for replies in by_prompt
+            words = {word: label for label, own in enumerate(self._words) for word in own}
+            others = [
+                token for token, _ in totals.most_common(min(len(totals) // 4, _MOST_TOKENS)) if token not in words
             ]
-        ).swapaxes(0, 1)
+            self._columns = words | {token: at for at, token in enumerate(others, len(self._words))}
+        found = np.zeros((len(rows), len(by_prompt), max(self._columns.values()) + 1), np.float32)
+        for prompt, replies in enumerate(by_prompt):
+            for row, reply in enumerate(replies):
+                for token in reply.keys() & self._columns.keys():
+                    found[row, prompt, self._columns[token]] += reply[token]
         return found / np.maximum(found.sum(axis=2, keepdims=True), _FLOOR)
 
     def priors(self) -> np.ndarray:
@@ -101,8 +107,18 @@ class ApiScorer(ProbabilityScorer):
     def _contexts(self, rows: Sequence[Row]) -> list[list[list[Answered]]]:
         return [[[item]] * len(rows) for item in self.one_shot] or [self.demonstrations(rows)]
 
-    def _replies(self, rows: Sequence[Row], shown: Sequence[Sequence[Answered]], progress: Progress) -> list[Reply]:
+    def _replies(
+        self, rows: Sequence[Row], shown: Sequence[Sequence[Answered]], progress: Progress, judge_words: bool = False
+    ) -> list[Reply]:
         prompts = [self._prompt(row, items) for row, items in zip(rows, shown or [[]] * len(rows), strict=True)]
+        if judge_words and len(prompts) > _PROBE_ROWS:  # so that a bad word costs little
+            self._judge_words(self._ask(prompts[:: len(prompts) // _PROBE_ROWS], no_progress))
+        replies = self._ask(prompts, progress)
+        if judge_words:
+            self._judge_words(replies)
+        return replies
+
+    def _ask(self, prompts: Sequence[str], progress: Progress) -> list[Reply]:
         replies = self.endpoint.replies(prompts, progress)
         if not self.endpoint.chat:
             return replies
@@ -114,8 +130,12 @@ class ApiScorer(ProbabilityScorer):
         return list(map(dict, merged))
 
     def _prompt(self, row: Row, shown: Sequence[Answered]) -> str:
+        opening, kept, query = self._fit(row, shown)
+        return "".join([opening, *kept.values(), query])
+
+    def _fit(self, row: Row, shown: Sequence[Answered]) -> tuple[str, dict[int, str], str]:
         """The server's tokenizer is not known, so lengths are estimated from characters."""
-        template, budget = self.task.template, self.task.max_length * _CHARACTERS_PER_TOKEN
+        template, budget = self.task.template, self.task.max_length * CHARACTERS_PER_TOKEN
         instruction, separator = self.preamble or ("", "\n\n")
         opening = instruction and instruction + separator
         share = max(budget - len(opening) - len(template.as_text(dict.fromkeys(row, ""))), len(row)) // len(row)
@@ -123,33 +143,38 @@ class ApiScorer(ProbabilityScorer):
         if len(opening + query) > budget:
             query = template.as_text({field: text[:share] for field, text in row.items()})
         texts = [item.heading + template.as_text(item.row, item.answers[0]) + separator for item in shown]
-        return "".join([opening, *fit_whole(texts, shown, budget - len(opening + query)), query])
+        return opening, fit_whole(texts, shown, budget - len(opening + query)), query
 
     def _class_scores(self, reply: Reply) -> list[float]:
         """A word that is not listed gets the last listed token's share or, if less, an even share of what is left."""
         absent = sum(word not in reply for own in self._words for word in own)
-        bound = max(min(*reply.values(), (1 - sum(reply.values())) / max(absent, 1)), _FLOOR)
+        bound = max(min([*reply.values(), (1 - sum(reply.values())) / max(absent, 1)]), _FLOOR)
         return [float(np.mean([np.log(max(reply.get(word, bound), _FLOOR)) for word in own])) for own in self._words]
 
-    def _require_spellable(self, replies: Sequence[Reply]) -> None:
+    def _judge_words(self, replies: Sequence[Reply]) -> None:
         """A word of several tokens is never listed, and would silently lose every time."""
-        seen = self.kept.setdefault("tokens", set())
-        seen.update(token for reply in replies for token in reply)
-        unseen = [word for own in self._words for word in own if word not in seen]
-        if len(replies) < _ROWS_TO_JUDGE_WORDS:
-            return
-        for word in unseen:
-            if starts := [token for token in seen if len(token) > 3 and word.startswith(token)]:
+        name, words = repr(self.endpoint.model), [word for own in self._words for word in own]
+        seen = self.kept.setdefault("listed words", set())
+        seen.update(word for word in words if any(word in reply for reply in replies))
+        blank = sum(reply.keys().isdisjoint(words) for reply in replies)
+        likeliest = Counter(max(reply, key=reply.__getitem__) for reply in replies if reply)
+        if len(replies) >= _ROWS_TO_JUDGE_WORDS:
+            for word in (word for word in words if word not in seen):
+                if starts := [token for token in likeliest if len(token.strip()) > 1 and word.startswith(token)]:
+                    raise JaxpromptError(
+                        f"{name} never offers the label word {word.strip()!r}, which may be several tokens to it. "
+                        f"Use its start, {max(starts, key=len).strip()!r}, or another word."
+                    )
+            if 2 * blank > len(replies):
                 raise JaxpromptError(
-                    f"{self.endpoint.model!r} never offers the label word {word.strip()!r}, which may be several "
-                    f"tokens to it. Use its start, {max(starts, key=len).strip()!r}, or another word."
+                    f"For most rows {name} offers none of the label words. Name them in the template, or choose "
+                    f"others. It answers: {listing(dict(likeliest.most_common(5))) or 'nothing'}."
                 )
-        if len(unseen) == sum(map(len, self._words)):
-            likeliest = Counter(max(reply, key=reply.__getitem__) for reply in replies)
-            raise JaxpromptError(
-                f"{self.endpoint.model!r} offers none of the label words. "
-                f"It answers {listing(dict(likeliest.most_common(5)))}. "
-                "Name the words in the template, or choose others."
+            if unseen := [word.strip() for word in words if word not in seen]:
+                warnings.warn(f"{name} has not offered {listing(unseen)}. Each must be one token to it.", stacklevel=2)
+        if blank:
+            warnings.warn(
+                f"For some rows {name} offers no label word, so their classes are equally likely.", stacklevel=2
             )
 
 

@@ -1,7 +1,7 @@
 """What every model is to a method: rows in, class logits out, with demonstrations and calibration around that."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -20,6 +20,8 @@ from jaxprompt.prompts.template import Template
 Progress: TypeAlias = Callable[[int], object]
 Chosen: TypeAlias = Sequence[Sequence[int]]
 """For each prompt, the places in the memory of its demonstrations."""
+DROPPED = -1
+"""Stands for one that did not fit."""
 
 
 def no_progress(done: int) -> None:
@@ -58,6 +60,10 @@ class Scorer:
         """`[N, C]` logits for one prompt a row. With `whole_vocabulary` they are the label words' log-probabilities."""
         raise NotImplementedError
 
+    def fitting_ranks(self, rows: Sequence[Row], shown: Sequence[Sequence[Answered]]) -> Iterable[Container[int]]:
+        """For each row, the ranks of the demonstrations that there is room for before it."""
+        raise NotImplementedError
+
     def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
         """Each row's `prompt`, its `tokens`, what was `truncated`, and the `top_words` at each mask."""
         raise NotImplementedError
@@ -65,12 +71,12 @@ class Scorer:
     def logits(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
         draws = self.draws()
         chosen = self.choose(rows, draws=draws)
-        logits = self.corrected(chosen, self.score(list(rows) * draws, chosen, progress))
+        logits = self.corrected(list(rows) * draws, chosen, self.score(list(rows) * draws, chosen, progress))
         return logits if draws == 1 else np.asarray(average_log_probs(logits.reshape(draws, len(rows), -1)))
 
-    def corrected(self, chosen: Chosen, logits: np.ndarray) -> np.ndarray:
+    def corrected(self, rows: Sequence[Row], chosen: Chosen, logits: np.ndarray) -> np.ndarray:
         for part in self.task.method:
-            logits = part.correct(self, chosen, logits)
+            logits = part.correct(self, rows, chosen, logits)
         return logits
 
     def adopt(self, changes: Params, memory: Memory | None) -> None:
@@ -96,6 +102,15 @@ class Scorer:
                 np.random.default_rng([self.task.seed, 1, draw, mark]) for draw in range(draws) for mark in marks
             ]
         return context.demonstrate(self, list(rows) * draws, randoms)
+
+    def as_fitted(self, rows: Sequence[Row], chosen: Chosen) -> Chosen:
+        """`chosen`, as the rows' prompts really have it."""
+        if not (self.preamble and any(chosen)):
+            return chosen
+        return [
+            [at if rank in kept else DROPPED for rank, at in enumerate(places)]
+            for places, kept in zip(chosen, self.fitting_ranks(rows, self.present(chosen)), strict=True)
+        ]
 
     def present(self, chosen: Chosen) -> list[list[Answered]]:
         context = self.task.method.filling("context")

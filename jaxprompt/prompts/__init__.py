@@ -51,7 +51,7 @@ def word_ids(model: str | os.PathLike[str], words: Sequence[str]) -> np.ndarray:
     tokenizer, _ = _tokenizer(os.fspath(model))
     verbalizer = build_verbalizer({index: [word] for index, word in enumerate(words)}, tokenizer)
     if verbalizer.passes != ((1,),) or verbalizer.branches:
-        long = [word for word, weight in zip(words, verbalizer.weights.max(axis=(0, 1)), strict=True) if weight < 1]
+        long = [word for word, (tokens,) in zip(words, verbalizer.answers, strict=True) if len(tokens) > 1]
         raise JaxpromptError(f"To {model}, {listing(long)} is more than one token. Choose a shorter word.")
     return verbalizer.word_ids
 

@@ -1,7 +1,7 @@
 """Filling a template with rows, as token ids."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice, zip_longest
+from itertools import islice, pairwise, zip_longest
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from jaxprompt.errors import JaxpromptError
@@ -72,6 +72,9 @@ class Filler:
         self.template, self.tokenizer, self.max_length, self.tail = template, tokenizer, max_length, list(tail)
         self.fields = [piece for piece in template.pieces if isinstance(piece, Field)]
         self.literals = {piece: tokenizer.encode_literal(piece) for piece in template.pieces if isinstance(piece, str)}
+        for piece, following in pairwise(template.pieces):
+            if tokenizer.kind != "masked" and isinstance(following, Field) and str(piece).endswith("\n"):
+                self.literals[str(piece)] = tokenizer.encode_gap(str(piece))
         self.preamble, self._gap = preamble, tokenizer.encode_gap(preamble.separator) if preamble else []
         self.instruction = (
             tokenizer.encode([preamble.instruction])[0] + self._gap if preamble and preamble.instruction else []
@@ -91,7 +94,8 @@ class Filler:
         """Each row's fields and its demonstrations' tokens, cut so that its longest pass fits."""
         room, width = self.room(max(map(sum, passes))), len(self.fields)
         if self.preamble and shown:
-            yield from self._fit_before(rows, room, shown)
+            for own, bodies in self.fit_before(rows, passes, shown):
+                yield own, [token for body in bodies.values() for token in body]
             return
         shown_fields = iter(self.tokenize([item.row for items in shown for item in items]))
         for fields, items in zip_longest(self.tokenize(rows), shown):
@@ -111,10 +115,11 @@ class Filler:
             filled = [self.fill(list(islice(kept, width)), item.answers, opening=False) for item in items]
             yield own, [token for prompt in filled for token in prompt.ids]
 
-    def _fit_before(
-        self, rows: Sequence[Row], room: int, shown: Sequence[Sequence[Answered]]
-    ) -> Iterator[tuple[Sequence[list[int]], list[int]]]:
-        """The row comes first. Rows mostly share their demonstrations, so each is tokenised once."""
+    def fit_before(
+        self, rows: Sequence[Row], passes: Passes, shown: Sequence[Sequence[Answered]]
+    ) -> Iterator[tuple[Sequence[list[int]], dict[int, list[int]]]]:
+        """Each row's fields, and by rank the demonstrations that fit beside them. Each is tokenised once."""
+        room = self.room(max(map(sum, passes)))
         distinct = {(id(item.row), item.heading): item for items in shown for item in items}
         headings = {heading: self.tokenizer.encode([heading])[0] for _, heading in distinct}
         bodies = {
@@ -129,8 +134,10 @@ class Filler:
         }
         for fields, items in zip(self.tokenize(rows), shown, strict=True):
             own = shorten(fields, room)
-            kept = fit_whole([bodies[id(item.row), item.heading] for item in items], items, room - sum(map(len, own)))
-            yield own, [token for body in kept for token in body]
+            yield (
+                own,
+                fit_whole([bodies[id(item.row), item.heading] for item in items], items, room - sum(map(len, own))),
+            )
 
     def room(self, mask_tokens: int) -> int:
         """How many tokens the fields may share."""
@@ -193,14 +200,14 @@ class Filler:
         return Prompt(ids + self.tokenizer.end * closing, reads or [0], second_type_from)
 
 
-def fit_whole(texts: Sequence[Text], items: Sequence[Answered], room: int) -> list[Text]:
-    """The texts of the best-ranked `items` that fit in `room`, in the order given."""
+def fit_whole(texts: Sequence[Text], items: Sequence[Answered], room: int) -> dict[int, Text]:
+    """By rank, the texts of the best-ranked `items` that fit in `room`, in the order given."""
     kept = set()
     for at in sorted(range(len(items)), key=lambda at: items[at].rank):
         if len(texts[at]) <= room:
             kept.add(at)
             room -= len(texts[at])
-    return [text for at, text in enumerate(texts) if at in kept]
+    return {items[at].rank: text for at, text in enumerate(texts) if at in kept}
 
 
 def shorten(fields: Sequence[list[int]], room: int) -> Sequence[list[int]]:

@@ -8,6 +8,8 @@ from typing import TypeAlias
 
 from jaxprompt.errors import JaxpromptError, suggest
 
+CHARACTERS_PER_TOKEN = 4
+"""An estimate, for a model whose tokenizer is not known."""
 FILTERS: dict[str, Callable[[str], str]] = {
     "lower": str.lower,
     "lower_first": lambda text: text[:1].lower() + text[1:],
@@ -73,7 +75,9 @@ class Template:
         pieces = self.pieces[: self.pieces.index(Marker.MASK)] if answer is None else self.pieces
         markers: dict[Piece, str] = {Marker.MASK: answer or "", Marker.SEPARATOR: "\n"}
         return "".join(
-            piece.render(row[piece.name]) if isinstance(piece, Field) else markers.get(piece, str(piece))
+            piece.render(row[piece.name])[: piece.max_tokens and piece.max_tokens * CHARACTERS_PER_TOKEN]
+            if isinstance(piece, Field)
+            else markers.get(piece, str(piece))
             for piece in pieces
         )
 

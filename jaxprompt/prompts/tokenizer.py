@@ -64,7 +64,7 @@ class Tokenizer:
         before_word = self.encode([text + "a"])[0][:-1]
         if self.decode(before_word) == text:
             return before_word
-        return self.encode_literal(text) if text.strip() else []
+        return self.encode_literal(text.rstrip()) if text.strip() else []
 
     def spell(self, ids: Sequence[int]) -> list[str]:
         """The vocabulary's own spelling of each token."""

@@ -1,5 +1,6 @@
 """Label words: which tokens stand for which class."""
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,10 @@ _Spelling = tuple[tuple[int, ...], ...]
 
 @dataclass(frozen=True)
 class Verbalizer:
-    """A word of n tokens is scored at n masks by its mean log-probability, and a class by the mean of its words."""
+    """A word of n tokens is scored at n masks by its mean log-probability, and a class by the mean of its words.
+
+    A generative model scores a word by its summed log-probability.
+    """
 
     passes: tuple[tuple[int, ...], ...]
     """One entry per distinct word length: how many mask tokens stand at each `{mask}`."""
@@ -63,14 +67,15 @@ def build_verbalizer(
         branches = dict(zip(stems, np.cumsum([1, *map(len, stems)]), strict=False))
         reads = {own: np.array([0, *(branches.get(own[0][:-1], 0) + np.arange(len(own[0]) - 1))]) for own in owners}
         count = 1 + sum(map(len, stems))
+    word_counts = Counter(label for label, _ in owners.values())
     weights = np.zeros((count, len(word_ids), len(classes)), np.float32)
     for spelling, (label, _) in owners.items():
         tokens = [word_ids.index(token) for part in spelling for token in part]
-        weights[reads[spelling], tokens, classes.index(label)] += 1 / len(tokens)
+        # Written one by one, a word's later tokens are nearly certain, and a mean would favour long words.
+        per_token = 1 / len(tokens) if tokenizer.kind == "masked" else 1
+        weights[reads[spelling], tokens, classes.index(label)] += per_token / word_counts[label]
     answers = [list(map(list, _spell(choices[0], label, tokenizer, masks))) for label, choices in words.items()]
-    return Verbalizer(
-        tuple(passes), np.array(word_ids, np.int32), weights / weights.sum(axis=(0, 1)), answers, tuple(branches)
-    )
+    return Verbalizer(tuple(passes), np.array(word_ids, np.int32), weights, answers, tuple(branches))
 
 
 def _spell(word: str, label: Hashable, tokenizer: Tokenizer, masks: int) -> _Spelling:

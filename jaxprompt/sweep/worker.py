@@ -91,8 +91,8 @@ class Worker:
                 self.folder.drop_checkpoints({trial})
                 yield trial, failure(outcome)
                 continue
-            assert spec.train and planned.checkpoints
-            fitting.conclude(learner, spec.train, outcome.changes)
+            assert planned.checkpoints
+            fitting.conclude(learner, outcome.changes)
             result = self._scores(spec, learner, outcome.history)
             seconds = training_seconds + time.perf_counter() - began
             yield trial, result | {"seconds": seconds, "resumed_from_step": planned.checkpoints.resumed_step}

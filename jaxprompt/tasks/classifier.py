@@ -24,8 +24,9 @@ from jaxprompt.errors import JaxpromptError, suggest
 from jaxprompt.methods import fitting
 from jaxprompt.methods.composition import compose
 from jaxprompt.methods.cotrain import PROCEDURE_SLOT, CoTrain
+from jaxprompt.methods.endpoint import Endpoint
 from jaxprompt.methods.learner import Learner
-from jaxprompt.methods.memory import new_memory
+from jaxprompt.methods.probability_scorers import ApiScorer
 from jaxprompt.methods.scorer import Scorer
 from jaxprompt.tasks import cotraining, exporting, manifest, planning, saving
 from jaxprompt.tasks.options import Options, check_count
@@ -103,7 +104,7 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
                 history = fitting.fit(learner, training, checking, recipe, progress)
             say(self.verbose, summary(history))
         elif any(part.keeps_examples for part in learner.task.method):
-            learner.adopt({}, new_memory(training))
+            fitting.store(learner, training)
         else:
             raise JaxpromptError("This model has no weights to train. Use the method 'in-context' or 'cotrain'.")
         return {"learner_": learner, "columns_": data.column_names(), "history_": history}
@@ -320,6 +321,8 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
                 self._zero_shot = planning.new_scorer(self, fields, self._classes(), planning.given_words(self), False)
                 self._zero_shot_key = key
             learner = self._zero_shot
+        if isinstance(remote := getattr(learner, "scorer", learner), ApiScorer):  # a label model wraps one
+            remote.endpoint = Endpoint(str(self.endpoint), remote.endpoint.model, self.concurrency)
         if not isinstance(learner, Learner):
             return learner
         learner.precision = planning.choose_precision(self)

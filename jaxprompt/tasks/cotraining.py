@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -56,7 +57,9 @@ def run(
         )
     new_scorer = partial(planning.new_scorer, fields=fields, classes=classes, words=words, labelled=True)
 
-    small_options = copy_options(Options(), options, "precision", "verbose", "devices", "shard", "seed", "template")
+    small_options = copy_options(
+        Options(), options, "precision", "verbose", "devices", "shard", "seed", "template", "batch_size"
+    )
     small_options.model, small_options.method = settings.small_model, "finetune"
     small_options.learning_rate = settings.small_rate
     small = _Tuned(
@@ -66,9 +69,10 @@ def run(
 
     # Round 0 has only the parts that need no training, unless there are labels to train them on.
     untrained = [part for part in parts if not part.needs_weights]
-    first = new_scorer(_with_method(options, untrained))
+    hard = options.template and re.sub(r" ?\{soft(:\d+)?\}", "", options.template)
+    first = new_scorer(replace(_with_method(options, untrained), template=hard))
     if gold and any(part.keeps_examples for part in untrained):
-        first.adopt({}, new_memory(gold))
+        fitting.store(first, gold)
     prompted: Student
     if isinstance(first, ProbabilityScorer):
         new_scorer(_with_method(options, parts))  # refuses what needs weights
@@ -78,7 +82,10 @@ def run(
             first.one_shot = [Answered(gold.rows[at], first.answers[gold.labels[at]]) for at in chosen]
         with progress_bar(options.verbose, "Scoring", len(pool) * len(first.priors()), "prompt") as bar:
             prompted = labeller = LabelModelStudent(first, pool, bar.update)
-        start, known = labeller.untrained, hashlib.sha256(labeller.views.tobytes()).hexdigest()
+        start, known = (
+            labeller.untrained,
+            hashlib.sha256(labeller.views.tobytes() + first.priors().tobytes()).hexdigest(),
+        )
     else:
         assert isinstance(first, Learner)
         trained = [part for part in parts if not isinstance(part, Calibrate)]
@@ -158,8 +165,10 @@ class _Tuned:
         if self.options.steps is None and self.options.recipe == "short":
             steps = max(_FEWEST_STEPS, self.epochs * -(-len(data.rows) // recipe.batch_size))
             recipe = replace(recipe, steps=steps, check_every=-(-steps // 5))
+        # Demonstrations are the rows that the user labelled. A store that is searched must hold every training row.
+        stored = self.gold if self.gold.rows and not learner.task.method.filling("store") else None
         with training_progress(self.options.verbose, recipe.steps) as progress:
-            fitting.fit(learner, data, check and rows(check), recipe, progress, balanced_accuracy)
+            fitting.fit(learner, data, check and rows(check), recipe, progress, balanced_accuracy, stored)
         return learner
 
     def look(self, model: Learner) -> tuple[np.ndarray, np.ndarray]:
@@ -172,7 +181,7 @@ class _Tuned:
                 model.run(model.examples(self.pool), _logits_and_features, bar.update), [classes], 1
             )
         model.rewrite = None
-        return model.corrected(model.choose(self.pool), logits), features
+        return model.corrected(self.pool, model.choose(self.pool), logits), features
 
     def _layers(self) -> planning.Layers:
         return planning.choose_recipe(self.options, 1, self.learner.source.config.depth).train_layers
