@@ -13,8 +13,7 @@ from jaxprompt.engine.objective import Labelled, Objective, Stage, Term, classif
 from jaxprompt.engine.recipe import Recipe
 from jaxprompt.engine.training import train
 from jaxprompt.methods.cotrain import Pseudo, balanced_accuracy
-from jaxprompt.methods.probability_scorers import ProbabilityScorer
-from jaxprompt.methods.scorer import Progress, Scorer, no_progress
+from jaxprompt.methods.scorer import ProbabilityScorer, Progress, Scorer, no_progress
 from jaxprompt.models import Config, Params, Precision
 from jaxprompt.models.encoder import Encoder
 from jaxprompt.prompts.encoding import Prompt, Row

@@ -20,6 +20,8 @@ from jaxprompt.prompts.template import Template
 Progress: TypeAlias = Callable[[int], object]
 Chosen: TypeAlias = Sequence[Sequence[int]]
 """For each prompt, the places in the memory of its demonstrations."""
+FLOOR = 1e-12
+"""The least probability whose logarithm is taken."""
 DROPPED = -1
 """Stands for one that did not fit."""
 
@@ -122,3 +124,15 @@ class Scorer:
     def arrays_for(self, rows: Sequence[Row]) -> Params:
         """What the components keep beside each of these rows."""
         return {}
+
+
+class ProbabilityScorer(Scorer):
+    """For a label model, it also gives several prompts' probabilities: of the label words, then of other tokens."""
+
+    def views(self, rows: Sequence[Row], progress: Progress) -> np.ndarray:
+        """`[N, K, V]`. The first call fixes the set of tokens."""
+        raise NotImplementedError
+
+    def priors(self) -> np.ndarray:
+        """`[K, C]` each prompt's content-free probabilities."""
+        raise NotImplementedError

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from dataclasses import fields
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -19,18 +20,14 @@ from jaxprompt.data.dataset import Item
 from jaxprompt.data.figures import plot_destination
 from jaxprompt.data.labels import Label
 from jaxprompt.data.writing import Prediction, Writer
-from jaxprompt.engine.trial import History
 from jaxprompt.errors import JaxpromptError, suggest
-from jaxprompt.methods import fitting
-from jaxprompt.methods.composition import compose
-from jaxprompt.methods.cotrain import PROCEDURE_SLOT, CoTrain
+from jaxprompt.methods.api_scorer import ApiScorer
 from jaxprompt.methods.endpoint import Endpoint
 from jaxprompt.methods.learner import Learner
-from jaxprompt.methods.probability_scorers import ApiScorer
 from jaxprompt.methods.scorer import Scorer
-from jaxprompt.tasks import cotraining, exporting, manifest, planning, saving
+from jaxprompt.tasks import exporting, learning, manifest, planning, saving
 from jaxprompt.tasks.options import Options, check_count
-from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
+from jaxprompt.tasks.progress import progress_bar, say
 from jaxprompt.tasks.store import Store, neighbours
 
 PathLike = str | os.PathLike[str]
@@ -69,88 +66,21 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
         `dev` is `(texts, labels)`, or data with a label column. The checkpoint that does best on it is kept.
         `unlabeled` texts are for the method "cotrain" or, with no labels at all, fill the store of "retrieval".
         """
-        procedure = compose(self.method).filling(PROCEDURE_SLOT)
-        if X is None and (y is not None or dev is not None or unlabeled is None):
-            raise JaxpromptError("Give labelled rows or, for 'retrieval' or 'cotrain', unlabelled texts alone.")
-        learned: dict[str, Any]
-        if isinstance(procedure, CoTrain) and unlabeled is not None and dev is None:
-            learned = self._cotrain(procedure, X, y, unlabeled, columns)
-        elif procedure:
-            raise JaxpromptError("The method 'cotrain' needs unlabelled texts, and makes its own dev set from them.")
-        elif X is None:
-            learned = self._learn_unlabelled(unlabeled, columns)
-        elif unlabeled is None:
-            learned = self._learn(X, y, dev, columns)
-        else:
-            raise JaxpromptError("Only 'cotrain' takes labelled rows and unlabelled texts together. Give one alone.")
+        options = Options(**{field.name: getattr(self, field.name) for field in fields(Options)})
+        learned = learning.learn(options, learning.Given(self._open, X, y, dev, unlabeled, columns))
         for name in ("prompted_", "small_", "rounds_"):
             self.__dict__.pop(name, None)
-        self.__dict__.update({"history_": History(), "options_": deepcopy(self.get_params(deep=False))} | learned)
+        self.__dict__.update(
+            {name: type(self)(**vars(own.options))._adopt(own) for name, own in learned.others.items()}
+        )
+        if learned.rounds:
+            self.rounds_ = learned.rounds
+        return self._adopt(learned)
+
+    def _adopt(self, learned: learning.Learned) -> Self:
+        self.learner_, self.columns_, self.history_ = learned.scorer, learned.columns, learned.history
+        self.options_ = deepcopy(vars(learned.options))
         return self
-
-    def _learn(self, X: Any, y: Any, dev: Any, columns: Columns | None) -> dict[str, Any]:
-        data = self._open(X, planning.given_fields(self), y, True, columns, {}, "train")
-        classes, words = planning.classes_to_learn(data, planning.given_words(self))
-        training, checking = planning.labelled_rows(data, classes), None
-        if dev is not None:
-            dev_X, dev_y = dev if isinstance(dev, tuple) and len(dev) == 2 else (dev, None)
-            dev_data = self._open(dev_X, data.fields, dev_y, True, columns, data.column_names(), "validation")
-            checking = planning.labelled_rows(dev_data, classes)
-        learner, history = planning.new_scorer(self, data.fields, classes, words, labelled=True), History()
-        if isinstance(learner, Learner):
-            recipe = planning.choose_recipe(self, data.size, learner.source.config.depth)
-            learner.placement = planning.choose_placement(self, learner, recipe.train_layers)
-            with training_progress(self.verbose, recipe.steps) as progress:
-                history = fitting.fit(learner, training, checking, recipe, progress)
-            say(self.verbose, summary(history))
-        elif any(part.keeps_examples for part in learner.task.method):
-            fitting.store(learner, training)
-        else:
-            raise JaxpromptError("This model has no weights to train. Use the method 'in-context' or 'cotrain'.")
-        return {"learner_": learner, "columns_": data.column_names(), "history_": history}
-
-    def _learn_unlabelled(self, texts: Any, columns: Columns | None) -> dict[str, Any]:
-        planning.require_zero_shot(self, unlabelled=True)
-        words = self._required_words()
-        data = self._open(texts, planning.given_fields(self), None, False, columns, {}, "train")
-        learner = planning.new_scorer(self, data.fields, list(words), words, labelled=False)
-        assert isinstance(learner, Learner), "retrieval needs weights"
-        with progress_bar(self.verbose, "Labelling", data.size, "row") as bar:
-            fitting.fit_unlabelled(learner, [item.fields for item in data.items()], bar.update)
-        return {"learner_": learner, "columns_": data.column_names()}
-
-    def _cotrain(self, settings: CoTrain, X: Any, y: Any, texts: Any, columns: Columns | None) -> dict[str, Any]:
-        words, fields, gold, names = self._required_words(), planning.given_fields(self), None, {}
-        if X is not None:
-            labelled = self._open(X, fields, y, True, columns, {}, "train")
-            classes, spelled = planning.classes_to_learn(labelled, words)
-            words, gold = spelled or words, planning.labelled_rows(labelled, classes)
-            fields, names = labelled.fields, labelled.column_names()
-        data = self._open(texts, fields, None, False, columns, names, "train")
-        result = cotraining.run(self, settings, words, [item.fields for item in data.items()], gold)
-        both = {
-            name: self._holding(getattr(result, name), data.column_names() | names) for name in ("prompted", "small")
-        }
-        kept = {name: getattr(both[settings.keep], name) for name in ("learner_", "columns_", "options_")}
-        return kept | {"prompted_": both["prompted"], "small_": both["small"], "rounds_": result.rounds}
-
-    def _holding(self, scorer: Scorer, columns: dict[str, str]) -> Self:
-        """A fitted classifier around one of the models that a procedure made."""
-        options = self.get_params(deep=False) | {"method": list(scorer.task.method)}
-        if isinstance(scorer, Learner) and not scorer.task.method.framing.uses_mask:
-            kept = {
-                name: options[name]
-                for name in ("template", "precision", "verbose", "devices", "shard", "seed", "method")
-            }
-            options = type(self)(model=scorer.source.name, **kept).get_params(deep=False)
-        other = type(self)(**options)
-        other.learner_, other.columns_, other.options_ = scorer, columns, deepcopy(options)
-        return other
-
-    def _required_words(self) -> planning.Words:
-        if (words := planning.given_words(self)) is None:
-            raise JaxpromptError("With unlabelled texts, words must give each class a label word.")
-        return words
 
     @property
     def store(self) -> Store:

@@ -3,9 +3,10 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -17,124 +18,117 @@ from jaxprompt.engine.hardware import cache_folder
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.shortcuts import StateCache
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.methods import Calibrate, Component, SoftPrompt, fitting
+from jaxprompt.methods import Calibrate, SoftPrompt, fitting
+from jaxprompt.methods.api_scorer import ApiScorer
 from jaxprompt.methods.composition import compose
-from jaxprompt.methods.cotrain import CoTrain, Pseudo, Student, balanced_accuracy, cotrain
+from jaxprompt.methods.cotrain import CoTrain, Outcome, Pseudo, Student, balanced_accuracy, cotrain
 from jaxprompt.methods.in_context import even_order
 from jaxprompt.methods.label_model import LabelModelStudent
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows, new_memory
-from jaxprompt.methods.probability_scorers import ApiScorer, ProbabilityScorer
-from jaxprompt.methods.scorer import Scorer
-from jaxprompt.models import Params
+from jaxprompt.methods.scorer import ProbabilityScorer, Scorer
+from jaxprompt.models import Params, locate
 from jaxprompt.prompts.encoding import Answered, Row
 from jaxprompt.prompts.packing import Batch
 from jaxprompt.tasks import planning
-from jaxprompt.tasks.options import Options, copy_options
+from jaxprompt.tasks.options import MACHINE_OPTIONS, Options
 from jaxprompt.tasks.progress import progress_bar, say, training_progress
 
 _FEWEST_TEXTS = 20
 _FEWEST_STEPS = 40
 
 
-class CoTrained(NamedTuple):
-    prompted: Scorer
-    small: Scorer
-    rounds: list[dict]
+class Texts(NamedTuple):
+    words: planning.Words
+    pool: Sequence[Row]
+    gold: LabelledRows | None
+    """They make an API's one-shot prompts, and join every fit of a model that runs here."""
+
+    def scorer(self, options: Options) -> Scorer:
+        return planning.new_scorer(
+            options, tuple(self.pool[0]), list(self.words), planning.given_words(options) and self.words, True
+        )
 
 
-def run(
-    options: Options, settings: CoTrain, words: planning.Words, pool: Sequence[Row], gold: LabelledRows | None
-) -> CoTrained:
-    """`gold` rows make an API's one-shot prompts, or join every fit of a model that runs here."""
-    if len(pool) < _FEWEST_TEXTS:
-        raise JaxpromptError(f"Co-training needs at least {_FEWEST_TEXTS} unlabelled texts, and there are {len(pool)}.")
-    fields, classes = tuple(pool[0]), list(words)
+class _Prompted(NamedTuple):
+    student: Student
+    start: Callable[[], Scorer]
+    version: str
+    """What changes whenever its model does."""
+
+
+def run(options: Options, settings: CoTrain, texts: Texts) -> Outcome:
+    if len(texts.pool) < _FEWEST_TEXTS:
+        raise JaxpromptError(
+            f"Co-training needs at least {_FEWEST_TEXTS} unlabelled texts, and there are {len(texts.pool)}."
+        )
     parts = [part for part in compose(options.method) if not isinstance(part, CoTrain)]
     for part in parts:
-        part.require(
-            gold is not None or not part.keeps_examples, "labelled rows are needed, beside the unlabelled ones"
-        )
-    new_scorer = partial(planning.new_scorer, fields=fields, classes=classes, words=words, labelled=True)
-
-    small_options = copy_options(
-        Options(), options, "precision", "verbose", "devices", "shard", "seed", "template", "batch_size"
+        part.require(texts.gold is not None or not part.keeps_examples, "some labelled rows are needed too")
+    options = replace(options, method=parts)
+    small = _Tuned(small_options(options, settings), settings, texts)
+    prompted = (_label_model if options.endpoint or options.probabilities else _local_model)(options, settings, texts)
+    journal = _journal(
+        options, settings, texts, [prompted.version, small.learner.source.version(), small.learner.precision]
     )
-    small_options.model, small_options.method = settings.small_model, "finetune"
-    small_options.learning_rate = settings.small_rate
-    small = _Tuned(
-        small_options, planning.new_learner(small_options, fields, classes, None, True), settings, pool, gold
-    )
-    small_options.train_layers = min(settings.small_layers, small.learner.source.config.depth)
+    students, report = (prompted.student, small), partial(say, options.verbose)
+    return cotrain(settings, students, prompted.start, list(texts.words), options.seed, journal, report)
 
-    # Round 0 has only the parts that need no training, unless there are labels to train them on.
-    untrained = [part for part in parts if not part.needs_weights]
+
+def small_options(options: Options, settings: CoTrain) -> Options:
+    kept = ("template", "precision", "verbose", "devices", "shard", "seed", "batch_size")
+    layers = min(settings.small_layers, locate(settings.small_model).config.depth)
+    own = Options(settings.small_model, method="finetune", learning_rate=settings.small_rate, train_layers=layers)
+    return replace(own, **{name: getattr(options, name) for name in kept})
+
+
+def _label_model(options: Options, settings: CoTrain, texts: Texts) -> _Prompted:
+    settings.require(settings.keep == "small", "a label model cannot be kept. It is in the classifier's prompted_")
+    scorer, gold = texts.scorer(options), texts.gold
+    assert isinstance(scorer, ProbabilityScorer)
+    if gold:
+        fitting.store(scorer, gold)
+    if isinstance(scorer, ApiScorer) and gold and scorer.memory is None:
+        chosen = even_order(new_memory(gold), options.seed)[: settings.prompts]
+        scorer.one_shot = [Answered(gold.rows[at], scorer.answers[gold.labels[at]]) for at in chosen]
+    priors = scorer.priors()
+    with progress_bar(options.verbose, "Scoring", len(texts.pool) * len(priors), "prompt") as bar:
+        student = LabelModelStudent(scorer, texts.pool, bar.update)
+    return _Prompted(student, student.untrained, hashlib.sha256(student.views.tobytes() + priors.tobytes()).hexdigest())
+
+
+def _local_model(options: Options, settings: CoTrain, texts: Texts) -> _Prompted:
+    """Its first turn has only the parts that need no training, unless there are labels to train the others on."""
     hard = options.template and re.sub(r" ?\{soft(:\d+)?\}", "", options.template)
-    first = new_scorer(replace(_with_method(options, untrained), template=hard))
-    if gold and any(part.keeps_examples for part in untrained):
-        fitting.store(first, gold)
-    prompted: Student
-    if isinstance(first, ProbabilityScorer):
-        new_scorer(_with_method(options, parts))  # refuses what needs weights
-        settings.require(settings.keep == "small", "a label model cannot be kept. It is in the classifier's prompted_")
-        if isinstance(first, ApiScorer) and gold and first.memory is None:
-            chosen = even_order(new_memory(gold), options.seed)[: settings.prompts]
-            first.one_shot = [Answered(gold.rows[at], first.answers[gold.labels[at]]) for at in chosen]
-        with progress_bar(options.verbose, "Scoring", len(pool) * len(first.priors()), "prompt") as bar:
-            prompted = labeller = LabelModelStudent(first, pool, bar.update)
-        start, known = (
-            labeller.untrained,
-            hashlib.sha256(labeller.views.tobytes() + first.priors().tobytes()).hexdigest(),
-        )
-    else:
-        assert isinstance(first, Learner)
-        trained = [part for part in parts if not isinstance(part, Calibrate)]
-        frozen = first.source.config.kind != "masked" or any(part.freezes_backbone for part in trained)
-        if frozen and not options.train_layers and not any(part.needs_weights for part in trained):
-            trained.append(SoftPrompt(length=20))
-        own = _with_method(options, trained)
-        learner = planning.new_learner(own, fields, classes, words, True, first)
-        prompted = tuned = _Tuned(own, learner, settings, pool, gold)
-        learns_first = gold is not None and first.memory is None
-        start = partial(tuned.learn, Pseudo([], []), None) if learns_first else partial(tuned.sharing_weights, first)  # type: ignore[assignment]
-        known = first.source.version()
-
-    described: list[object] = [
-        __version__,
-        known,
-        small.learner.source.version(),
-        small.learner.precision,
-        pool,
-        gold and gold.rows,
-    ]
-    described += [
-        gold and gold.labels.tolist(),
-        asdict(replace(settings, rounds=1, distill=False, keep="small")),
-        parts,
-    ]
-    described += [getattr(options, name) for name in _DECIDING]
-    digest = hashlib.sha256(json.dumps([*described, list(words.items())], default=repr).encode()).hexdigest()
-    journal = cache_folder() / "cotraining" / f"{digest[:32]}.json"
-    return CoTrained(
-        *cotrain(settings, (prompted, small), start, classes, options.seed, journal, partial(say, options.verbose))
+    first = texts.scorer(
+        replace(options, method=[part for part in options.method if not part.needs_weights], template=hard)
     )
+    assert isinstance(first, Learner)
+    if texts.gold:
+        fitting.store(first, texts.gold)
+    trained = [part for part in options.method if not isinstance(part, Calibrate)]
+    frozen = first.source.config.kind != "masked" or any(part.freezes_backbone for part in trained)
+    if frozen and not options.train_layers and not any(part.needs_weights for part in trained):
+        trained.append(SoftPrompt(length=20))
+    student = _Tuned(replace(options, method=trained), settings, texts)
+
+    def start() -> Scorer:
+        return (
+            student.learn(Pseudo([], []), None)
+            if texts.gold and first.memory is None
+            else student.sharing_weights(first)
+        )
+
+    return _Prompted(student, start, first.source.version())
 
 
-_DECIDING = (
-    "template",
-    "max_length",
-    "views",
-    "recipe",
-    "steps",
-    "learning_rate",
-    "batch_size",
-    "train_layers",
-    "seed",
-)
-
-
-def _with_method(options: Options, parts: Sequence[Component]) -> Options:
-    return replace(copy_options(Options(), options), method=list(parts))
+def _journal(options: Options, settings: CoTrain, texts: Texts, versions: list[str]) -> Path:
+    """Named after all that decides a turn, which the number of rounds does not."""
+    deciding = {name: value for name, value in vars(options).items() if name not in (*MACHINE_OPTIONS, "words")}
+    rows = [texts.pool, texts.gold and [texts.gold.rows, texts.gold.labels.tolist()], list(texts.words.items())]
+    own = asdict(replace(settings, rounds=1, distill=False, keep="small"))
+    digest = hashlib.sha256(json.dumps([__version__, versions, deciding, own, rows], default=repr).encode()).hexdigest()
+    return cache_folder() / "cotraining" / f"{digest[:32]}.json"
 
 
 class _Tuned:
@@ -142,11 +136,11 @@ class _Tuned:
 
     prefers_confidence = False
 
-    def __init__(
-        self, options: Options, learner: Learner, settings: CoTrain, pool: Sequence[Row], gold: LabelledRows | None
-    ) -> None:
-        self.options, self.learner, self.epochs, self.pool = options, learner, settings.epochs, pool
-        self.gold, self._states = gold or LabelledRows([], np.zeros(0, int)), StateCache()
+    def __init__(self, options: Options, settings: CoTrain, texts: Texts) -> None:
+        learner = texts.scorer(options)
+        assert isinstance(learner, Learner)
+        self.options, self.learner, self.epochs, self.pool = options, learner, settings.epochs, texts.pool
+        self.gold, self._states = texts.gold or LabelledRows([], np.zeros(0, int)), StateCache()
 
     def sharing_weights(self, other: Learner) -> Learner:
         self.learner.placement = planning.choose_placement(self.options, self.learner, self._layers())

@@ -13,11 +13,11 @@ from safetensors.numpy import load_file
 from jaxprompt import __version__
 from jaxprompt.engine.placement import to_host
 from jaxprompt.errors import JaxpromptError
+from jaxprompt.methods.api_scorer import ApiScorer
 from jaxprompt.methods.composition import COMPONENTS, compose
 from jaxprompt.methods.endpoint import Endpoint
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import Memory
-from jaxprompt.methods.probability_scorers import ApiScorer
 from jaxprompt.methods.scorer import Scorer, Task
 from jaxprompt.models import locate
 from jaxprompt.prompts.template import parse_template

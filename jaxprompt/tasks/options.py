@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -62,13 +62,6 @@ class Options(Inference):
 
 MACHINE_OPTIONS = ("verbose", "devices", "shard", "endpoint", "concurrency", "probabilities")
 """They say where the work runs, and are never saved."""
-
-
-def copy_options(target: Options, source: Options, *names: str) -> Options:
-    """Those named, or all."""
-    for name in names or [own.name for own in fields(Options)]:
-        setattr(target, name, getattr(source, name))
-    return target
 
 
 def check_options(options: Options) -> None:

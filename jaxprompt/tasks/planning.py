@@ -14,13 +14,14 @@ from jaxprompt.engine.footprint import footprint
 from jaxprompt.engine.placement import Placement
 from jaxprompt.engine.recipe import RECIPES, Layers, Recipe
 from jaxprompt.errors import JaxpromptError, listing, suggest
+from jaxprompt.methods.api_scorer import ApiScorer
 from jaxprompt.methods.component import Situation
 from jaxprompt.methods.composition import compose
 from jaxprompt.methods.cotrain import PROCEDURE_SLOT
 from jaxprompt.methods.endpoint import Endpoint
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows
-from jaxprompt.methods.probability_scorers import ApiScorer, SavedScorer, read_header
+from jaxprompt.methods.saved_scorer import SavedScorer, read_header
 from jaxprompt.methods.scorer import Scorer, Task
 from jaxprompt.models import Precision, locate
 from jaxprompt.prompts.template import Template, parse_template

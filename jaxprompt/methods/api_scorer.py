@@ -1,43 +1,24 @@
-"""Scorers with no weights: a model behind an API, and a file of what one once said."""
+"""A model behind an API as a scorer: prompts as text, and label words among its likeliest next tokens."""
 
-import json
-import os
 import warnings
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxprompt import functional as F
-from jaxprompt.data import Dataset, read
-from jaxprompt.data.labels import Label, label_key
 from jaxprompt.errors import JaxpromptError, listing
-from jaxprompt.methods.calibrate import CORRECTION_SLOT, content_free_rows
+from jaxprompt.methods.calibrate import content_free_rows
 from jaxprompt.methods.endpoint import Endpoint, Reply
-from jaxprompt.methods.scorer import Chosen, Progress, Scorer, Task, no_progress
+from jaxprompt.methods.scorer import FLOOR, Chosen, ProbabilityScorer, Progress, Task, no_progress
 from jaxprompt.prompts.encoding import Answered, Row, fit_whole
 from jaxprompt.prompts.generative import require_answer_last
 from jaxprompt.prompts.template import CHARACTERS_PER_TOKEN
 
 _MOST_TOKENS = 512
 _PROBE_ROWS = 32
-_FLOOR = 1e-12
 _ROWS_TO_JUDGE_WORDS = 8
-Paths = Sequence[str | os.PathLike[str]]
-
-
-class ProbabilityScorer(Scorer):
-    """For a label model, it also gives several prompts' probabilities: of the label words, then of other tokens."""
-
-    def views(self, rows: Sequence[Row], progress: Progress) -> np.ndarray:
-        """`[N, K, V]`. The first call fixes the set of tokens."""
-        raise NotImplementedError
-
-    def priors(self) -> np.ndarray:
-        """`[K, C]` each prompt's content-free probabilities."""
-        raise NotImplementedError
 
 
 class ApiScorer(ProbabilityScorer):
@@ -95,7 +76,7 @@ class ApiScorer(ProbabilityScorer):
             for row, reply in enumerate(replies):
                 for token in reply.keys() & self._columns.keys():
                     found[row, prompt, self._columns[token]] += reply[token]
-        return found / np.maximum(found.sum(axis=2, keepdims=True), _FLOOR)
+        return found / np.maximum(found.sum(axis=2, keepdims=True), FLOOR)
 
     def priors(self) -> np.ndarray:
         empty = content_free_rows(self)
@@ -148,8 +129,8 @@ class ApiScorer(ProbabilityScorer):
     def _class_scores(self, reply: Reply) -> list[float]:
         """A word that is not listed gets the last listed token's share or, if less, an even share of what is left."""
         absent = sum(word not in reply for own in self._words for word in own)
-        bound = max(min([*reply.values(), (1 - sum(reply.values())) / max(absent, 1)]), _FLOOR)
-        return [float(np.mean([np.log(max(reply.get(word, bound), _FLOOR)) for word in own])) for own in self._words]
+        bound = max(min([*reply.values(), (1 - sum(reply.values())) / max(absent, 1)]), FLOOR)
+        return [float(np.mean([np.log(max(reply.get(word, bound), FLOOR)) for word in own])) for own in self._words]
 
     def _judge_words(self, replies: Sequence[Reply]) -> None:
         """A word of several tokens is never listed, and would silently lose every time."""
@@ -176,79 +157,3 @@ class ApiScorer(ProbabilityScorer):
             warnings.warn(
                 f"For some rows {name} offers no label word, so their classes are equally likely.", stacklevel=2
             )
-
-
-class SavedHeader(NamedTuple):
-    classes: list[Label]
-    content_free: np.ndarray
-    row_files: list[Path]
-
-
-def read_header(paths: Paths) -> SavedHeader:
-    """Of the files, the one that ends in .json says what the others' probabilities mean."""
-    files = [Path(os.path.expanduser(path)) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    headers = [path for path in files if path.suffix.lower() == ".json"]
-    form = 'one .json file, with "classes" and "content_free", and files of rows with "probs"'
-    if len(headers) != 1 or len(files) < 2:
-        raise JaxpromptError(f"probabilities needs {form}.")
-    try:
-        header = json.loads(headers[0].read_bytes())
-        classes, priors = list(header["classes"]), np.array(header["content_free"], float)
-    except FileNotFoundError:
-        raise JaxpromptError(f"There is no file {headers[0]}.") from None
-    except (ValueError, KeyError, TypeError):
-        raise JaxpromptError(f"{headers[0]} cannot be read: probabilities needs {form}.") from None
-    if priors.ndim != 2 or priors.shape[1] != len(classes) or not (priors > 0).all():
-        raise JaxpromptError(f"In {headers[0]}, content_free needs a positive number for each prompt and class.")
-    return SavedHeader(classes, priors, [path for path in files if path not in headers])
-
-
-class SavedScorer(ProbabilityScorer):
-    """It knows only the rows in its files, which it finds by their text. A prediction is the mean of its prompts'."""
-
-    def __init__(self, task: Task, paths: Paths) -> None:
-        super().__init__(task)
-        header, self._known = read_header(paths), {}
-        keys = list(map(label_key, header.classes))
-        if sorted(keys) != sorted(map(label_key, task.classes)):
-            raise JaxpromptError(
-                f"The saved probabilities are of {listing(header.classes)}, and not of {listing(task.classes)}."
-            )
-        order, shape = [keys.index(label_key(label)) for label in task.classes], None
-        self._priors = header.content_free[:, order]
-        for table in map(read, header.row_files):
-            if "probs" not in table.columns:
-                raise JaxpromptError(f"{table.name} has no column 'probs'.")
-            for item in Dataset(table, task.template.fields):
-                try:
-                    probs = np.array(item.cells[table.columns.index("probs")], np.float32)
-                except (ValueError, TypeError):
-                    probs = np.zeros(0, np.float32)
-                shape = shape or (len(self._priors), max(probs.shape[-1] if probs.ndim else 0, len(order)))
-                if probs.shape != shape or not ((probs >= 0) & (probs <= 1)).all():
-                    raise table.fault(item.number, f"probs must be {shape[0]} lists of {shape[1]} probabilities.")
-                self._known[_key(item.fields)] = np.concatenate([probs[:, order], probs[:, len(order) :]], axis=1)
-
-    def views(self, rows: Sequence[Row], progress: Progress) -> np.ndarray:
-        if unknown := [row for row in rows if _key(row) not in self._known]:
-            raise JaxpromptError(
-                f"No probabilities were saved for {listing(unknown[0].values())}. Add the file that has them."
-            )
-        progress(len(rows))
-        return np.stack([self._known[_key(row)] for row in rows])
-
-    def priors(self) -> np.ndarray:
-        return self._priors
-
-    def logits(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
-        scores = np.log(np.maximum(self.views(rows, progress)[..., : len(self.task.classes)], _FLOOR))
-        if self.task.method.filling(CORRECTION_SLOT):
-            scores = np.asarray(F.calibrate(scores, np.log(self._priors)))
-        return np.log(np.exp(scores).mean(axis=1))
-
-    def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
-        raise JaxpromptError("Saved probabilities have no prompt to inspect.")
-
-
-def _key(row: Row) -> tuple[str, ...]:
-    return tuple(text.strip() for text in row.values())

@@ -1,0 +1,112 @@
+"""What `fit` does with each kind of data: labelled rows, unlabelled texts, or both."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from jaxprompt.data import Dataset
+from jaxprompt.data.columns import Columns
+from jaxprompt.engine.trial import History
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.methods import fitting
+from jaxprompt.methods.composition import compose
+from jaxprompt.methods.cotrain import PROCEDURE_SLOT, CoTrain
+from jaxprompt.methods.learner import Learner
+from jaxprompt.methods.scorer import Scorer
+from jaxprompt.tasks import cotraining, planning
+from jaxprompt.tasks.options import Options
+from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
+
+
+class Given(NamedTuple):
+    """`fit`'s arguments, and the way to open them."""
+
+    open: Callable[..., Dataset]
+    X: Any
+    y: Any
+    dev: Any
+    unlabeled: Any
+    columns: Columns | None
+
+
+@dataclass(frozen=True)
+class Learned:
+    scorer: Scorer
+    options: Options
+    """Those that describe the scorer, which after co-training are not the ones given."""
+    columns: dict[str, str]
+    history: History = field(default_factory=History)
+    others: dict[str, "Learned"] = field(default_factory=dict)
+    """By attribute, the models that a procedure made."""
+    rounds: list[dict[str, Any]] = field(default_factory=list)
+
+
+def learn(options: Options, given: Given) -> Learned:
+    procedure = compose(options.method).filling(PROCEDURE_SLOT)
+    if given.X is None and (given.y is not None or given.dev is not None or given.unlabeled is None):
+        raise JaxpromptError("Give labelled rows or, for 'retrieval' or 'cotrain', unlabelled texts alone.")
+    if isinstance(procedure, CoTrain):
+        if given.unlabeled is None or given.dev is not None:
+            raise JaxpromptError("The method 'cotrain' needs unlabelled texts, and makes its own dev set from them.")
+        return _by_cotraining(options, procedure, given)
+    if given.X is not None and given.unlabeled is not None:
+        raise JaxpromptError("Only 'cotrain' takes labelled rows and unlabelled texts together. Give one alone.")
+    return _from_texts(options, given) if given.X is None else _from_labels(options, given)
+
+
+def _from_labels(options: Options, given: Given) -> Learned:
+    data = given.open(given.X, planning.given_fields(options), given.y, True, given.columns, {}, "train")
+    classes, words = planning.classes_to_learn(data, planning.given_words(options))
+    training, checking = planning.labelled_rows(data, classes), None
+    if (dev := given.dev) is not None:
+        dev_X, dev_y = dev if isinstance(dev, tuple) and len(dev) == 2 else (dev, None)
+        dev_data = given.open(dev_X, data.fields, dev_y, True, given.columns, data.column_names(), "validation")
+        checking = planning.labelled_rows(dev_data, classes)
+    scorer, history = planning.new_scorer(options, data.fields, classes, words, labelled=True), History()
+    if isinstance(scorer, Learner):
+        recipe = planning.choose_recipe(options, data.size, scorer.source.config.depth)
+        scorer.placement = planning.choose_placement(options, scorer, recipe.train_layers)
+        with training_progress(options.verbose, recipe.steps) as progress:
+            history = fitting.fit(scorer, training, checking, recipe, progress)
+        say(options.verbose, summary(history))
+    elif any(part.keeps_examples for part in scorer.task.method):
+        fitting.store(scorer, training)
+    else:
+        raise JaxpromptError("This model has no weights to train. Use the method 'in-context' or 'cotrain'.")
+    return Learned(scorer, options, data.column_names(), history)
+
+
+def _from_texts(options: Options, given: Given) -> Learned:
+    planning.require_zero_shot(options, unlabelled=True)
+    words = _required_words(options)
+    data = given.open(given.unlabeled, planning.given_fields(options), None, False, given.columns, {}, "train")
+    learner = planning.new_scorer(options, data.fields, list(words), words, labelled=False)
+    assert isinstance(learner, Learner), "retrieval needs weights"
+    with progress_bar(options.verbose, "Labelling", data.size, "row") as bar:
+        fitting.fit_unlabelled(learner, [item.fields for item in data.items()], bar.update)
+    return Learned(learner, options, data.column_names())
+
+
+def _by_cotraining(options: Options, settings: CoTrain, given: Given) -> Learned:
+    words, fields, gold, names = _required_words(options), planning.given_fields(options), None, {}
+    if given.X is not None:
+        labelled = given.open(given.X, fields, given.y, True, given.columns, {}, "train")
+        classes, spelled = planning.classes_to_learn(labelled, words)
+        words, gold = spelled or words, planning.labelled_rows(labelled, classes)
+        fields, names = labelled.fields, labelled.column_names()
+    data = given.open(given.unlabeled, fields, None, False, given.columns, names, "train")
+    prompted, small, rounds = cotraining.run(
+        options, settings, cotraining.Texts(words, [item.fields for item in data.items()], gold)
+    )
+    columns = data.column_names() | names
+    both = {
+        "prompted_": Learned(prompted, replace(options, method=list(prompted.task.method)), columns),
+        "small_": Learned(small, cotraining.small_options(options, settings), columns),
+    }
+    return replace(both[f"{settings.keep}_"], others=both, rounds=rounds)
+
+
+def _required_words(options: Options) -> planning.Words:
+    if (words := planning.given_words(options)) is None:
+        raise JaxpromptError("With no labels, words must give each class a label word.")
+    return words
