@@ -158,7 +158,7 @@ def test_a_collapse_keeps_the_last_sound_models_and_says_so(tmp_path):
     with pytest.warns(UserWarning, match="round 2 the small model collapsed"):
         assert scripted(tmp_path, Scripted(0.4, 0.3), Scripted(0.6, 0.95))[0][:2] == (0.4, 0.6)
     with pytest.raises(JaxpromptError, match="'calibrate'"):
-        scripted(tmp_path, Scripted(), Scripted(), start=0.99)
+        scripted(tmp_path, Scripted(), Scripted(), start=0.985)
     assert scripted(tmp_path, Scripted(0.9), Scripted(0.88), rounds=1)[0][:2] == (0.9, 0.88)
 
 

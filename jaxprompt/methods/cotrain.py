@@ -184,7 +184,7 @@ def _report(turns: Sequence[Turn], number: int, classes: Sequence[Any]) -> dict[
         "trained_on": len(turns[number - 1].train.places) if number else 0,
         "balance": dict(zip(classes, own.tolist(), strict=True)),
         "agreement": float(np.mean(np.equal(turns[number].labels, turns[number - 1].labels))) if number else None,
-        "collapsed": bool(1 - own.max() <= least),
+        "collapsed": bool(round(1 - own.max() - least, 9) <= 0),
     }
 
 

@@ -126,8 +126,9 @@ def _notes(lines: list[Line]) -> list[str]:
     notes = list(dict.fromkeys(line["note"] for line in lines if line.get("note")))
     if tuned := lines[0]["tune"]:
         notes.append(f"Chosen on dev, for each split: {', '.join(tuned)}.")
-    if any(line.get("scored_on") == "held-out" for line in lines):
-        notes.append("Scored on held-out training rows, and not on the test set.")
+    held_out = dict.fromkeys(line["task"] for line in lines if line.get("scored_on") == "held-out")
+    if held_out and "score_on" not in lines[0]["compare"]:
+        notes.append(f"Scored on held-out training rows, and not on the test set: {', '.join(held_out)}.")
     if stand_ins := sorted({name for line in lines for name in line.get("stand_ins") or ()}):
         notes.append(f"Not the published data: {', '.join(stand_ins)}.")
     for status, phrase in (("pending", "have not run"), ("failed", "failed")):
