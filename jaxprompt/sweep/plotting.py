@@ -39,7 +39,7 @@ def _draw_panel(axes: Any, summary: Summary, panel: Any) -> None:
         name = ", ".join(f"{key}={value}" for key, value in zip(summary.row_keys[1:], rest, strict=True))
         axes.errorbar(places, means, deviations, fmt="o-" if curve else "o", capsize=3, label=name)
     names = [str(value)[:80].replace("+", "\n+") if not curve else f"{value:g}" for value in columns]
-    axes.set_xticks(range(len(columns)), names, rotation=0 if curve else 20, fontsize=9)
+    axes.set_xticks(range(len(columns)), names, fontsize=9, **{} if curve else {"rotation": 20, "ha": "right"})
     metrics = dict.fromkeys(cell.metric for cells in series.values() for cell in cells.values())
     axes.set(title=str(panel), xlabel=summary.column_key, ylabel=", ".join(metrics), xlim=(-0.5, len(columns) - 0.5))
     axes.grid(axis="y", alpha=0.3)
