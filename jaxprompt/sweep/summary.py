@@ -72,38 +72,31 @@ def build_summary(runs: Runs, column: str | None, baseline: Any) -> Summary:
     if not named:
         raise JaxpromptError(f"No trial has {column} = {baseline!r}. {suggest(baseline, columns)}")
 
-    row_keys, repeats, rows = [key for key in axes if key != column], repeat_keys(lines[0]), {}
-    for row, own in grouped(lines, row_keys).items():
-        cells = {value: members for (value,), members in grouped(own, [column]).items()}
-        scores = {
-            value: {
-                (key, _test_rows(line)): line["test_score"]
-                for key, rivals in grouped(members, repeats).items()
-                for line in rivals
-                if line["selected"]
-            }
-            for value, members in cells.items()
-        }
-        # Scores on different tasks, or in different metrics, have no difference.
-        base = scores.get(named[0], {}) if len({(line["task"], line["metric"]) for line in own}) == 1 else {}
-        # A zero-shot trial that does not depend on the split is one run, however many splits there are.
-        once = {
-            value for value, members in cells.items() if len({line.get("trial", id(line)) for line in members}) == 1
-        }
-        rows[row] = {
-            value: Cell(
-                _spread(list(found.values())[: 1 if value in once else None]),
-                _spread(
-                    [found[key] - base[key] for key in found if key in base and value != named[0]][
-                        : 1 if {value, named[0]} <= once else None
-                    ]
-                ),
-                1 if value in once else len(grouped(cells[value], repeats)),
-                cells[value][0]["metric"],
-            )
-            for value, found in scores.items()
-        }
+    row_keys = [key for key in axes if key != column]
+    rows = {row: _cells(own, column, named[0]) for row, own in grouped(lines, row_keys).items()}
     return Summary(row_keys, column, rows, columns, named[0], _notes(lines))
+
+
+def _cells(row: list[Line], column: str, baseline: Any) -> dict[Any, Cell]:
+    repeats, members = repeat_keys(row[0]), {value: own for (value,), own in grouped(row, [column]).items()}
+    scores = {
+        value: {(*map(line.get, repeats), _test_rows(line)): line["test_score"] for line in own if line["selected"]}
+        for value, own in members.items()
+    }
+    # Scores on different tasks, or in different metrics, have no difference.
+    base = scores.get(baseline, {}) if len({(line["task"], line["metric"]) for line in row}) == 1 else {}
+    # A zero-shot trial that does not depend on the split is one run, however many splits there are.
+    runs = {
+        value: min(len(grouped(own, repeats)), len({line.get("trial", id(line)) for line in own}))
+        for value, own in members.items()
+    }
+    cells = {}
+    for value, found in scores.items():
+        differences = [found[key] - base[key] for key in found if key in base and value != baseline]
+        paired = _spread(differences[: max(runs[value], runs.get(baseline, 0))])
+        score = _spread(list(found.values())[: runs[value]])
+        cells[value] = Cell(score, paired, runs[value], members[value][0]["metric"])
+    return cells
 
 
 def _spelled(value: Any) -> str | float:
