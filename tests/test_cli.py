@@ -89,7 +89,11 @@ def test_ctrl_c_ends_a_fit_cleanly(train_csv, tmp_path):
         "--train-layers",
         "1",
     ]
-    with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True) as process:
+    # A suite that runs in the background of a shell ignores this signal, and so would its children.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, inherited)
+    with process:
         next(line for line in process.stderr if "Training" in line)
         process.send_signal(signal.SIGINT)
         rest = process.stderr.read()
