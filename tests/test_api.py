@@ -100,8 +100,11 @@ def test_a_server_that_lists_only_five_tokens(server):
     server.fault = lambda request: (
         request["logprobs"] > 5 and (400, {}, {"error": {"message": "logprobs is at most 5"}})
     )
-    assert list(remote(server, concurrency=1).predict(["red", "blue"])) == ["negative", "positive"]
+    classifier = remote(server, concurrency=1)
+    assert list(classifier.predict(["red", "blue"])) == ["negative", "positive"]
     assert [request["logprobs"] for request in server.requests] == [20, 5, 5]
+    classifier.predict(["red again"])
+    assert [request["logprobs"] for request in server.requests[3:]] == [5]
 
 
 def test_a_failure_loses_no_reply_and_shows_no_key(server):

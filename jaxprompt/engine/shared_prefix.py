@@ -36,10 +36,12 @@ class SharedPrefix:
     ) -> np.ndarray:
         """As `prediction.predict`."""
         openings = [prompt.ids[: prompt.reads[0]] for (prompt,) in examples]
-        if 2 * len(self._sharing(openings)) <= len(openings):
+        sharing = self._sharing(openings)
+        if 2 * len(sharing) <= len(openings):
             self._choose(network, params, openings + self._latest)
+            sharing = self._sharing(openings)
         self._latest = openings[-1:]  # so that rows which come one at a time share a prefix too
-        if not (sharing := self._sharing(openings)):
+        if not sharing:
             return predict(network, params, examples, output, progress)
         shortened = [(_without(examples[at][0], len(self._ids)),) for at in sharing]
         found = [predict(network, params | {PREFIXES: self._keys_and_values}, shortened, output, progress)]

@@ -41,6 +41,13 @@ class Endpoint:
         self.model, self.concurrency = model, concurrency
         self._tokens = _MOST_TOKENS
 
+    def at(self, url: str, concurrency: int) -> "Endpoint":
+        """The same model at `url`. If that is where it is already, it remembers how many tokens the server lists."""
+        other = Endpoint(url, self.model, concurrency)
+        if (other.url, other.chat) == (self.url, self.chat):
+            other._tokens = self._tokens
+        return other
+
     def replies(self, prompts: Sequence[str], progress: Callable[[int], object]) -> list[Reply]:
         """Each reply is written to the cache as it arrives, so an interrupted run pays for none again."""
         digests = [

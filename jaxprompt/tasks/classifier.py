@@ -22,7 +22,6 @@ from jaxprompt.data.labels import Label
 from jaxprompt.data.writing import Prediction, Writer
 from jaxprompt.errors import JaxpromptError, suggest
 from jaxprompt.methods.api_scorer import ApiScorer
-from jaxprompt.methods.endpoint import Endpoint
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.scorer import Scorer
 from jaxprompt.tasks import exporting, learning, manifest, planning, saving
@@ -252,7 +251,7 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
                 self._zero_shot_key = key
             learner = self._zero_shot
         if isinstance(remote := getattr(learner, "scorer", learner), ApiScorer):  # a label model wraps one
-            remote.endpoint = Endpoint(str(self.endpoint), remote.endpoint.model, self.concurrency)
+            remote.endpoint = remote.endpoint.at(str(self.endpoint), self.concurrency)
         if not isinstance(learner, Learner):
             return learner
         learner.precision = planning.choose_precision(self)
