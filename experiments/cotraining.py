@@ -44,24 +44,35 @@ SETTINGS = {
         QUESTION + "True, False, or Neither? {mask}",
         {"entailment": "True", "contradiction": "False", "neutral": "Neither"},
     ),
+    # Its training file is not among the data, so the texts to learn from are the first of the validation file.
+    "flan-boolq": from_flan(
+        "superglue-BoolQ", "{passage}\nQuestion: {question}\nAnswer: {mask}", {False: "No", True: "Yes"}, "val.jsonl"
+    ),
 }
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("setting", choices=SETTINGS)
 parser.add_argument("--texts", type=int, help="use only the first so many unlabelled texts")
 parser.add_argument("--settings", default="", help="cotrain's, as in rounds=2,epochs=2")
+parser.add_argument("--scored", type=int, help="score only the last so many test rows")
+parser.add_argument("--calibrate", action="store_true", help="the prompted model's first labels")
 parser.add_argument("--model", help="another prompted model")
 arguments = parser.parse_args()
 
 options, train, test = SETTINGS[arguments.setting]
 options |= {"model": arguments.model} if arguments.model else {}
-classifier, began = PromptClassifier(method=f"cotrain:{arguments.settings}", **options), time.perf_counter()
-pool = [item.fields for item in Dataset(read(data_folder() / train), classifier.expected_names() or None)]
-classifier.fit(unlabeled=pool[: arguments.texts])
-print(f"{arguments.setting}: {len(pool[: arguments.texts])} texts, {time.perf_counter() - began:.0f} s")
-for name, model in (
-    ("zero-shot", PromptClassifier(**options)),
-    ("prompted", classifier.prompted_),
-    ("small", classifier),
-):
-    print(f"{name}: {100 * model.set_params(verbose=False).evaluate(data_folder() / test)['accuracy']:.1f}", flush=True)
+corrections = ["calibrate"] * arguments.calibrate
+classifier = PromptClassifier(method=[f"cotrain:{arguments.settings}", *corrections], **options)
+names = classifier.expected_names() or None
+pool = [item.fields for item in Dataset(read(data_folder() / train), names)][: arguments.texts]
+scored = list(Dataset(read(data_folder() / test), names, labelled=True))[-(arguments.scored or 0) :]
+rows, labels = [item.fields for item in scored], [item.label for item in scored]
+if train == test and not {tuple(row.values()) for row in pool}.isdisjoint(tuple(row.values()) for row in rows):
+    parser.error("this setting has one file: keep its two parts apart with --texts and --scored")
+
+began = time.perf_counter()
+classifier.fit(unlabeled=pool)
+print(f"{arguments.setting}: {len(pool)} texts, {time.perf_counter() - began:.0f} s; scored on {len(rows)} rows")
+start = PromptClassifier(method=corrections or None, **options)
+for name, model in (("zero-shot", start), ("prompted", classifier.prompted_), ("small", classifier)):
+    print(f"{name}: {100 * model.set_params(verbose=False).evaluate(rows, labels)['accuracy']:.1f}", flush=True)

@@ -17,12 +17,18 @@ from jaxprompt.prompts.encoding import Example
 from jaxprompt.prompts.packing import Batch, Shape, bucket, cheapest_row_length, most_reads_in_a_row, pack, place
 
 Output = Callable[[Network, Params, Batch], Array]
+Progress = Callable[[int], object]
+"""It is told how many more prompts are done."""
 
 # Longer prompts get rows of their own, so that a few long texts do not slow attention for all.
 _SHORT = 128
 # This many examples are probably one chunk of a stream. Coarser shapes let its chunks share their compilations.
 _MANY = 2048
 _BATCHES_IN_FLIGHT = 2
+
+
+def no_progress(done: int) -> None:
+    pass
 
 
 @partial(jax.jit, static_argnames=("output", "network"))
@@ -35,7 +41,7 @@ def predict(
     params: Params,
     examples: Sequence[Example],
     output: Output = Network.logits,
-    progress: Callable[[int], object] = lambda done: None,
+    progress: Progress = no_progress,
 ) -> np.ndarray:
     """`output` for each of at least one example, in order."""
     indices, values = [], []

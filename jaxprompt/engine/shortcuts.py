@@ -11,6 +11,7 @@ from jaxprompt.engine import prediction
 from jaxprompt.engine.course import CACHE_BYTES, Course, Layout, can_cache, distinct_prompts, identity, state_rows
 from jaxprompt.engine.network import CACHED_STATES, WORD_IDS, Network
 from jaxprompt.engine.placement import to_host
+from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.engine.recipe import Recipe
 from jaxprompt.models import Params
 from jaxprompt.models.encoder import VOCABULARY_TABLES
@@ -30,36 +31,35 @@ class Shrunk(NamedTuple):
 class StateCache:
     """The frozen layers' output for the latest sets of prompts. All its users must have one backbone."""
 
-    def __init__(self) -> None:
-        self._tables: dict[Hashable, Array] = {}
+    def __init__(self, exact_sizes: bool = True) -> None:
+        """Without `exact_sizes`, a larger table serves some of its prompts too, at the price of another shape."""
+        self._tables: dict[tuple[Hashable, int], tuple[Array, NewIds]] = {}
+        self._exact_sizes, self._made = exact_sizes, 0
 
     def cached(
-        self, network: Network, params: Params, prompts: Sequence[Prompt], rows: int
+        self, network: Network, params: Params, prompts: Sequence[Prompt], rows: int, progress: Progress = no_progress
     ) -> tuple[Network, Params, NewIds]:
         """Run the quiet layers once, and number each token by its row in their output."""
         distinct = distinct_prompts(prompts)
-        # Sequence n starts at row starts[n]. Padding is sequence 0, and reads row 0.
-        starts = np.cumsum([0, 1, *(len(prompt.ids) for prompt in distinct.values())])
-        key = network.placement, network.precision, network.quiet_layers, rows, tuple(distinct)
-        table = self._tables.pop(key, None)
-        if table is None:
-            states = np.zeros((rows, network.config.width), np.float32)
-            alone = [(prompt._replace(reads=prompt.reads[:1]),) for prompt in distinct.values()]
-            for batch, output in prediction.run(network, params, alone, Network.states):
-                # A sequence's tokens lie together and in order, though a generative model's positions restart.
-                real = np.asarray(batch.tokens.sequences) > 0
-                sequences = batch.tokens.sequences[real]
-                _, firsts, owners = np.unique(sequences, return_index=True, return_inverse=True)
-                states[starts[sequences] + np.arange(len(sequences)) - firsts[owners]] = output[real]
-            table = network.placement.put_array(CACHED_STATES, states)
-        while self._tables and table.nbytes + sum(kept.nbytes for kept in self._tables.values()) > CACHE_BYTES:
+        kind = network.placement, network.precision, network.quiet_layers, rows * self._exact_sizes
+        holding = (key for key, (_, ids) in self._tables.items() if key[0] == kind and ids.keys() >= distinct.keys())
+        if key := next(holding, None):
+            table, new_ids = self._tables.pop(key)
+        else:
+            table, new_ids = _run_quiet_layers(network, params, distinct, rows, progress)
+        while self._tables and table.nbytes + sum(kept.nbytes for kept, _ in self._tables.values()) > CACHE_BYTES:
             del self._tables[next(iter(self._tables))]
-        self._tables[key] = table
-        new_ids = dict(zip(distinct, map(list, map(range, starts[1:], starts[2:])), strict=True))
+        self._made += 1
+        self._tables[kind, self._made] = table, new_ids
         return replace(network, cached=True), params | {CACHED_STATES: table}, new_ids
 
     def above(
-        self, frozen_layers: int, network: Network, params: Params, examples: Sequence[Example]
+        self,
+        frozen_layers: int,
+        network: Network,
+        params: Params,
+        examples: Sequence[Example],
+        progress: Progress = no_progress,
     ) -> tuple[Network, Params, Sequence[Example]]:
         """The same prediction, with the lowest layers' work kept for other models in which those are frozen too."""
         prompts = [prompt for example in examples for prompt in example]
@@ -67,8 +67,26 @@ class StateCache:
         if not can_cache(network, tokens):
             return network, params, examples
         quiet = replace(network, quiet_layers=frozen_layers)
-        network, params, new_ids = self.cached(quiet, params, prompts, state_rows(tokens))
+        network, params, new_ids = self.cached(quiet, params, prompts, state_rows(tokens), progress)
         return network, params, _renumber(examples, new_ids)
+
+
+def _run_quiet_layers(
+    network: Network, params: Params, distinct: Mapping[Hashable, Prompt], rows: int, progress: Progress
+) -> tuple[Array, NewIds]:
+    # Sequence n starts at row starts[n]. Padding is sequence 0, and reads row 0.
+    starts = np.cumsum([0, 1, *(len(prompt.ids) for prompt in distinct.values())])
+    states = np.zeros((rows, network.config.width), np.float32)
+    alone = [(prompt._replace(reads=prompt.reads[:1]),) for prompt in distinct.values()]
+    for batch, output in prediction.run(network, params, alone, Network.states):
+        # A sequence's tokens lie together and in order, though a generative model's positions restart.
+        real = np.asarray(batch.tokens.sequences) > 0
+        sequences = batch.tokens.sequences[real]
+        _, firsts, owners = np.unique(sequences, return_index=True, return_inverse=True)
+        states[starts[sequences] + np.arange(len(sequences)) - firsts[owners]] = output[real]
+        progress(len(firsts))
+    new_ids = dict(zip(distinct, map(list, map(range, starts[1:], starts[2:])), strict=True))
+    return network.placement.put_array(CACHED_STATES, states), new_ids
 
 
 def shrink(

@@ -36,13 +36,15 @@ def train(
     shortcuts: Shortcuts = Shortcuts(),  # noqa: B008 (it is frozen)
     progress: Callable[[History], object] = lambda history: None,
     metric: Metric | None = None,
+    states: StateCache | None = None,
 ) -> Outcome:
     """Train the recipe's layers and the objective's added parameters."""
     if not objective.added and not tuned_names(network, params, recipe.train_layers):
         return Outcome({}, History())
     course = draw_course(objective, recipe, seed, dev)
     layout = plan_layout(network, [course], recipe, len(params.get(WORD_IDS, ())), shortcuts)
-    (outcome,) = train_together(network, [Trial(params, objective, recipe, course, metric)], layout, progress=progress)
+    trial = Trial(params, objective, recipe, course, metric)
+    (outcome,) = train_together(network, [trial], layout, states=states, progress=progress)
     if isinstance(outcome, TrainingDiverged):
         raise outcome
     return outcome

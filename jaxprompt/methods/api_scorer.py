@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from jaxprompt import functional as F
+from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.methods.calibrate import content_free_rows
 from jaxprompt.methods.endpoint import Endpoint, Reply
-from jaxprompt.methods.scorer import FLOOR, Chosen, ProbabilityScorer, Progress, Task, no_progress
+from jaxprompt.methods.scorer import FLOOR, Chosen, ProbabilityScorer, Task
 from jaxprompt.prompts.encoding import Answered, Row, fit_whole
 from jaxprompt.prompts.generative import require_answer_last
 from jaxprompt.prompts.template import CHARACTERS_PER_TOKEN

@@ -14,6 +14,7 @@ from jaxprompt.engine.objective import Labelled, Objective, Visit
 from jaxprompt.engine.placement import STORE_KEYS, to_host
 from jaxprompt.engine.prediction import predict
 from jaxprompt.engine.recipe import Recipe
+from jaxprompt.engine.shortcuts import StateCache
 from jaxprompt.engine.training import train
 from jaxprompt.engine.trial import History
 from jaxprompt.functional import class_mean_weights
@@ -37,6 +38,7 @@ def fit(
     progress: Callable[[History], object],
     metric: Metric | None = None,
     stored: LabelledRows | None = None,
+    states: StateCache | None = None,
 ) -> History:
     """`stored` is what the method shows as demonstrations, if not `data`."""
     if recipe.train_layers == 0 and learner.verbalizer and not any(part.needs_weights for part in learner.task.method):
@@ -45,7 +47,15 @@ def fit(
     objective, checking = choose_objective(learner, data, dev, stored)
     params, objective = add_parameters(learner, data, objective, recipe)
     changes, history = train(
-        learner.network, params, objective, recipe, learner.task.seed, checking, progress=progress, metric=metric
+        learner.network,
+        params,
+        objective,
+        recipe,
+        learner.task.seed,
+        checking,
+        progress=progress,
+        metric=metric,
+        states=states,
     )
     conclude(learner, changes)
     return history

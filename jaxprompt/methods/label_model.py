@@ -10,10 +10,11 @@ from jax import Array
 from jaxprompt import functional as F
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.objective import Labelled, Objective, Stage, Term, classification_loss
+from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.engine.recipe import Recipe
 from jaxprompt.engine.training import train
 from jaxprompt.methods.cotrain import Pseudo, balanced_accuracy
-from jaxprompt.methods.scorer import ProbabilityScorer, Progress, Scorer, no_progress
+from jaxprompt.methods.scorer import ProbabilityScorer, Scorer
 from jaxprompt.models import Config, Params, Precision
 from jaxprompt.models.encoder import Encoder
 from jaxprompt.prompts.encoding import Prompt, Row

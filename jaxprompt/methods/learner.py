@@ -14,12 +14,12 @@ from jaxprompt.engine import hardware
 from jaxprompt.engine.changes import apply_changes
 from jaxprompt.engine.network import WORD_IDS, Head, Network
 from jaxprompt.engine.objective import Visit
-from jaxprompt.engine.prediction import Output, for_prediction, predict
+from jaxprompt.engine.prediction import Output, Progress, for_prediction, no_progress, predict
 from jaxprompt.engine.shared_prefix import SharedPrefix
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.heads import WORD_WEIGHTS, VectorHead, WordHead
 from jaxprompt.methods.inspection import inspect_rows
-from jaxprompt.methods.scorer import Chosen, Progress, Scorer, Task, no_progress
+from jaxprompt.methods.scorer import Chosen, Scorer, Task
 from jaxprompt.methods.soft_prompts import SOFT_SLOT
 from jaxprompt.models import Backbone, Params, Source, read_backbone
 from jaxprompt.prompts.encoding import Answered, Example, Filler, Passes, Row

@@ -11,9 +11,10 @@ import numpy as np
 from jaxprompt import functional as F
 from jaxprompt.data import Dataset, read
 from jaxprompt.data.labels import Label, label_key
+from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.methods.calibrate import CORRECTION_SLOT
-from jaxprompt.methods.scorer import FLOOR, ProbabilityScorer, Progress, Task, no_progress
+from jaxprompt.methods.scorer import FLOOR, ProbabilityScorer, Task
 from jaxprompt.prompts.encoding import Row
 
 Paths = Sequence[str | os.PathLike[str]]

@@ -1,7 +1,7 @@
 """What every model is to a method: rows in, class logits out, with demonstrations and calibration around that."""
 
 import zlib
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from jaxprompt.data.labels import Label
 from jaxprompt.engine.placement import Placement
+from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.functional import average_log_probs
 from jaxprompt.methods.composition import Method
 from jaxprompt.methods.memory import Memory, row_text
@@ -17,17 +18,12 @@ from jaxprompt.models import Params, Precision
 from jaxprompt.prompts.encoding import Answered, Preamble, Row
 from jaxprompt.prompts.template import Template
 
-Progress: TypeAlias = Callable[[int], object]
 Chosen: TypeAlias = Sequence[Sequence[int]]
 """For each prompt, the places in the memory of its demonstrations."""
 FLOOR = 1e-12
 """The least probability whose logarithm is taken."""
 DROPPED = -1
 """Stands for one that did not fit."""
-
-
-def no_progress(done: int) -> None:
-    pass
 
 
 @dataclass(frozen=True)

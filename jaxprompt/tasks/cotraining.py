@@ -132,7 +132,7 @@ def _journal(options: Options, settings: CoTrain, texts: Texts, versions: list[s
 
 
 class _Tuned:
-    """A language model that starts from its backbone each round."""
+    """A language model that starts from its backbone each round. Its frozen layers read each text just once."""
 
     prefers_confidence = False
 
@@ -140,7 +140,7 @@ class _Tuned:
         learner = texts.scorer(options)
         assert isinstance(learner, Learner)
         self.options, self.learner, self.epochs, self.pool = options, learner, settings.epochs, texts.pool
-        self.gold, self._states = texts.gold or LabelledRows([], np.zeros(0, int)), StateCache()
+        self.gold, self._states = texts.gold or LabelledRows([], np.zeros(0, int)), StateCache(exact_sizes=False)
 
     def sharing_weights(self, other: Learner) -> Learner:
         self.learner.placement = planning.choose_placement(self.options, self.learner, self._layers())
@@ -161,12 +161,17 @@ class _Tuned:
             recipe = replace(recipe, steps=steps, check_every=-(-steps // 5))
         # Demonstrations are the rows that the user labelled. A store that is searched must hold every training row.
         stored = self.gold if self.gold.rows and not learner.task.method.filling("store") else None
+        if recipe.train_layers != "all" and not learner.task.method.filling("context"):
+            every = learner.examples([*self.gold.rows, *self.pool])
+            with progress_bar(self.options.verbose, "Reading", len(every) * len(learner.passes), "prompt") as bar:
+                frozen = learner.source.config.depth - recipe.train_layers
+                self._states.above(frozen, learner.network, learner.params(), every, bar.update)
         with training_progress(self.options.verbose, recipe.steps) as progress:
-            fitting.fit(learner, data, check and rows(check), recipe, progress, balanced_accuracy, stored)
+            checking = check and rows(check)
+            fitting.fit(learner, data, checking, recipe, progress, balanced_accuracy, stored, self._states)
         return learner
 
     def look(self, model: Learner) -> tuple[np.ndarray, np.ndarray]:
-        """Every round reads the same texts, so its frozen layers run once."""
         layers, classes = self._layers(), len(model.task.classes)
         if layers != "all" and not model.preamble:
             model.rewrite = partial(self._states.above, model.source.config.depth - layers)
