@@ -12,3 +12,13 @@ def data_folder() -> Path:
     if not folder or not Path(folder).is_dir():
         raise SystemExit("Skipped: JAXPROMPT_DATA does not name the folder of real data sets.")
     return Path(folder)
+
+
+def task_rows(task: str, seed: int = 13, scored: int | None = None):
+    """A preset's 16-shot train and dev tables, a fixed sample of its test set, and its pool without those rows."""
+    from jaxprompt.data.corpora import PresetCorpus
+    from jaxprompt.data.presets import find_preset
+
+    corpus = PresetCorpus(find_preset(task))
+    train, dev = corpus.split(16, seed)
+    return train.table, dev.table, corpus.test.sample(scored).table, corpus.pool.unused_by([train, dev])

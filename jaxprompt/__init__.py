@@ -10,16 +10,18 @@ from jaxprompt.errors import JaxpromptError
 
 if TYPE_CHECKING:
     from jaxprompt.tasks.classifier import PromptClassifier
+    from jaxprompt.tasks.generator import PromptGenerator
 
-__version__ = "0.2.0"
-__all__ = ["JaxpromptError", "PromptClassifier"]
+__version__ = "0.3.0"
+__all__ = ["JaxpromptError", "PromptClassifier", "PromptGenerator"]
 
+_TASKS = {"PromptClassifier": "classifier", "PromptGenerator": "generator"}
 _SUBPACKAGES = ("functional", "models", "prompts", "data", "engine", "methods", "sweep")
 
 
 def __getattr__(name: str) -> Any:
-    if name == "PromptClassifier":
-        return import_module("jaxprompt.tasks.classifier").PromptClassifier
+    if name in _TASKS:
+        return getattr(import_module(f"jaxprompt.tasks.{_TASKS[name]}"), name)
     if name in _SUBPACKAGES:
         return import_module(f"jaxprompt.{name}")
     raise AttributeError(f"module 'jaxprompt' has no attribute {name!r}")

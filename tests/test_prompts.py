@@ -91,23 +91,23 @@ def test_half_a_surrogate_pair_is_read():
 
 
 def test_words_of_one_length_need_no_normaliser():
-    verbalizer = build_verbalizer({"a": ["great", "good", "great"], "b": ["bad"]}, TOKENIZER)
+    verbalizer = build_verbalizer([{"a": ["great", "good", "great"], "b": ["bad"]}], TOKENIZER)
     assert verbalizer.passes == ((1,),)
     assert verbalizer.weights[0].tolist() == [[0.5, 0], [0.5, 0], [0, 1]]
     assert not verbalizer.needs_vocabulary
 
 
 def test_words_fill_several_masks():
-    verbalizer = build_verbalizer({"a": ["great"], "b": ["No good"]}, TOKENIZER, masks=2)
+    verbalizer = build_verbalizer([{"a": ["great"], "b": ["No good"]}], TOKENIZER, masks=2)
     assert TOKENIZER.decode(verbalizer.word_ids.tolist()) == " great No good"
     assert verbalizer.weights.tolist() == [[[0.5, 0], [0, 0.5], [0, 0]], [[0.5, 0], [0, 0], [0, 0.5]]]
     with pytest.raises(JaxpromptError, match="has 2 masks"):
-        build_verbalizer({"a": ["great"], "b": ["It was bad"]}, TOKENIZER, masks=2)
+        build_verbalizer([{"a": ["great"], "b": ["It was bad"]}], TOKENIZER, masks=2)
 
 
 def test_colliding_classes_are_named():
     with pytest.raises(JaxpromptError, match="'joy' and 'love' collide"):
-        build_verbalizer({"anger": ["bad"], "joy": ["good"], "love": ["great", " good"]}, TOKENIZER)
+        build_verbalizer([{"anger": ["bad"], "joy": ["good"], "love": ["great", " good"]}], TOKENIZER)
 
 
 def test_word_ids_refuses_a_long_word():

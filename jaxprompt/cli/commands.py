@@ -5,114 +5,115 @@ JAX is imported only inside `run`, so that help and mistyped options answer at o
 
 import json
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import tyro
 from tyro.conf import Positional
 
 from jaxprompt.cli import display
+from jaxprompt.cli.arguments import FILE_ARGUMENT, Files, Reading, Templates, Words, options_of, pairs_of
+from jaxprompt.cli.generating import Generate, Score, open_generator
 from jaxprompt.cli.hosts import Flag, Hosts
 from jaxprompt.cli.sweeps import Report, Sweep
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.tasks.options import Inference, Options
+from jaxprompt.tasks.options import GENERATOR, GeneratorOptions, Inference, Options, Searching, Writing
 from jaxprompt.tasks.progress import say
 
 if TYPE_CHECKING:
-    from jaxprompt.data import Table
     from jaxprompt.tasks.classifier import PromptClassifier
 
 
 @dataclass(kw_only=True)
-class _Reading:
-    """The options of a command that reads a file."""
+class _Training(Options, Reading, Hosts):
+    """The options of a command that trains."""
 
-    columns: Annotated[tuple[str, ...], tyro.conf.arg(metavar="FIELD=COLUMN ...")] = ()
-    """Such as text=sentence label=2: a name, or a position from 1 (-1 is the last)."""
-    header: Flag = False
-    """The file has a header. By default this is worked out."""
-    no_header: Flag = False
-    """The file has no header."""
-    sheet: str | None = None
-    """The sheet to read, of a workbook that has several."""
-
-    def table(self, source: str, classifier: "PromptClassifier", split: str) -> "Table":
-        from jaxprompt.data import read
-
-        if self.header and self.no_header:
-            raise JaxpromptError("Pass --header or --no-header, not both.")
-        header = True if self.header else False if self.no_header else None
-        return read(
-            source, header=header, sheet=self.sheet, expect=classifier.expected_names(self.column_map), split=split
-        )
-
-    @property
-    def column_map(self) -> dict[str, str]:
-        return _pairs("--columns", self.columns, "text=sentence label=2")
-
-
-_FILE = tyro.conf.arg(
-    metavar="FILE", help="CSV, TSV, JSON, JSONL, Parquet, xlsx, one text a line, - for standard input, or tfds:NAME."
-)
-_Files = Annotated[
-    tuple[str, ...], tyro.conf.arg(metavar="FILE ...", help="Saved probabilities, which stand in for a model.")
-]
-_Words = Annotated[
-    tuple[str, ...],
-    tyro.conf.arg(metavar="LABEL=WORDS ...", help="Label words, such as negative=terrible positive=great,superb."),
-]
-
-
-@dataclass(kw_only=True)
-class Fit(Options, _Reading, Hosts):
-    """Train a classifier and save it."""
-
-    data: Annotated[Positional[str | None], _FILE] = None
-    out: Path
-    """The folder to save the model in."""
     dev: str | None = None
-    """Labelled rows on which to choose the best checkpoint."""
-    unlabeled: str | None = None
-    """Texts with no labels, for --method cotrain, or in place of FILE for retrieval."""
-    overwrite: Flag = False
-    """Replace a model that is already in --out."""
+    """Labelled rows on which to choose."""
     model: str = str(Options.model)
-    words: _Words = ()  # type: ignore[assignment]
+    template: Templates = ()
+    words: Words = ()  # type: ignore[assignment]
     method: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME ...")] = ()
     """Any of cloze (the default), finetune, demonstrations, supcon, retrieval, soft-prompt, prefix, p-tuning, warp,
-    dart, calibrate, in-context and cotrain. Settings follow a colon, as in supcon:temperature=0.1,summed=true."""
-    probabilities: _Files = ()
+    dart, offsets, calibrate, in-context, ordered, pero, ensemble, pet, genpet and cotrain. Settings follow a colon,
+    as in supcon:temperature=0.1,summed=true."""
+    probabilities: Files = ()
     views: Annotated[tuple[str, ...], tyro.conf.arg(metavar="TEMPLATE ...")] = ()
     """Other templates of the same fields, for the second views of supcon. By default, generic ones."""
 
+
+@dataclass(kw_only=True)
+class Fit(Writing, _Training):
+    """Train a classifier or a generator, and save it."""
+
+    data: Annotated[Positional[str | None], FILE_ARGUMENT] = None
+    out: Path
+    """The folder to save the model in."""
+    kind: Literal["classifier", "generator"] = "classifier"
+    """A generator learns to write each row's target. Its default model is google/flan-t5-base."""
+    unlabeled: str | None = None
+    """Texts with no labels, for --method cotrain, pet or genpet, or in place of FILE for retrieval."""
+    overwrite: Flag = False
+    """Replace a model that is already in --out."""
+
     def run(self) -> None:
+        from jaxprompt import PromptClassifier, PromptGenerator
         from jaxprompt.tasks.saving import check_destination
 
         check_destination(Path(os.path.expanduser(self.out)), self.overwrite)
         self.devices = self.connect(self.devices)
-        classifier = _new_classifier(self, Options)
+        model: PromptClassifier | PromptGenerator
+        if self.kind == "generator":
+            self.model = GENERATOR if self.model == Options.model else self.model
+            model = PromptGenerator(**options_of(self, GeneratorOptions))
+        else:
+            _refuse_writing(self)
+            model = PromptClassifier(**options_of(self, Options))
         sources = ((self.data, "train"), (self.dev, "validation"), (self.unlabeled, "train"))
-        data, dev, unlabeled = (
-            None if name is None else self.table(name, classifier, split) for name, split in sources
-        )
-        classifier.fit(data, dev=dev, unlabeled=unlabeled, columns=self.column_map)
-        classifier.save(self.out, overwrite=self.overwrite)
+        data, dev, unlabeled = (None if name is None else self.table(name, model, split) for name, split in sources)
+        model.fit(data, dev=dev, unlabeled=unlabeled, columns=self.column_map)
+        model.save(self.out, overwrite=self.overwrite)
         say(self.verbose, f"Saved the model in {self.out}.")
 
 
 @dataclass(kw_only=True)
-class _Using(Inference, Hosts):
+class Search(Searching, _Training):
+    """Find label words, templates or trigger words, and rank them on dev."""
+
+    data: Annotated[Positional[str], FILE_ARGUMENT]
+    near: Flag = False
+    """Look for words only among those nearest to --words."""
+    json: Flag = False
+    """Print one JSON list."""
+
+    def run(self) -> None:
+        from jaxprompt import PromptClassifier
+
+        self.devices = self.connect(self.devices)
+        classifier = PromptClassifier(**options_of(self, Options))
+        data, dev = (
+            self.table(self.data, classifier, "train"),
+            self.dev and self.table(self.dev, classifier, "validation"),
+        )
+        table = classifier.search(data, dev=dev, columns=self.column_map, **options_of(self, Searching))
+        lines = table.to_dict("records")
+        print(json.dumps(lines) if self.json else display.prompts(lines))
+
+
+@dataclass(kw_only=True)
+class Using(Inference, Hosts):
     """The options of a command that runs a saved classifier, or a backbone zero-shot."""
 
     model: str = str(Options.model)
-    words: _Words = ()  # type: ignore[assignment]
+    template: Templates = ()
+    words: Words = ()  # type: ignore[assignment]
     backbone: str | None = None
     """Where a saved classifier's backbone is, if it has moved."""
     calibrate: Flag = False
     """Zero-shot, remove the prompt's own leaning towards some classes."""
-    probabilities: _Files = ()
+    probabilities: Files = ()
 
     def classifier(self) -> "PromptClassifier":
         from jaxprompt.tasks.classifier import PromptClassifier
@@ -121,18 +122,12 @@ class _Using(Inference, Hosts):
         folder, self.devices = Path(os.path.expanduser(self.model)), self.connect(self.devices)
         if not (folder / MANIFEST).exists():
             if self.words or self.probabilities:
-                return _new_classifier(self, Inference).set_params(method="calibrate" if self.calibrate else None)
+                return PromptClassifier(**options_of(self, Inference), method="calibrate" if self.calibrate else None)
             raise JaxpromptError(
                 f"{self.model} is not a saved classifier. Pass --model with a folder that `jaxprompt fit` wrote, "
                 "or predict zero-shot with --words, as in --words negative=terrible positive=great."
             )
-        if (
-            self.words
-            or self.probabilities
-            or self.calibrate
-            or self.template is not None
-            or self.max_length is not None
-        ):
+        if self.words or self.probabilities or self.calibrate or self.template or self.max_length is not None:
             raise JaxpromptError(
                 f"{self.model} has its own prompt. "
                 "Leave out --template, --words, --max-length, --calibrate and --probabilities."
@@ -149,10 +144,10 @@ class _Using(Inference, Hosts):
 
 
 @dataclass(kw_only=True)
-class Predict(_Using, _Reading):
+class Predict(Using, Reading):
     """Write each row with its prediction and probabilities."""
 
-    data: Annotated[Positional[str], _FILE]
+    data: Annotated[Positional[str], FILE_ARGUMENT]
     out: str | None = None
     """A .jsonl, .csv, .tsv, .parquet or .xlsx file. By default, JSON Lines go to standard output."""
     top_k: int = 0
@@ -175,18 +170,33 @@ class Predict(_Using, _Reading):
 
 
 @dataclass(kw_only=True)
-class Evaluate(_Using, _Reading):
-    """Score a classifier on labelled rows, and show where it is wrong."""
+class Evaluate(Writing, Using, Reading):
+    """Score a classifier on labelled rows and show where it is wrong, or a generator by ROUGE."""
 
-    data: Annotated[Positional[str], _FILE]
+    data: Annotated[Positional[str], FILE_ARGUMENT]
     json: Flag = False
     """Print one JSON object."""
     mistakes: int = 10
     """How many of the most confident mistakes to list."""
     plot: Path | None = None
     """Draw the confusion matrix in this .png, .svg or .pdf file."""
+    kind: Literal["classifier", "generator"] | None = None
+    """Of a backbone that is used zero-shot. A saved model knows its own."""
 
     def run(self) -> None:
+        from jaxprompt.tasks.saving import saved_kind
+
+        if (self.kind or saved_kind(Path(os.path.expanduser(self.model)))) == "generator":
+            if self.words or self.calibrate or self.plot or self.probabilities or self.endpoint:
+                raise JaxpromptError(
+                    "A generator takes no --words, --calibrate, --plot, --probabilities or --endpoint."
+                )
+            self.model = GENERATOR if self.model == Options.model else self.model
+            generator = open_generator(self)
+            report = generator.evaluate(self.table(self.data, generator, "test"), columns=self.column_map)
+            print(json.dumps(report) if self.json else display.rouge(report))
+            return
+        _refuse_writing(self)
         classifier = self.classifier()
         data = self.table(self.data, classifier, "test")
         report = classifier.evaluate(data, columns=self.column_map, mistakes=self.mistakes, plot=self.plot)
@@ -194,10 +204,10 @@ class Evaluate(_Using, _Reading):
 
 
 @dataclass(kw_only=True)
-class Inspect(_Using, _Reading):
+class Inspect(Using, Reading):
     """Show prompts as tokens, what was truncated, and the model's top words at the mask."""
 
-    data: Annotated[Positional[str], _FILE]
+    data: Annotated[Positional[str], FILE_ARGUMENT]
     rows: int = 5
     """How many of the first rows to show."""
     top_words: int = 5
@@ -213,7 +223,7 @@ class Inspect(_Using, _Reading):
 
 
 @dataclass(kw_only=True)
-class Export(_Using):
+class Export(Using):
     """Write a classifier as a folder that PyTorch's transformers loads."""
 
     out: Path
@@ -225,7 +235,7 @@ class Export(_Using):
 
 
 @dataclass(kw_only=True)
-class EditStore(_Reading):
+class EditStore(Reading):
     """List the examples stored in a saved classifier, or edit them in place without retraining."""
 
     model: Path
@@ -244,7 +254,7 @@ class EditStore(_Reading):
     def run(self) -> None:
         from jaxprompt.tasks.classifier import PromptClassifier
 
-        labels = _pairs("--relabel", self.relabel, "12=positive")
+        labels = pairs_of("--relabel", self.relabel, "12=positive")
         if not all(key.isdecimal() for key in labels):
             raise JaxpromptError("--relabel takes an id and a label, as in --relabel 12=positive.")
         classifier = PromptClassifier.load(self.model, backbone=self.backbone, endpoint=self.endpoint)
@@ -264,6 +274,9 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "predict": Predict,
     "evaluate": Evaluate,
     "inspect": Inspect,
+    "search": Search,
+    "generate": Generate,
+    "score": Score,
     "export": Export,
     "store": EditStore,
     "sweep": Sweep,
@@ -271,22 +284,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _new_classifier(command: Fit | _Using, kind: type[Inference]) -> "PromptClassifier":
-    from jaxprompt.tasks.classifier import PromptClassifier
-
-    options = {field.name: getattr(command, field.name) for field in fields(kind)}
-    words = _pairs("--words", command.words, "negative=terrible positive=great,superb")
-    options["words"] = {label: choices.split(",") for label, choices in words.items()} or None
-    return PromptClassifier(**options)
-
-
-def _pairs(option: str, items: Sequence[str], example: str) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for item in items:
-        key, _, value = item.rpartition("=") if option == "--words" else item.partition("=")
-        if not key or not value:
-            raise JaxpromptError(f"{option} takes pairs, as in {option} {example}, not {item!r}.")
-        if key in pairs:
-            raise JaxpromptError(f"{option} names {key!r} twice.")
-        pairs[key] = value
-    return pairs
+def _refuse_writing(command: Writing) -> None:
+    for name, value in options_of(command, Writing).items():
+        if value is not None:
+            raise JaxpromptError(f"--{name.replace('_', '-')} is for --kind generator.")

@@ -18,6 +18,9 @@ def evaluation(report: dict[str, Any]) -> str:
         _grid([["class", "precision", "recall", "f1", "n"], *per_class]),
         _confusion(names, report["confusion"]["matrix"]),
     ]
+    if members := report.get("members"):
+        lines = [f"{own['weight']:6.3f}  {own['score']:8.3f}  {own['template']!r}" for own in members]
+        sections.append("\n".join(["weight  accuracy  template", *lines]))
     if unseen := report["unseen_labels"]:
         counts = ", ".join(f"{label!r} ({count})" for label, count in unseen.items())
         sections.append(f"Labels that the model never saw, whose rows count as wrong: {counts}")
@@ -31,12 +34,32 @@ def evaluation(report: dict[str, Any]) -> str:
     return "\n\n".join(sections)
 
 
+def rouge(report: dict[str, Any]) -> str:
+    scores = (f"ROUGE-{kind} {report[f'rouge{kind}']:.4f}" for kind in "12L")
+    return f"{report['n']} inputs: {', '.join(scores)}"
+
+
+def prompts(lines: Sequence[dict[str, Any]]) -> str:
+    shown = [
+        f"{own['dev_accuracy']:12.3f}  {own['dev_loss']:8.3f}  "
+        + (own["arguments"] if own["arguments"].replace("\n", "").isprintable() else repr(own["arguments"]))
+        + "  # given" * own["given"]
+        for own in lines
+    ]
+    return "\n".join(["dev accuracy  dev loss  for jaxprompt fit", *shown])
+
+
 def inspection(report: dict[str, Any]) -> str:
-    lines = [f"Row {report['row']}", f"  prompt      {report['prompt']!r}", f"  tokens      {report['tokens']}"]
-    for field, cut in report["truncated"].items():
-        lines.append(f"  truncated   {field} lost {cut['tokens']} tokens: {_excerpt(cut['text'])}")
-    for words in report["top_words"]:
-        lines.append("  top words   " + ", ".join(f"{word!r} {share:.3f}" for word, share in words))
+    lines = [f"Row {report['row']}"]
+    for own in report.get("members", [report]):
+        lines += [f"  prompt      {own['prompt']!r}", f"  tokens      {own['tokens']}"]
+        for field, cut in own["truncated"].items():
+            lines.append(f"  truncated   {field} lost {cut['tokens']} tokens: {_excerpt(cut['text'])}")
+        for words in own["top_words"]:
+            lines.append("  top words   " + ", ".join(f"{word!r} {share:.3f}" for word, share in words))
+        if "weight" in own:
+            label, share = max(own["probabilities"].items(), key=lambda item: item[1])
+            lines.append(f"  member      {label!r} {share:.3f}, with weight {own['weight']:.3f}")
     for near in report["neighbours"]:
         texts = " ".join(map(_excerpt, near["input"].values()))
         lines.append(f"  neighbour   id {near['id']}, {near['label']!r} {near['share']:.3f}  {texts}")

@@ -45,22 +45,12 @@ class Dataset:
         self.size, self.width = 0, len(table.columns)
         self.first_rows: dict[Label, int] = {}
         """The first row of each distinct label."""
-        blank, kinds = set(self.fields), set()
+        blank, kinds = set(self.fields), set[bool]()
         for item in self:
             blank = {field for field in blank if is_blank(item.fields[field])}
             self.size, self.width = self.size + 1, max(self.width, len(item.cells))
             if item.label is not None:
-                self.first_rows.setdefault(item.label, item.number)
-                if isinstance(item.label, int | float):  # True equals 1, though they are spelled apart
-                    kinds.add(isinstance(item.label, bool))
-                    if len(kinds) > 1:
-                        raise table.fault(item.number, "the labels mix true and false with numbers. Use one kind.")
-                if len(self.first_rows) > limits.CLASSES:
-                    raise table.fault(
-                        item.number,
-                        f"there are more than {limits.CLASSES:,} different labels, which is the limit. "
-                        "Is the label column right? Choose it with --columns label=COLUMN.",
-                    )
+                self._note_label(item, kinds)
         if blank and labelled and self.size > 1:
             raise JaxpromptError(
                 f"In {table.name}, {listing(blank)} is blank in every row. Choose its column with --columns."
@@ -125,6 +115,19 @@ class Dataset:
             for role, at in self._cells.items()
         ]
         return f"{self.table.name}: {self.size:,} rows; {', '.join([*self.table.notes, *choices])}"
+
+    def _note_label(self, item: Item, kinds: set[bool]) -> None:
+        self.first_rows.setdefault(item.label, item.number)
+        if isinstance(item.label, int | float):  # True equals 1, though they are spelled apart
+            kinds.add(isinstance(item.label, bool))
+            if len(kinds) > 1:
+                raise self.table.fault(item.number, "the labels mix true and false with numbers. Use one kind.")
+        if len(self.first_rows) > limits.CLASSES:
+            raise self.table.fault(
+                item.number,
+                f"there are more than {limits.CLASSES:,} different labels, which is the limit. "
+                "Is the label column right? Choose it with --columns label=COLUMN.",
+            )
 
     def _text(self, number: int, field: str, cell: Any) -> str:
         if isinstance(cell, str):

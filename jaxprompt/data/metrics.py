@@ -29,6 +29,13 @@ def score(metric: str, gold: Any, predicted: Any) -> float:
     return float(f1_score(gold, predicted, average="binary" if metric == "f1" else "macro", zero_division=0.0))
 
 
+def accuracy_and_loss(logits: np.ndarray, gold: np.ndarray) -> tuple[float, float]:
+    from scipy.special import log_softmax
+
+    losses = -log_softmax(logits, axis=1)[np.arange(len(gold)), gold]
+    return score("accuracy", gold, logits.argmax(axis=1)), float(losses.mean())
+
+
 def unseen_labels(data: Dataset, classes: Sequence[Label]) -> list[Label]:
     """The labels of `data` that are not among `classes`. It is an error if that is all of them."""
     known = set(map(label_key, classes))

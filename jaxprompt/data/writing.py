@@ -1,4 +1,4 @@
-"""Writing predictions beside the rows they belong to."""
+"""Writing results beside the rows they belong to."""
 
 import csv
 import json
@@ -10,44 +10,29 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date, time
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO
 
 from jaxprompt.data.atomic import replacing, require_writable
 from jaxprompt.data.dataset import Dataset, Item
-from jaxprompt.data.labels import Label, spelling
 from jaxprompt.data.reading import read
+from jaxprompt.data.results import Results
 from jaxprompt.data.table import Gap, is_blank
 from jaxprompt.errors import JaxpromptError, listing
 
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_576, 16_384, 32_767
 
 
-class Prediction(NamedTuple):
-    label: Label | None
-    """None for an abstention."""
-    probabilities: list[float]
-    top: list[Label]
-
-
-Chunks = Iterable[Sequence[tuple[Item, Prediction]]]
+Chunks = Iterable[Sequence[tuple[Item, Any]]]
 
 
 class Writer:
     """Making one checks the destination, so that a mistake costs no prediction. `out` None is standard output."""
 
-    def __init__(
-        self, out: str | os.PathLike[str] | None, data: Dataset, classes: Sequence[Label], top_k: int, overwrite: bool
-    ) -> None:
+    def __init__(self, out: str | os.PathLike[str] | None, data: Dataset, results: Results, overwrite: bool) -> None:
         self.path = None if out is None or out == "-" else Path(os.path.expanduser(out))
-        self.data, self.classes, self.top_k = data, classes, top_k
-        self.class_names = [label if isinstance(label, str) else spelling(label) for label in classes]
-        self.flat_results = [
-            "prediction",
-            *(f"top_{rank + 1}" for rank in range(top_k)),
-            *(f"probability_{name}" for name in self.class_names),
-        ]
+        self.data, self.results, self.flat_results = data, results, results.flat_names
         extra = [f"column_{at + 1}" for at in range(len(data.table.columns), data.width)]
-        self.columns = _keep_apart([*data.table.columns, *extra], {"probabilities", "top", *self.flat_results})
+        self.columns = _keep_apart([*data.table.columns, *extra], {*results.reserved, *self.flat_results})
         self._formats: dict[str, Callable[[Path, Chunks], None]] = {
             ".jsonl": self._jsonl,
             ".csv": lambda path, chunks: self._delimited(path, chunks, ","),
@@ -72,7 +57,7 @@ class Writer:
         if path.exists():
             if source is not None and os.path.samestat(path.stat(), source):
                 raise JaxpromptError(f"The output {path} is the input. Choose another name.")
-            if not overwrite and path.stat().st_size and not _holds_predictions(path, self.columns):
+            if not overwrite and path.stat().st_size and not _holds_results(path, self.columns, self.results):
                 raise JaxpromptError(
                     f"{path} exists and holds more than earlier predictions. Choose another name, or pass --overwrite."
                 )
@@ -93,9 +78,7 @@ class Writer:
     def _flat_rows(self, chunks: Chunks) -> Iterator[list[Any]]:
         yield [*self.columns, *self.flat_results]
         for chunk in chunks:
-            yield from (
-                [*self._cells(item), result.label, *result.top, *result.probabilities] for item, result in chunk
-            )
+            yield from ([*self._cells(item), *self.results.flat(result)] for item, result in chunk)
 
     def _jsonl(self, path: Path, chunks: Chunks) -> None:
         # Half a surrogate pair cannot be UTF-8, and its backslash escape is valid JSON.
@@ -111,11 +94,7 @@ class Writer:
                     for name, cell in zip(self.columns, item.cells, strict=False)
                     if cell is not Gap.ABSENT
                 }
-                row |= {
-                    "prediction": result.label,
-                    "probabilities": dict(zip(self.class_names, result.probabilities, strict=True)),
-                }
-                file.write(encode(row | {"top": result.top} if self.top_k else row) + "\n")
+                file.write(encode(row | self.results.nested(result)) + "\n")
 
     def _delimited(self, path: Path, chunks: Chunks, separator: str) -> None:
         with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
@@ -139,21 +118,11 @@ class Writer:
         import pyarrow as pa
         from pyarrow.parquet import ParquetWriter
 
-        types, label_type = self._arrow_types(), _arrow_type(self.classes, pa.null())
-        shares = pa.struct([(name, pa.float64()) for name in self.class_names])
-        results = [("prediction", label_type), ("probabilities", shares), ("top", pa.list_(label_type))]
-        schema = pa.schema([*zip(self.columns, types, strict=True), *results[: 3 if self.top_k else 2]])
+        results = self.results.arrow_fields(lambda values: _arrow_type(values, pa.null()))
+        schema = pa.schema([*zip(self.columns, self._arrow_types(), strict=True), *results])
         with ParquetWriter(path, schema) as writer:
             for chunk in chunks:
-                rows = (
-                    [
-                        *self._cells(item),
-                        found.label,
-                        dict(zip(self.class_names, found.probabilities, strict=True)),
-                        found.top,
-                    ]
-                    for item, found in chunk
-                )
+                rows = ([*self._cells(item), *self.results.nested(found).values()] for item, found in chunk)
                 columns = zip(zip(*rows, strict=True), schema.types, strict=False)
                 writer.write_table(
                     pa.table([pa.array(_fit(values, kind), kind) for values, kind in columns], schema=schema)
@@ -232,11 +201,9 @@ def _keep_apart(columns: list[str], results: set[str]) -> list[str]:
     return renamed
 
 
-def _holds_predictions(path: Path, input_columns: list[str]) -> bool:
+def _holds_results(path: Path, input_columns: list[str], results: Results) -> bool:
     """Whether `path` has results, and no column that a user could have added."""
     with suppress(JaxpromptError):
-        others = set(read(path, expect=["prediction", *input_columns]).columns) - set(input_columns)
-        return len(others) > 1 and all(
-            re.fullmatch(r"prediction|probabilities|probability_.+|top(_\d+)?", name) for name in others
-        )
+        columns = read(path, expect=[results.flat_names[0], *input_columns]).columns
+        return results.are_ours(set(columns) - set(input_columns))
     return False

@@ -10,7 +10,7 @@ from jaxprompt.engine import hardware
 from jaxprompt.engine.placement import Placement
 from jaxprompt.engine.recipe import Recipe
 from jaxprompt.prompts.encoding import Example
-from jaxprompt.prompts.packing import Batch, Shape, bucket, cheapest_row_length, most_reads_in_a_row, pack, place
+from jaxprompt.prompts.packing import Batch, Shape, cheapest_row_length, most_reads_in_a_row, pack, place, read_columns
 
 Item = TypeVar("Item")
 
@@ -57,7 +57,7 @@ def step_shape(steps: Sequence[Sequence[Example]], share_rows: bool, placement: 
         length = max(map(max, groups))
     rows = [_rows(group, length, share_rows) for group in groups]
     reads = max(map(most_reads_in_a_row, steps, rows))
-    return Shape(placement.whole_rows(max(map(max, rows)) + 1), length, bucket(reads, 1), max(map(len, steps)))
+    return Shape(placement.whole_rows(max(map(max, rows)) + 1), length, read_columns(reads, 1), max(map(len, steps)))
 
 
 class StepPacker:

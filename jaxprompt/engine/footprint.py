@@ -3,12 +3,16 @@
 import math
 from typing import NamedTuple
 
+from jaxprompt.engine import hardware
 from jaxprompt.engine.changes import tuned_names
 from jaxprompt.engine.course import Layout
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.recipe import Layers
 from jaxprompt.models import Config
 from jaxprompt.models.encoder import VOCABULARY_TABLES, parameter_shapes
+
+USABLE_MEMORY = 0.7  # the estimate is rough
+_MOST_TOGETHER = 32
 
 
 class Footprint(NamedTuple):
@@ -19,6 +23,12 @@ class Footprint(NamedTuple):
 
     def total(self, trials: int = 1) -> int:
         return self.shared + trials * self.each
+
+    def room(self) -> int:
+        """How many trials fit on a device. A CPU is kept busy by one, and gains nothing from more."""
+        if (limit := hardware.device_bytes()) is None:
+            return 1
+        return int(min(max((USABLE_MEMORY * limit - self.shared) // max(self.each, 1), 1), _MOST_TOGETHER))
 
 
 def footprint(network: Network, layers: Layers, stages: int, layout: Layout | None = None) -> Footprint:

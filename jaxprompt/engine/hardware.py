@@ -37,6 +37,16 @@ def tokens_per_prediction_batch() -> int:
     return 768 if on_cpu() else 16384
 
 
+def texts_written_at_once() -> int:
+    """Each step of decoding reads every weight, however few the texts."""
+    return 64 if on_cpu() else 512
+
+
+def decoding_bytes() -> int:
+    """The most that one device's cache of keys and values should take."""
+    return (device_bytes() or 2**33) // 8
+
+
 def shapes_per_doubling() -> int:
     """A CPU pays for padding more than for compiling another shape. An accelerator is the reverse."""
     return 8 if on_cpu() else 1

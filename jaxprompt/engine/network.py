@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprompt.engine.placement import Placement
+from jaxprompt.functional import token_log_probs
 from jaxprompt.models import Config, Params, Precision, Tokens
-from jaxprompt.models.blocks import at_reads
+from jaxprompt.models.blocks import Past, at_reads
 from jaxprompt.models.encoder import Encoder, assemble, token_noise
 from jaxprompt.prompts.packing import Batch
 
@@ -17,6 +18,8 @@ WORD_IDS = "head.word_ids"
 """The vocabulary rows that a head reads."""
 SOFT_VECTORS = "prompt.vectors"
 """`[P, D]` the embeddings of token ids -1, -2 and so on."""
+OFFSETS = "prompt.offsets"
+"""`[layers - 1, P, D]` what is added to those tokens' states between the layers."""
 PREFIXES = "prompt.prefixes"
 """`[layers, 2, P, D]` extra keys and values."""
 CACHED_STATES = "cached_states"
@@ -91,6 +94,8 @@ class Network:
     """The quiet layers have run already, and token ids are rows of `CACHED_STATES`."""
     reads_only: bool = True
     """The last layer computes only the tokens that are read."""
+    members: int = 1
+    """The head has this many sets of classes, and each example's `Prompt.member` picks one."""
 
     def encoder(self, params: Params) -> Encoder:
         return assemble(self.config, params)
@@ -111,8 +116,31 @@ class Network:
             x = self._layer(params, index, x, batch.tokens, None, reads_only=False)
         return jnp.stack(found)
 
+    def begin(self, params: Params, tokens: Tokens, spare: int) -> tuple[Array, list[Past]]:
+        """`[R, Q, D]` the last hidden states, and what each layer needs to write `spare` more tokens a row."""
+        encoder, prefixes, pasts = self.encoder(params), params.get(PREFIXES), []
+        x = self.placement.by_rows(encoder.embeddings(tokens, None, params.get(SOFT_VECTORS)))
+        for index, block in enumerate(encoder.layers):
+            if index >= self.config.encoder_depth:
+                pasts.append(
+                    block.past(x, tokens, self.precision, None if prefixes is None else prefixes[index], spare)
+                )
+            x = self._layer(params, index, x, tokens, None, reads_only=True)
+        return x, pasts
+
     def read(self, params: Params, batch: Batch, key: Array | None = None, injection: Injection | None = None) -> Array:
         """`[B, M, D]` the last hidden states at each example's reads. Dropout is on when there is a key."""
+        x = self._read_rows(params, batch, key, injection)
+        # Every device gets every example, so a loss that compares examples sees the whole batch.
+        return self.placement.everywhere(x).reshape(-1, x.shape[-1])[batch.slots]
+
+    def text_log_probs(self, params: Params, batch: Batch, key: Array | None = None) -> Array:
+        """`[B, 2]` the summed log-probability of each example's `Prompt.scored` tokens, and their number."""
+        logits = self.encoder(params).word_logits(self._read_rows(params, batch, key), None, self.precision)
+        both = jnp.stack([token_log_probs(logits, batch.targets), jnp.asarray(batch.targets) >= 0], axis=-1)
+        return jnp.zeros((len(batch.indices), 2)).at[at_reads(batch.owners, batch.tokens)].add(both)
+
+    def _read_rows(self, params: Params, batch: Batch, key: Array | None, injection: Injection | None = None) -> Array:
         for plugin in self.plugins:
             params = plugin.derive(params)
         encoder, tokens, depth, quiet = self.encoder(params), batch.tokens, self.config.depth, self.quiet_layers or 0
@@ -125,11 +153,12 @@ class Network:
             x = jnp.where(injection.where[..., None], injection.vectors, x)
         x = self.placement.by_rows(x)
         for index in range(quiet if self.cached else 0, depth):
+            if index and OFFSETS in params:
+                x += jnp.where(
+                    (tokens.ids < 0)[..., None], params[OFFSETS][index - 1][jnp.maximum(-1 - tokens.ids, 0)], 0
+                )
             x = self._layer(params, index, x, tokens, None if index < quiet else noise, self.reads_only)
-        if not self.reads_only or (self.cached and quiet == depth):
-            x = at_reads(x, tokens)
-        # Every device gets every example, so a loss that compares examples sees the whole batch.
-        return self.placement.everywhere(x).reshape(-1, x.shape[-1])[batch.slots]
+        return at_reads(x, tokens) if not self.reads_only or (self.cached and quiet == depth) else x
 
     def _layer(
         self, params: Params, index: int, x: Array, tokens: Tokens, noise: Array | None, reads_only: bool
@@ -147,17 +176,20 @@ class Network:
         injection = next(filter(None, injections), None)
         return self.read(params, injection.batch if injection else batch, key, injection)
 
-    def classify(self, params: Params, hidden: Array) -> Array:
-        return self.head(self.encoder(params), params, hidden, self.precision)
+    def classify(self, params: Params, hidden: Array, batch: Batch) -> Array:
+        logits = self.head(self.encoder(params), params, hidden, self.precision)
+        if self.members == 1:
+            return logits
+        return logits.reshape(len(logits), self.members, -1)[jnp.arange(len(logits)), batch.members]
 
     def logits(self, params: Params, batch: Batch) -> Array:
         """`[B, C]` the model's own logits."""
-        return self.classify(params, self.hidden(params, batch))
+        return self.classify(params, self.hidden(params, batch), batch)
 
     def adjusted_logits(self, params: Params, batch: Batch) -> Array:
         """`[B, C]` the logits to predict with."""
         hidden = self.hidden(params, batch)
-        logits = self.classify(params, hidden)
+        logits = self.classify(params, hidden, batch)
         for plugin in self.plugins:
             logits = plugin.adjust(self, params, hidden, logits)
         return logits

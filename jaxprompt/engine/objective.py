@@ -63,10 +63,12 @@ class Objective:
     examples: Sequence[Example]
     """The training set. Batches are balanced by these lengths."""
     stages: tuple[Stage, ...]
-    """Each batch goes through these in turn. The very last term is the classification loss."""
+    """Each batch goes through these in turn. The very last term is the task's own loss."""
     added: Mapping[str, float] = field(default_factory=dict)
     """The learning rate of each trained parameter that is not the backbone's."""
     refresh: Refresh | None = None
+    writes: bool = False
+    """Its examples are texts to write, and not rows to classify. Dev is then judged by its loss alone."""
 
     @classmethod
     def classifying(cls, data: Labelled, draw: Callable[[Sequence[Visit]], Labelled] | None = None) -> Self:
@@ -76,15 +78,54 @@ class Objective:
     def terms(self) -> list[Term]:
         return [term for stage in self.stages for term in stage.terms]
 
+    def with_task(self, term: Term) -> "Objective":
+        """Put `term` in place of the classification loss."""
+        *earlier, last = self.stages
+        return replace(self, stages=(*earlier, last._replace(terms=(*last.terms[:-1], term))))
+
     def plus(self, term: Term) -> "Objective":
         """Add `term` to the classification loss."""
         *earlier, last = self.stages
         return replace(self, stages=(*earlier, last._replace(terms=(term, *last.terms))))
 
 
+def interleave(objectives: Sequence[Objective], seed: int) -> Objective:
+    """Objectives that differ only in their prompts, as one. Each visit draws from one of them, at random."""
+
+    def mixed(terms: Sequence[Term]) -> Term:
+        def draw(visits: Sequence[Visit]) -> Labelled:
+            picks = np.array([np.random.default_rng([seed, 8, *visit]).integers(len(terms)) for visit in visits])
+            places = {pick: np.flatnonzero(picks == pick) for pick in np.unique(picks).tolist()}
+            parts = [terms[pick].draw([visits[at] for at in own]) for pick, own in places.items()]
+            examples, order = (
+                [one for part in parts for one in part.examples],
+                np.argsort(np.concatenate([*places.values()])),
+            )
+            return Labelled([examples[at] for at in order], np.concatenate([part.labels for part in parts])[order])
+
+        return Term(terms[0].loss, draw)
+
+    stages = (
+        alike[0]._replace(terms=tuple(map(mixed, zip(*(stage.terms for stage in alike), strict=True))))
+        for alike in zip(*(objective.stages for objective in objectives), strict=True)
+    )
+    return replace(objectives[0], stages=tuple(stages))
+
+
 def classification_loss(network: Network, params: Params, batch: Batch, labels: Array, key: Array) -> Array:
     real, hidden = jnp.asarray(batch.indices) >= 0, network.hidden(params, batch, key)
-    losses = verbalizer_loss(network.classify(params, hidden), None, labels, where=real)
+    losses = verbalizer_loss(network.classify(params, hidden, batch), None, labels, where=real)
     for plugin in network.plugins:
         losses = plugin.weigh(network, params, batch, hidden, labels, losses)
     return losses.mean(where=real)
+
+
+@dataclass(frozen=True)
+class TextLoss:
+    """The mean negative log-probability of a batch's `Prompt.scored` tokens."""
+
+    weight: float = 1.0
+
+    def __call__(self, network: Network, params: Params, batch: Batch, targets: Array, key: Array) -> Array:
+        total, count = network.text_log_probs(params, batch, key).sum(axis=0)
+        return -self.weight * total / jnp.maximum(count, 1)

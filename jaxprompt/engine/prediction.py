@@ -14,7 +14,16 @@ from jaxprompt.engine import hardware
 from jaxprompt.engine.network import Network
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Example
-from jaxprompt.prompts.packing import Batch, Shape, bucket, cheapest_row_length, most_reads_in_a_row, pack, place
+from jaxprompt.prompts.packing import (
+    Batch,
+    Shape,
+    bucket,
+    cheapest_row_length,
+    most_reads_in_a_row,
+    pack,
+    place,
+    read_columns,
+)
 
 Output = Callable[[Network, Params, Batch], Array]
 Progress = Callable[[int], object]
@@ -103,7 +112,7 @@ def _batches_of_one_shape(
     shape = Shape(
         rows_per_lane * lanes,
         length,
-        bucket(reads, 2 if tight else 1),
+        read_columns(reads, 2 if tight else 1),
         bucket(max(len(group[0]) for group in groups), 1),
     )
     return (pack(*group, shape) for group in groups)

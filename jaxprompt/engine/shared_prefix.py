@@ -74,4 +74,9 @@ def _common_start(first: list[int], second: list[int]) -> list[int]:
 
 def _without(prompt: Prompt, count: int) -> Prompt:
     branches = ((column - count, position) for column, position in prompt.parts[1:])
-    return Prompt(prompt.ids[count:], [read - count for read in prompt.reads], parts=((0, count), *branches))
+    return prompt._replace(
+        ids=prompt.ids[count:],
+        reads=[read - count for read in prompt.reads],
+        parts=((0, count), *branches),
+        scored=tuple((place - count, token) for place, token in prompt.scored),
+    )

@@ -77,7 +77,7 @@ def _run_quiet_layers(
     # Sequence n starts at row starts[n]. Padding is sequence 0, and reads row 0.
     starts = np.cumsum([0, 1, *(len(prompt.ids) for prompt in distinct.values())])
     states = np.zeros((rows, network.config.width), np.float32)
-    alone = [(prompt._replace(reads=prompt.reads[:1]),) for prompt in distinct.values()]
+    alone = [(prompt._replace(reads=prompt.reads[:1], scored=()),) for prompt in distinct.values()]
     for batch, output in prediction.run(network, params, alone, Network.states):
         # A sequence's tokens lie together and in order, though a generative model's positions restart.
         real = np.asarray(batch.tokens.sequences) > 0

@@ -1,6 +1,6 @@
 """One fit's own affairs between compiled steps: its batches, its checks on dev, and when it ends."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,7 +12,7 @@ from jaxprompt.engine.batching import StepPacker
 from jaxprompt.engine.changes import tuned_names, with_rows
 from jaxprompt.engine.course import Course, Layout, Metric
 from jaxprompt.engine.network import Network
-from jaxprompt.engine.objective import Objective
+from jaxprompt.engine.objective import Labelled, Objective
 from jaxprompt.engine.prediction import predict
 from jaxprompt.engine.recipe import Recipe
 from jaxprompt.engine.shortcuts import StateCache, shrink
@@ -20,6 +20,7 @@ from jaxprompt.engine.step import State, Steps, initial_state
 from jaxprompt.errors import TrainingDiverged
 from jaxprompt.functional import verbalizer_loss
 from jaxprompt.models import Params
+from jaxprompt.prompts.encoding import Example
 
 if TYPE_CHECKING:  # orbax is slow to import, and only sweeps need it
     from jaxprompt.engine.checkpoints import Checkpoints
@@ -32,7 +33,8 @@ class History:
     """By step."""
     kept_step: int = 0
     dev_score: float | None = None
-    """At `kept_step`, in the metric that chose it."""
+    """At `kept_step`, in the metric that chose it: for a generator, a token's mean log-probability."""
+    dev_loss: float | None = None
 
 
 class Trial(NamedTuple):
@@ -148,21 +150,33 @@ class Run:
         if dev or not self.ended:
             self._refresh(trained)
         if dev:
-            logits = predict(self.network, self.frozen | trained, dev.examples)
-            logits = logits.reshape(-1, len(dev.labels), logits.shape[-1]).mean(axis=0)  # it may come in several draws
-            loss, guesses = float(np.mean(_losses(logits, None, dev.labels))), logits.argmax(axis=1)
+            score, loss = self._judge(trained, dev)
             self._require_finite(loss)
-            score = history.dev_accuracy[self.done] = float(np.mean(guesses == dev.labels))
-            if self.trial.metric:
-                score = float(self.trial.metric(dev.labels, guesses))
             if (ranking := [score, -loss if recipe.dev_loss_breaks_ties else 0.0]) > self._best_score:
                 self._best = {}  # frees the old copy before the new one is made
                 self._best, self._best_score = _copy(trained), ranking
-                history.kept_step, history.dev_score = self.done, score
+                history.kept_step, history.dev_score, history.dev_loss = self.done, score, loss
         elif self.ended:
             self._best, history.kept_step = trained, self.done
             # No loss has seen the last step.
-            self._require_finite(predict(self.network, self.frozen | trained, self.course.drawn[-1].examples[:1]))
+            self._require_finite(self._predict(trained, self.course.drawn[-1].examples[:1]))
+
+    def _predict(self, trained: Params, examples: Sequence[Example]) -> np.ndarray:
+        output = Network.text_log_probs if self.trial.objective.writes else Network.logits
+        return predict(self.network, self.frozen | trained, examples, output)
+
+    def _judge(self, trained: Params, dev: Labelled) -> tuple[float, float]:
+        """The score on dev, and the loss."""
+        found = self._predict(trained, dev.examples)
+        if self.trial.objective.writes:
+            score = float(found[:, 0].sum() / found[:, 1].sum())
+            return score, -score
+        logits = found.reshape(-1, len(dev.labels), found.shape[-1]).mean(axis=0)  # it may come in several draws
+        guesses = logits.argmax(axis=1)
+        score = self.history.dev_accuracy[self.done] = float(np.mean(guesses == dev.labels))
+        if self.trial.metric:
+            score = float(self.trial.metric(dev.labels, guesses))
+        return score, float(np.mean(_losses(logits, None, dev.labels)))
 
     def _refreshed_names(self) -> dict[str, int]:
         return {refresh.name: 0} if (refresh := self.trial.objective.refresh) else {}

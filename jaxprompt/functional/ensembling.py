@@ -1,14 +1,20 @@
 """Combining several prompts' predictions."""
 
+from typing import Literal
+
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxprompt.functional._numerics import as_float
+from jaxprompt.functional._numerics import as_float, row_mask, safe_log
+from jaxprompt.functional.verbalizing import verbalizer_loss
 
 # The log of float32's smallest normal number: one member's zero must not veto a class.
 _LOG_PROB_FLOOR = -87.0
+_RATE, _MOST_PASSES, _PATIENCE, _LEAST_GAIN = 0.1, 500, 10, 1e-3
+
+Form = Literal["log-linear", "mixture"]
 
 
 def average_log_probs(log_probs: ArrayLike, weights: ArrayLike | None = None) -> Array:
@@ -17,7 +23,8 @@ def average_log_probs(log_probs: ArrayLike, weights: ArrayLike | None = None) ->
     Args:
         log_probs: `[K, ..., C]`, one leading entry per member. Logits give the same result.
             Minus infinity counts as -87.
-        weights: `[K]`, scaled here to sum to 1; uniform by default. Negative or all-zero weights give NaN.
+        weights: `[K]`, or `[K, ...]` for each input, scaled here to sum to 1; uniform by default.
+            Negative or all-zero weights give NaN.
 
     Returns:
         `[..., C]` log-probabilities.
@@ -25,12 +32,155 @@ def average_log_probs(log_probs: ArrayLike, weights: ArrayLike | None = None) ->
     >>> print(jnp.exp(average_log_probs([[4, 0], [0, 1.5], [0, 1.5]])).round(2))
     [0.58 0.42]
     """
+    floored, shares = _members(log_probs, weights)
+    return jax.nn.log_softmax(jnp.sum(shares * floored, axis=0))
+
+
+def mix_log_probs(log_probs: ArrayLike, weights: ArrayLike | None = None) -> Array:
+    """The mixture: a weighted mean of probabilities. Its arguments and result are those of `average_log_probs`.
+
+    >>> print(jnp.exp(mix_log_probs(jnp.log(jnp.array([[0.6, 0.3, 0.1], [0.1, 0.5, 0.4]])))).round(2))
+    [0.35 0.4  0.25]
+    """
+    floored, shares = _members(log_probs, weights)
+    return jax.nn.logsumexp(jax.nn.log_softmax(floored) + safe_log(shares), axis=0)
+
+
+FORMS = {"log-linear": average_log_probs, "mixture": mix_log_probs}
+
+
+def vote_log_probs(log_probs: ArrayLike) -> Array:
+    """Majority vote, from `[K, ..., C]` to the logarithms of `[..., C]` shares of the votes.
+
+    The members' mixture counts as one more vote, split among the classes, which breaks ties and nothing else.
+
+    >>> print(vote_log_probs(jnp.log(jnp.array([[0.51, 0.49], [0.51, 0.49], [0.01, 0.99]]))).argmax())
+    0
+    """
+    floored, _ = _members(log_probs, None)
+    votes = jax.nn.one_hot(floored.argmax(axis=-1), floored.shape[-1], dtype=floored.dtype).sum(axis=0)
+    return safe_log((votes + jnp.exp(mix_log_probs(floored))) / (len(floored) + 1))
+
+
+def top_k_weights(scores: ArrayLike, k: ArrayLike) -> Array:
+    """Equal weights for the `k` highest of `[K]` scores (Jiang et al. 2020). Ties go to the earlier.
+
+    >>> print(top_k_weights([0.5, 0.9, 0.5], 2))
+    [0.5 0.5 0. ]
+    """
+    kept = (jnp.argsort(jnp.argsort(-as_float(scores))) < k).astype(jnp.float32)
+    return kept / kept.sum()
+
+
+def accuracy_weights(accuracies: ArrayLike) -> Array:
+    """PET's weights (Schick and Schütze 2021), in proportion to `[K]` accuracies; uniform if all are 0.
+
+    >>> print(accuracy_weights([0.75, 0.25]))
+    [0.75 0.25]
+    """
+    accuracies = as_float(accuracies)
+    usable = jnp.where(accuracies.any(), accuracies, 1.0)
+    return usable / usable.sum()
+
+
+def input_weights(weights: ArrayLike, log_likelihoods: ArrayLike, *, temperature: ArrayLike = 1.0) -> Array:
+    """Favour, for each input, the prompts under which it is likely (Qin and Eisner 2021).
+
+    Args:
+        weights: `[K]`.
+        log_likelihoods: `[K, N]` of each input's own tokens. Given the gold labels' log-probabilities instead,
+            the result is EM's responsibilities, whose mean over the inputs is the next `weights`.
+
+    Returns:
+        `[K, N]` weights that sum to 1 for each input.
+
+    >>> print(input_weights([0.5, 0.3, 0.2], jnp.log(jnp.array([[0.01], [0.02], [0.07]]))).ravel().round(2))
+    [0.2  0.24 0.56]
+    """
+    weights, log_likelihoods = as_float(weights), as_float(log_likelihoods)
+    if log_likelihoods.ndim != 2 or weights.shape != log_likelihoods.shape[:1]:
+        raise ValueError(
+            f"Expected weights [K] and likelihoods [K, N], got {weights.shape} and {log_likelihoods.shape}."
+        )
+    return jax.nn.softmax(safe_log(weights)[:, None] + log_likelihoods / temperature, axis=0)
+
+
+def ensemble_loss(
+    weight_logits: ArrayLike,
+    log_probs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    form: Form = "log-linear",
+    where: ArrayLike | None = None,
+) -> Array:
+    """The mean cross-entropy of `[K, N, C]` members on `[N]` labels, under the weights `softmax(weight_logits)`.
+
+    >>> print(f"{ensemble_loss([0, 0], jnp.log(jnp.array([[[0.9, 0.1]], [[0.1, 0.9]]])), [1]):.4f}")
+    0.6931
+    """
+    log_probs, labels = as_float(log_probs), jnp.asarray(labels)
+    keep = row_mask(where, len(labels))
+    combined = FORMS[form](jnp.where(keep[None, :, None], log_probs, 0.0), jax.nn.softmax(as_float(weight_logits)))
+    return verbalizer_loss(combined, None, labels, where=keep).sum() / jnp.maximum(keep.sum(), 1)
+
+
+def learn_weights(
+    log_probs: ArrayLike, labels: ArrayLike, *, form: Form = "log-linear", where: ArrayLike | None = None
+) -> Array:
+    """The `[K]` weights that minimise `ensemble_loss` (Jiang et al. 2020). They carry no gradient.
+
+    Adam at 0.1 starts from equal weights, and stops after 500 passes, or after 10 with no gain of 0.001.
+
+    >>> print(learn_weights(jnp.log(jnp.array([[[0.9, 0.1]], [[0.1, 0.9]]])), [1]).round(1))
+    [0. 1.]
+    """
+    import optax
+
+    log_probs, adam = lax.stop_gradient(as_float(log_probs)), optax.adam(_RATE)
+
+    def take_pass(state: tuple) -> tuple:
+        logits, moments, best, waited, done = state
+        loss, gradient = jax.value_and_grad(ensemble_loss)(logits, log_probs, labels, form=form, where=where)
+        update, moments = adam.update(gradient, moments)
+        gained = loss < best - _LEAST_GAIN
+        return logits + update, moments, jnp.where(gained, loss, best), jnp.where(gained, 0, waited + 1), done + 1
+
+    start = jnp.zeros(len(log_probs), log_probs.dtype)
+    state = start, adam.init(start), jnp.array(jnp.inf, start.dtype), 0, 0
+    return jax.nn.softmax(
+        lax.while_loop(lambda state: (state[3] < _PATIENCE) & (state[4] < _MOST_PASSES), take_pass, state)[0]
+    )
+
+
+def distillation_loss(
+    logits: ArrayLike, teacher_logits: ArrayLike, *, temperature: ArrayLike = 2.0, where: ArrayLike | None = None
+) -> Array:
+    """`[B]` losses: the temperature squared, times the KL divergence of two softened `[B, C]` predictions.
+
+    >>> print(f"{distillation_loss([[0, 0.5]], [[1.2, 0.4]])[0]:.4f}")
+    0.2083
+    """
+    logits, teacher_logits = as_float(logits), as_float(teacher_logits)
+    if logits.ndim != 2 or logits.shape != teacher_logits.shape:
+        raise ValueError(f"Expected two arrays [B, C], got {logits.shape} and {teacher_logits.shape}.")
+    keep = row_mask(where, len(logits))[:, None]
+    own, target = (
+        jax.nn.log_softmax(jnp.where(keep, _floored(side), 0.0) / temperature) for side in (logits, teacher_logits)
+    )
+    return temperature**2 * jnp.sum(jnp.exp(target) * (target - own), axis=1)
+
+
+def _floored(log_probs: Array) -> Array:
+    return jnp.where(jnp.isneginf(log_probs), _LOG_PROB_FLOOR, log_probs)
+
+
+def _members(log_probs: ArrayLike, weights: ArrayLike | None) -> tuple[Array, Array]:
+    """Finite log-probabilities, and shares that broadcast against them."""
     log_probs = as_float(log_probs)
     if log_probs.ndim < 2:
         raise ValueError(f"Expected log_probs [K, ..., C], got {log_probs.shape}.")
     weights = jnp.ones(len(log_probs), log_probs.dtype) if weights is None else as_float(weights)
-    if weights.shape != log_probs.shape[:1]:
+    if weights.shape not in (log_probs.shape[:1], log_probs.shape[:-1]):
         raise ValueError(f"Expected one weight per member of {log_probs.shape}, got {weights.shape}.")
-    shares = jnp.where(weights < 0, jnp.nan, weights / weights.sum())
-    floored = jnp.where(jnp.isneginf(log_probs), _LOG_PROB_FLOOR, log_probs)
-    return jax.nn.log_softmax(jnp.tensordot(shares, floored, axes=1, precision="highest"))
+    shares = jnp.where(weights < 0, jnp.nan, weights / weights.sum(axis=0, keepdims=True))
+    return _floored(log_probs), jnp.expand_dims(shares, tuple(range(shares.ndim, log_probs.ndim)))

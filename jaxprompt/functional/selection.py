@@ -53,6 +53,7 @@ def select_confident(scores: ArrayLike, labels: ArrayLike, count: ArrayLike, *, 
     Args:
         scores: `[N]`: the top probability, or minus the cut statistic.
         labels: `[N]` the predicted classes.
+        per_class: one number, or `[N]` with that of each example's class.
 
     >>> print(select_confident([0.9, 0.8, 0.95, 0.7, 0.6, 0.55], [0, 0, 0, 0, 1, 1], 3, per_class=1).nonzero()[0])
     [0 2 4]

@@ -4,10 +4,14 @@ from jaxprompt.methods.calibrate import Calibrate
 from jaxprompt.methods.cloze import Cloze
 from jaxprompt.methods.component import Component
 from jaxprompt.methods.cotrain import CoTrain
-from jaxprompt.methods.dart import Dart
+from jaxprompt.methods.dart import Dart, Offsets
 from jaxprompt.methods.demonstrations import Demonstrations
+from jaxprompt.methods.ensemble import Ensemble
 from jaxprompt.methods.finetune import Finetune
 from jaxprompt.methods.in_context import InContext
+from jaxprompt.methods.ordering import Ordered
+from jaxprompt.methods.pero import Pero
+from jaxprompt.methods.pet import GenPet, Pet
 from jaxprompt.methods.prefix import Prefix
 from jaxprompt.methods.retrieval import Retrieval
 from jaxprompt.methods.soft_prompts import PTuning, SoftPrompt, Warp
@@ -20,9 +24,15 @@ __all__ = [
     "Component",
     "Dart",
     "Demonstrations",
+    "Ensemble",
     "Finetune",
+    "GenPet",
     "InContext",
+    "Offsets",
+    "Ordered",
     "PTuning",
+    "Pero",
+    "Pet",
     "Prefix",
     "Retrieval",
     "SoftPrompt",

@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -39,6 +39,9 @@ class ApiScorer(ProbabilityScorer):
             word for word, count in Counter(word for own in self._words for word in own).items() if count > 1
         ]:
             raise JaxpromptError(f"Two classes have the label word {shared[0].strip()!r}. Give one of them another.")
+
+    def for_task(self, task: Task) -> Self:
+        return type(self)(task, self.endpoint)
 
     def score(
         self, rows: Sequence[Row], chosen: Chosen, progress: Progress, whole_vocabulary: bool = False
@@ -119,6 +122,7 @@ class ApiScorer(ProbabilityScorer):
         """The server's tokenizer is not known, so lengths are estimated from characters."""
         template, budget = self.task.template, self.task.max_length * CHARACTERS_PER_TOKEN
         instruction, separator = self.preamble or ("", "\n\n")
+        assert separator is not None, "a trained one needs weights"
         opening = instruction and instruction + separator
         share = max(budget - len(opening) - len(template.as_text(dict.fromkeys(row, ""))), len(row)) // len(row)
         query = template.as_text(row)

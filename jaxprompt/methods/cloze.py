@@ -12,7 +12,7 @@ _GENERIC = {1: "{text} It was {mask}.", 2: "{text|drop_punctuation}? {mask}, {te
 @dataclass(frozen=True)
 class Cloze(Framing):
     name = "cloze"
-    uses_mask = True
+    uses_mask = writes = True
     needs_weights = False
 
     def template(self, given: Template | None, fields: Sequence[str]) -> Template:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from jaxprompt.methods.memory import LabelledRows
     from jaxprompt.methods.scorer import Chosen, Scorer
 
+PROCEDURE_SLOT, ENSEMBLE_SLOT, EXAMPLES_SLOT = "procedure", "way to combine prompts", "use of the stored examples"
+
 
 class Situation(NamedTuple):
     """What a component may choose its defaults by."""
@@ -54,6 +56,9 @@ class Component(Plugin):
     needs_weights: ClassVar[bool] = True
     """It cannot work with a model that only reports probabilities."""
     needs_masked_model: ClassVar[bool] = False
+    needs_frozen_backbone: ClassVar[bool] = False
+    writes: ClassVar[bool] = False
+    """It works in a generator."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -114,6 +119,10 @@ class Component(Plugin):
     def finish(self, changes: Params) -> Params:
         """Drop what only training needed."""
         return changes
+
+    def arrange(self, scorer: "Scorer", dev: "LabelledRows | None") -> Params:
+        """After training, search among the stored examples. The result is saved with what was trained."""
+        return {}
 
     def remember(self, learner: "Learner", rows: Sequence[Row]) -> Params:
         """Arrays with one entry per row, to be kept beside the stored examples."""

@@ -12,10 +12,14 @@ from jaxprompt.methods.calibrate import Calibrate
 from jaxprompt.methods.cloze import Cloze
 from jaxprompt.methods.component import Component, Framing, Situation
 from jaxprompt.methods.cotrain import CoTrain
-from jaxprompt.methods.dart import Dart
+from jaxprompt.methods.dart import Dart, Offsets
 from jaxprompt.methods.demonstrations import Demonstrations
+from jaxprompt.methods.ensemble import Ensemble
 from jaxprompt.methods.finetune import Finetune
 from jaxprompt.methods.in_context import InContext
+from jaxprompt.methods.ordering import Ordered
+from jaxprompt.methods.pero import Pero
+from jaxprompt.methods.pet import GenPet, Pet
 from jaxprompt.methods.prefix import Prefix
 from jaxprompt.methods.retrieval import Retrieval
 from jaxprompt.methods.soft_prompts import PTuning, SoftPrompt, Warp
@@ -37,6 +41,12 @@ COMPONENTS: dict[str, type[Component]] = {
         Calibrate,
         InContext,
         CoTrain,
+        Offsets,
+        Ensemble,
+        Pet,
+        GenPet,
+        Ordered,
+        Pero,
     )
 }
 
@@ -54,6 +64,9 @@ class Method:
 
     def filling(self, slot: str) -> Component | None:
         return next((part for part in self if slot in part.slots), None)
+
+    def without(self, *slots: str) -> "Method":
+        return Method(tuple(part for part in self if part.slots.isdisjoint(slots)))
 
     def settled(self, situation: Situation) -> "Method":
         for part in self:

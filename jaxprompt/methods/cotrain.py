@@ -14,10 +14,9 @@ from scipy.special import softmax
 
 from jaxprompt import functional as F
 from jaxprompt.data.atomic import replacing
-from jaxprompt.errors import JaxpromptError
-from jaxprompt.methods.component import Component
+from jaxprompt.errors import JaxpromptError, listing
+from jaxprompt.methods.component import ENSEMBLE_SLOT, PROCEDURE_SLOT, Component
 
-PROCEDURE_SLOT = "procedure"
 _VALIDATION_SHARE = 0.2
 _FEWEST_TO_VALIDATE = 10
 _SMALLEST_CLASS = 0.01
@@ -38,7 +37,7 @@ class CoTrain(Component):
     growth: float = 0.1
     """What each round adds to it."""
     select: Literal["auto", "cut", "confidence"] = "auto"
-    """How texts are chosen. "auto" is the cut statistic, except for a label model."""
+    """How texts are chosen. A label model has no features: "auto" is its confidence, and "cut" takes the other's."""
     neighbours: int = 20
     """Of the cut statistic."""
     epochs: int = 4
@@ -59,7 +58,7 @@ class CoTrain(Component):
 
     @property
     def slots(self) -> set[str]:
-        return {PROCEDURE_SLOT}
+        return {PROCEDURE_SLOT, ENSEMBLE_SLOT}
 
 
 class Pseudo(NamedTuple):
@@ -70,13 +69,16 @@ class Pseudo(NamedTuple):
 class Student(Protocol):
     """One of the two models."""
 
-    prefers_confidence: bool
-
     def learn(self, train: Pseudo, check: Pseudo | None) -> Any:
         """A model trained afresh on these texts of the pool."""
 
-    def look(self, model: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Its `[N, C]` logits and `[N, D]` features for the pool."""
+    def look(self, model: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        """Its `[N, C]` logits and, if it has any, its `[N, D]` features for the pool."""
+
+
+class SmallStudent(Student, Protocol):
+    def features(self, model: Any | None) -> np.ndarray:
+        """`look`'s, or with no model the backbone's."""
 
 
 class Turn(NamedTuple):
@@ -95,7 +97,7 @@ class Outcome(NamedTuple):
 
 def cotrain(
     settings: CoTrain,
-    students: tuple[Student, Student],
+    students: tuple[Student, SmallStudent],
     start: Callable[[], Any],
     classes: Sequence[Any],
     seed: int,
@@ -120,8 +122,11 @@ def cotrain(
     sound = -1
     for number in range(2 if settings.distill else 2 * settings.rounds + 1):
         if number == len(turns):
-            student, coverage = students[number % 2], min(settings.coverage + number // 2 * settings.growth, 1.0)
-            turns.append(_take_turn(*student.look(model(number)), settings, student, coverage, [seed, number]))
+            logits, features = students[number % 2].look(model(number))
+            if features is None and settings.select == "cut":
+                features = students[1].features(model(number - 1) if number else None)
+            coverage = min(settings.coverage + number // 2 * settings.growth, 1.0)
+            turns.append(_take_turn(logits, features, settings, coverage, [seed, number]))
             with replacing(journal) as partial:
                 partial.write_text(json.dumps(turns))
         reports.append(report := _report(turns, number, classes))
@@ -141,24 +146,30 @@ def cotrain(
             break
         sound = number
     outcome = Outcome(model(sound - sound % 2), model(sound - 1 + sound % 2), reports)
+    kept = turns[sound - 1 + sound % 2 if settings.keep == "small" else sound - sound % 2]
+    if lost := [label for at, label in enumerate(classes) if at not in set(kept.labels)]:
+        warnings.warn(f"The {settings.keep} model gives no text the label {listing(lost)}.", stacklevel=2)
     journal.unlink(missing_ok=True)
     return outcome
 
 
 def _take_turn(
-    logits: np.ndarray, features: np.ndarray, settings: CoTrain, student: Student, coverage: float, seed: list[int]
+    logits: np.ndarray, features: np.ndarray | None, settings: CoTrain, coverage: float, seed: list[int]
 ) -> Turn:
     """Texts are chosen separately in a training part of the pool, and in a part that stands in for dev."""
     labels, confidence = logits.argmax(axis=1), softmax(logits, axis=1).max(axis=1)
-    by_cut = settings.select == "cut" or (settings.select == "auto" and not student.prefers_confidence)
 
     def choose(places: np.ndarray) -> Pseudo:
         if not len(places):
             return Pseudo([], [])
         count, scores = max(1, math.floor(round(coverage * len(places), 9))), confidence[places]
-        if by_cut and len(set(labels[places])) > 1:
+        if features is not None and settings.select != "confidence" and len(set(labels[places])) > 1:
             scores = -_cut_statistic(features[places], labels[places], logits.shape[1], k=settings.neighbours)
-        marked = F.select_confident(scores, labels[places], count, per_class=max(1, int(_SMALLEST_CLASS * count)))
+        # A model is surest of its favourite class. Unchecked, each turn would hand on more of it than the last.
+        shares = np.bincount(labels[places], minlength=logits.shape[1]) / len(places)
+        least = np.maximum(np.where(shares < 1 / len(shares), shares, 0), _SMALLEST_CLASS) * count
+        least = np.maximum(least.astype(int), 1)
+        marked = F.select_confident(scores, labels[places], count, per_class=least[labels[places]])
         kept = np.sort(places[np.asarray(marked)])
         return Pseudo(kept.tolist(), labels[kept].tolist())
 

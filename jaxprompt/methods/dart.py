@@ -1,4 +1,4 @@
-"""DART (Zhang et al. 2022): the template's own tokens and the label words each get a trained embedding."""
+"""Methods that give each of the template's own tokens a trained embedding."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from numpy.random import Generator
 
-from jaxprompt.engine.network import SOFT_VECTORS, Network
+from jaxprompt.engine.network import OFFSETS, SOFT_VECTORS, Network
 from jaxprompt.engine.objective import Labelled, Objective, Term, Visit
 from jaxprompt.functional import fluency_loss
 from jaxprompt.methods.heads import CLASS_VECTORS
@@ -29,7 +29,39 @@ _MOST_MASKED = 8
 
 
 @dataclass(frozen=True)
-class Dart(TrainedPrompt):
+class _TrainedTemplate(TrainedPrompt):
+    def soften(self, template: Template, tokenizer: Tokenizer) -> Template:
+        self.require(not template.soft, "the template's own words are trained, so it cannot have {soft}")
+        literals = {piece: tokenizer.encode_literal(piece) for piece in template.pieces if isinstance(piece, str)}
+        self.require(any(literals.values()), "the template needs some words to train")
+        pieces = (
+            Soft(len(literals[piece]), origin=tuple(literals[piece])) if isinstance(piece, str) else piece
+            for piece in template.pieces
+        )
+        return replace(template, pieces=tuple(pieces))
+
+    def initial_params(self, learner: "Learner", random: Generator) -> Params:
+        origins = [token for piece in learner.filler.template.soft for token in piece.origin]
+        return {SOFT_VECTORS: learner.backbone.params["embeddings.words"][np.array(origins)]}
+
+
+@dataclass(frozen=True)
+class Offsets(_TrainedTemplate):
+    """Qin and Eisner (2021): the template's own tokens are moved, at the embeddings and between the layers."""
+
+    name = "offsets"
+    needs_mask = needs_masked_model = True
+
+    def initial_params(self, learner: "Learner", random: Generator) -> Params:
+        config = learner.source.config
+        offsets = np.zeros((max(config.depth - 1, 1), soft_count(learner), config.width))
+        return super().initial_params(learner, random) | {OFFSETS: offsets}
+
+
+@dataclass(frozen=True)
+class Dart(_TrainedTemplate):
+    """DART (Zhang et al. 2022): the label words are trained too."""
+
     name = "dart"
     needs_mask = needs_masked_model = needs_words = soft_verbalizer = True
     freezes_backbone = False
@@ -45,20 +77,6 @@ class Dart(TrainedPrompt):
     @property
     def needs_vocabulary(self) -> bool:
         return bool(self.fluency)
-
-    def soften(self, template: Template, tokenizer: Tokenizer) -> Template:
-        self.require(not template.soft, "the template's own words are trained, so it cannot have {soft}")
-        literals = {piece: tokenizer.encode_literal(piece) for piece in template.pieces if isinstance(piece, str)}
-        self.require(any(literals.values()), "the template needs some words to train")
-        pieces = (
-            Soft(len(literals[piece]), origin=tuple(literals[piece])) if isinstance(piece, str) else piece
-            for piece in template.pieces
-        )
-        return replace(template, pieces=tuple(pieces))
-
-    def initial_params(self, learner: "Learner", random: Generator) -> Params:
-        origins = [token for piece in learner.filler.template.soft for token in piece.origin]
-        return {SOFT_VECTORS: learner.backbone.params["embeddings.words"][np.array(origins)]}
 
     def shape_objective(self, learner: "Learner", data: LabelledRows, objective: Objective) -> Objective:
         if not self.fluency:

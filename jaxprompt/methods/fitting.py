@@ -41,8 +41,9 @@ def fit(
     states: StateCache | None = None,
 ) -> History:
     """`stored` is what the method shows as demonstrations, if not `data`."""
-    if recipe.train_layers == 0 and learner.verbalizer and not any(part.needs_weights for part in learner.task.method):
+    if not has_weights_to_train(learner, recipe):
         store(learner, stored or data)
+        conclude(learner, {}, dev)
         return History()
     objective, checking = choose_objective(learner, data, dev, stored)
     params, objective = add_parameters(learner, data, objective, recipe)
@@ -57,8 +58,13 @@ def fit(
         metric=metric,
         states=states,
     )
-    conclude(learner, changes)
+    conclude(learner, changes, dev)
     return history
+
+
+def has_weights_to_train(learner: Learner, recipe: Recipe) -> bool:
+    adds = any(part.needs_weights and not part.needs_frozen_backbone for part in learner.task.method)
+    return adds or recipe.train_layers != 0 or learner.verbalizer is None
 
 
 def store(scorer: Scorer, data: LabelledRows) -> None:
@@ -84,9 +90,12 @@ def choose_objective(
 
 
 def add_parameters(
-    learner: Learner, data: LabelledRows, objective: Objective, recipe: Recipe
+    learner: Learner, data: LabelledRows, objective: Objective, recipe: Recipe, others: Sequence[Learner] = ()
 ) -> tuple[Params, Objective]:
-    """The parameters to start from, and the objective with the rates of those that the method adds."""
+    """The parameters to start from, and the objective with the rates of those that the method adds.
+
+    `others` share the learner's weights, under their own templates.
+    """
     method, random = learner.task.method, np.random.default_rng([learner.task.seed, 2])
     own_rates = {part: (not recipe.one_rate and part.prompt_rate) or recipe.learning_rate for part in method}
     params = learner.params()
@@ -102,17 +111,21 @@ def add_parameters(
         add(part.initial_params(learner, random), rate)
     if isinstance(learner.head, VectorHead):
         rate = next((own_rates[part] for part in method if part.soft_verbalizer), recipe.learning_rate)
-        add(_class_vectors(learner, params, Labelled(objective.examples, data.labels)), rate)
+        examples = [objective.examples, *(other.examples(data.rows) for other in others)]
+        each = [_class_vectors(learner, params, Labelled(own, data.labels)) for own in examples]
+        add({name: np.concatenate([to_host(own[name]) for own in each]) for name in each[0]}, rate)
     return params, replace(objective, added=rates)
 
 
-def conclude(learner: Learner, changes: Params) -> None:
-    """Give the learner what training made."""
-    for part in learner.task.method:
+def conclude(scorer: Scorer, changes: Params, dev: LabelledRows | None) -> None:
+    """Give the scorer what training made, and let its method settle what depends on that."""
+    for part in scorer.task.method:
         changes = part.finish(changes)
-    learner.adopt(changes, learner.memory)
-    if learner.memory is not None:
-        learner.adopt(changes, replace(learner.memory, arrays=learner.arrays_for(learner.memory.rows)))
+    scorer.adopt(changes, scorer.memory)
+    for part in scorer.task.method:
+        scorer.adopt(changes := changes | part.arrange(scorer, dev), scorer.memory)
+    if scorer.memory is not None:
+        scorer.adopt(changes, replace(scorer.memory, arrays=scorer.arrays_for(scorer.memory.rows)))
 
 
 def fit_unlabelled(learner: Learner, rows: Sequence[Row], progress: Callable[[int], object]) -> None:

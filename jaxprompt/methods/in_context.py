@@ -17,6 +17,8 @@ from jaxprompt.prompts.encoding import Answered, Preamble, Row
 if TYPE_CHECKING:
     from jaxprompt.methods.scorer import Scorer
 
+CHOSEN_IDS = "demonstrations.ids"
+"""Among a scorer's changes: the stored examples that a search chose, from the one next to the row."""
 _RIGHT, _WRONG = "Correct example:\n", "Wrong example:\n"
 
 
@@ -62,7 +64,7 @@ class InContext(Component):
             ranked = np.asarray(knn_search(queries, keys, wanted + max(map(len, copies)), metric="cosine")[1]).tolist()
         else:
             if self.name not in scorer.kept:
-                scorer.kept[self.name] = even_order(memory, scorer.task.seed)
+                scorer.kept[self.name] = _preferred_order(scorer)
             ranked = [scorer.kept[self.name]] * len(rows)
         return [
             list(islice((at for at in places if at not in own), wanted))
@@ -84,6 +86,14 @@ class InContext(Component):
             right = [right[at] for at in np.random.default_rng([scorer.task.seed, 4]).permutation(len(right))]
         ordered = [*wrong, *(reversed(right) if self.order == "nearest-last" else right)]
         return [item for item in ordered if places[item.rank] >= 0]
+
+
+def _preferred_order(scorer: "Scorer") -> list[int]:
+    """Others make up for chosen examples that have since been removed."""
+    memory = scorer.remembered()
+    places = {own: at for at, own in enumerate(memory.ids.tolist())}
+    chosen = [places[own] for own in np.asarray(scorer.changes.get(CHOSEN_IDS, [])).tolist() if own in places]
+    return list(dict.fromkeys([*chosen, *even_order(memory, scorer.task.seed)]))
 
 
 def even_order(memory: Memory, seed: int) -> list[int]:

@@ -44,8 +44,6 @@ class LabelModel(Scorer):
 class LabelModelStudent:
     """The engine trains it as a network with no layers, which embeds "token" n as the nth text's probabilities."""
 
-    prefers_confidence = True
-
     def __init__(self, scorer: ProbabilityScorer, rows: Sequence[Row], progress: Progress) -> None:
         self.scorer, self.views = scorer, scorer.views(rows, progress).astype(np.float32)
 
@@ -79,8 +77,8 @@ class LabelModelStudent:
         model.adopt(changes, None)
         return model
 
-    def look(self, model: LabelModel) -> tuple[np.ndarray, np.ndarray]:
-        return model.from_views(self.views), self.views.reshape(len(self.views), -1)
+    def look(self, model: LabelModel) -> tuple[np.ndarray, None]:
+        return model.from_views(self.views), None
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,9 @@ class Learner(Scorer):
         super().__init__(task)
         self.source, self.tokenizer = source, tokenizer or Tokenizer(source)
         self.rewrite: Rewrite | None = None
+        self.lead: Learner | None = None
+        """The member of an ensemble whose weights it shares."""
+        self._read: list[Backbone] = []
 
         method, template = task.method, task.template
         for part in method:
@@ -54,16 +57,15 @@ class Learner(Scorer):
         self.passes: Passes = [[1] * template.masks]
         self.verbalizer: Verbalizer | None = None
         if task.words is not None:
-            words, features = (
-                dict(zip(task.classes, task.words, strict=True)),
-                any(part.reads_features for part in method),
-            )
-            self.verbalizer = build_verbalizer(words, self.tokenizer, template.masks, single_first=features)
+            members = [dict(zip(task.classes, own, strict=True)) for own in task.shared_words or [task.words] if own]
+            features = any(part.reads_features for part in method)
+            self.verbalizer = build_verbalizer(members, self.tokenizer, template.masks, single_first=features)
             if any(part.soft_verbalizer for part in method):
                 self.head = VectorHead(uses_mlm=True)
             else:
                 self.head, self.passes = WordHead(self.verbalizer.needs_vocabulary), self.verbalizer.passes
-        self.answers = self.verbalizer.answers if self.verbalizer else []
+        member, classes = task.member if task.shared_words else 0, len(task.classes)
+        self.answers = self.verbalizer.answers[member * classes :][:classes] if self.verbalizer else []
 
         if template.soft and not method.filling(SOFT_SLOT):
             raise JaxpromptError("{soft} needs a method that trains it: 'soft-prompt', 'p-tuning' or 'warp'.")
@@ -72,16 +74,20 @@ class Learner(Scorer):
         branches = self.verbalizer.branches if self.verbalizer else ()
         tail = [token for part in method for token in part.tail(self.answers)]
         self.filler = new_filler(template, self.tokenizer, task.max_length, tail, self.preamble, branches)
+        self.filler.member = member
         self.filler.room(max(map(sum, self.passes)))
 
     @cached_property
     def backbone(self) -> Backbone:
-        return read_backbone(self.source, self.task.method.framing.uses_mask, self.placement.put_array)
+        if not self._read:
+            self._read.append(read_backbone(self.source, self.task.method.framing.uses_mask, self.placement.put_array))
+        return self._read[0]
 
     @property
     def network(self) -> Network:
         config = replace(self.source.config, mlm_head=self.task.method.framing.uses_mask)
-        return Network(config, self.head, self.precision, self.task.method.components, self.placement)
+        plugins, members = self.task.method.components, len(self.task.shared_words) or 1
+        return Network(config, self.head, self.precision, plugins, self.placement, members=members)
 
     @property
     def label_tokens(self) -> int:
@@ -90,8 +96,16 @@ class Learner(Scorer):
     def untrained_copy(self, seed: int, views: tuple[Template, ...]) -> Self:
         """It shares the tokenizer, the memory and, if it has been read, the backbone."""
         other = copy(self)
-        other.task = replace(self.task, seed=seed, views=views)
+        other.task, other._read = replace(self.task, seed=seed, views=views), []
         other.adopt({}, self.memory)
+        return other
+
+    def for_task(self, task: Task) -> Self:
+        """It shares the tokenizer and the backbone, whichever of the two reads that."""
+        return self._sharing(type(self)(self.source, task, self.tokenizer))
+
+    def _sharing(self, other: Self) -> Self:
+        other.precision, other.placement, other._read = self.precision, self.placement, self._read
         return other
 
     def params(self) -> Params:
@@ -121,16 +135,15 @@ class Learner(Scorer):
         """The prompts of `rows`, draw after draw."""
         return self.filler.examples(list(rows) * draws, self.passes, self.present(self.choose(rows, draws=draws)))
 
-    def run(self, examples: Sequence[Example], output: Output, progress: Progress = no_progress) -> np.ndarray:
-        network = self.network
-        if self.kept.get("network") != network:
+    def prediction_params(self) -> Params:
+        if self.kept.get("network") != (network := self.network):
+            params = self.lead.prediction_params() if self.lead else for_prediction(network, self.params())
             self.kept.clear()
-            self.kept |= {
-                "params": for_prediction(network, self.params()),
-                "prefix": SharedPrefix(),
-                "network": network,
-            }
-        params = self.kept["params"]
+            self.kept |= {"params": params, "prefix": SharedPrefix(), "network": network}
+        return self.kept["params"]
+
+    def run(self, examples: Sequence[Example], output: Output, progress: Progress = no_progress) -> np.ndarray:
+        network, params = self.network, self.prediction_params()
         if self.rewrite:
             network, params, examples = self.rewrite(network, params, examples)
         shares = network.config.kind == "causal" and not network.cached
@@ -142,6 +155,12 @@ class Learner(Scorer):
         examples = self.filler.examples(rows, self.passes, self.present(chosen))
         normalise = whole_vocabulary and isinstance(self.head, WordHead)
         return self.run(examples, _word_log_probs if normalise else Network.adjusted_logits, progress)
+
+    def input_log_probs(self, rows: Sequence[Row]) -> np.ndarray:
+        """How likely each row's own tokens are within the template. A masked model guesses them all at once."""
+        every = range(self.task.max_length)
+        examples = [(self.filler.hiding(fields, every),) for fields, _ in self.filler.fit(rows, self.passes)]
+        return self.run(examples, Network.text_log_probs)[:, 0]
 
     def fitting_ranks(self, rows: Sequence[Row], shown: Sequence[Sequence[Answered]]) -> Iterable[Container[int]]:
         return (kept for _, kept in self.filler.fit_before(rows, self.passes, shown))

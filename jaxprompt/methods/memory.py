@@ -1,5 +1,6 @@
 """The labelled rows that a method keeps for prediction."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,6 +17,9 @@ STORE_LABELS = "store.labels"
 class LabelledRows(NamedTuple):
     rows: Sequence[Row]
     labels: np.ndarray
+
+    def only(self, places: np.ndarray) -> "LabelledRows":
+        return LabelledRows([self.rows[at] for at in places.tolist()], self.labels[places])
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,11 @@ class Memory:
 
 def new_memory(data: LabelledRows) -> Memory:
     return Memory(data.rows, data.labels, np.arange(1, len(data.rows) + 1), len(data.rows) + 1)
+
+
+def row_mark(row: Row) -> int:
+    """What is random about a row's prediction follows from this, and not from its place in a file."""
+    return zlib.crc32(row_text(row).encode(errors="replace"))
 
 
 def row_text(row: Row) -> str:

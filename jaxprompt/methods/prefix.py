@@ -20,6 +20,7 @@ _ENCODER = "prefix_mlp"
 @dataclass(frozen=True)
 class Prefix(TrainedPrompt):
     name = "prefix"
+    writes = True
 
     learning_rate: float = 5e-4
     length: int = 5

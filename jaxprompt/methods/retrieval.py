@@ -15,7 +15,7 @@ from jaxprompt.engine.network import Injection, Network
 from jaxprompt.engine.objective import Objective, Refresh
 from jaxprompt.engine.placement import STORE_KEYS
 from jaxprompt.methods.calibrate import CORRECTION_SLOT
-from jaxprompt.methods.component import Component, Situation
+from jaxprompt.methods.component import EXAMPLES_SLOT, Component, Situation
 from jaxprompt.methods.heads import class_count
 from jaxprompt.methods.memory import STORE_LABELS, LabelledRows
 from jaxprompt.models import Params
@@ -59,7 +59,7 @@ class Retrieval(Component):
 
     @property
     def slots(self) -> set[str]:
-        return {"store", CORRECTION_SLOT}
+        return {"store", CORRECTION_SLOT, EXAMPLES_SLOT}
 
     @property
     def changes_input(self) -> bool:
@@ -146,7 +146,7 @@ def store_keys(network: Network, params: Params, batch: Batch) -> Array:
 def keys_and_logits(network: Network, params: Params, batch: Batch) -> Array:
     """`[B, D + C]`, both from one pass."""
     hidden = network.read(params, batch)
-    return jnp.concatenate([_features(network, params, hidden), network.classify(params, hidden)], axis=1)
+    return jnp.concatenate([_features(network, params, hidden), network.classify(params, hidden, batch)], axis=1)
 
 
 def _padded_labels(params: Params) -> Array:

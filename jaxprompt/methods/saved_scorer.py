@@ -3,8 +3,9 @@
 import json
 import os
 from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -70,6 +71,13 @@ class SavedScorer(ProbabilityScorer):
                 if probs.shape != shape or not ((probs >= 0) & (probs <= 1)).all():
                     raise table.fault(item.number, f"probs must be {shape[0]} lists of {shape[1]} probabilities.")
                 self._known[_key(item.fields)] = np.concatenate([probs[:, order], probs[:, len(order) :]], axis=1)
+
+    def for_task(self, task: Task) -> Self:
+        """Of the saved prompts, the one that `task.member` numbers."""
+        other, own = copy(self), slice(task.member, task.member + 1)
+        other.task, other._priors = task, self._priors[own]
+        other._known = {key: probs[own] for key, probs in self._known.items()}
+        return other
 
     def views(self, rows: Sequence[Row], progress: Progress) -> np.ndarray:
         if unknown := [row for row in rows if _key(row) not in self._known]:

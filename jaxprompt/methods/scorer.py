@@ -1,9 +1,8 @@
 """What every model is to a method: rows in, class logits out, with demonstrations and calibration around that."""
 
-import zlib
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
@@ -13,13 +12,14 @@ from jaxprompt.engine.placement import Placement
 from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.functional import average_log_probs
 from jaxprompt.methods.composition import Method
-from jaxprompt.methods.memory import Memory, row_text
+from jaxprompt.methods.memory import Memory, row_mark
 from jaxprompt.models import Params, Precision
 from jaxprompt.prompts.encoding import Answered, Preamble, Row
 from jaxprompt.prompts.template import Template
 
 Chosen: TypeAlias = Sequence[Sequence[int]]
 """For each prompt, the places in the memory of its demonstrations."""
+ClassWords: TypeAlias = tuple[tuple[str, ...], ...]
 FLOOR = 1e-12
 """The least probability whose logarithm is taken."""
 DROPPED = -1
@@ -33,11 +33,15 @@ class Task:
     method: Method
     template: Template
     classes: tuple[Label, ...]
-    words: tuple[tuple[str, ...], ...] | None
+    words: ClassWords | None
     """Each class's label words; None for learned class vectors."""
     max_length: int
     seed: int = 0
     views: tuple[Template, ...] = ()
+    member: int = 0
+    """Its place in an ensemble."""
+    shared_words: tuple[ClassWords | None, ...] = ()
+    """Every member's `words`, if they share one model."""
 
 
 class Scorer:
@@ -51,6 +55,19 @@ class Scorer:
         self.answers: Sequence[Sequence[Any]] = []
         """For each class, what stands at each mask of a demonstration."""
         self.adopt({}, None)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self.task.template.fields
+
+    @property
+    def members(self) -> Sequence["Scorer"]:
+        """Those that do its work."""
+        return [self]
+
+    def for_task(self, task: Task) -> Self:
+        """The same model, untrained, under another prompt."""
+        raise NotImplementedError
 
     def score(
         self, rows: Sequence[Row], chosen: Chosen, progress: Progress, whole_vocabulary: bool = False
@@ -67,9 +84,13 @@ class Scorer:
         raise NotImplementedError
 
     def logits(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
+        chosen = self.choose(rows, draws=self.draws())
+        return self.concluded(rows, chosen, self.score(list(rows) * self.draws(), chosen, progress))
+
+    def concluded(self, rows: Sequence[Row], chosen: Chosen, scores: np.ndarray) -> np.ndarray:
+        """From the scores of every draw to one prediction a row."""
         draws = self.draws()
-        chosen = self.choose(rows, draws=draws)
-        logits = self.corrected(list(rows) * draws, chosen, self.score(list(rows) * draws, chosen, progress))
+        logits = self.corrected(list(rows) * draws, chosen, scores)
         return logits if draws == 1 else np.asarray(average_log_probs(logits.reshape(draws, len(rows), -1)))
 
     def corrected(self, rows: Sequence[Row], chosen: Chosen, logits: np.ndarray) -> np.ndarray:
@@ -90,12 +111,15 @@ class Scorer:
     def draws(self, dev: bool = False) -> int:
         return max(part.draws(dev) for part in self.task.method)
 
+    def prompts_per_row(self) -> int:
+        return self.draws()
+
     def choose(self, rows: Sequence[Row], randoms: Sequence[Generator] | None = None, draws: int = 1) -> Chosen:
         """For each of `rows`, repeated `draws` times. Without `randoms`, a row's text decides."""
         if (context := self.task.method.filling("context")) is None:
             return [()] * (len(rows) * draws)
         if randoms is None:
-            marks = [zlib.crc32(row_text(row).encode(errors="replace")) for row in rows]
+            marks = list(map(row_mark, rows))
             randoms = [
                 np.random.default_rng([self.task.seed, 1, draw, mark]) for draw in range(draws) for mark in marks
             ]

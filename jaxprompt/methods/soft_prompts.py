@@ -48,6 +48,7 @@ class SoftPrompt(TrainedPrompt):
     """Prompt tuning (Lester, Al-Rfou and Constant 2021): trained tokens before the prompt."""
 
     name = "soft-prompt"
+    writes = True
 
     learning_rate: float = 1e-2
     length: int = 10

@@ -109,7 +109,7 @@ class SupCon(Component):
         return Labelled(views, data.labels[chosen] if self.supervised else np.array(chosen))
 
     def _other_templates(self, learner: "Learner", rows: list[Row], randoms: Sequence[Generator]) -> list[Example]:
-        pool = learner.task.views or _generic_views(learner.task.template.fields)
+        pool = learner.task.views or generic_views(learner.task.template.fields)
         choices = [random.integers(len(pool)) for random in randoms]
         shown = learner.demonstrations(rows, randoms)
         examples: dict[int, Example] = {}
@@ -140,7 +140,7 @@ def _for_masks(item: Answered, masks: int) -> Answered:
     return item if len(item.answers) == masks else item._replace(answers=[item.answers[0]] * masks)
 
 
-def _generic_views(fields: Sequence[str]) -> list[Template]:
+def generic_views(fields: Sequence[str]) -> list[Template]:
     if len(fields) == 2:
         names, pool = {"A": fields[0], "B": fields[1]}, _PAIR_VIEWS
     else:

@@ -4,17 +4,18 @@ An encoder-decoder is one stack. A row holds the tokens of both halves, and each
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jax import Array
+from jax import Array, lax
 
-from jaxprompt.models import positions
-from jaxprompt.models.config import ENCODED, TRUNK, AnyArray, Config, Precision, Tokens
+from jaxprompt.models.attention import Attention, Seen, Side
+from jaxprompt.models.config import ENCODED, AnyArray, Config, Precision, Tokens
 from jaxprompt.models.layers import Linear, Norm
-from jaxprompt.models.ops import ACTIVATIONS, drop, drop_features, fold, product
+from jaxprompt.models.ops import ACTIVATIONS, drop_features
 
 
 def at_reads(x: AnyArray, tokens: Tokens) -> Array:
@@ -22,103 +23,12 @@ def at_reads(x: AnyArray, tokens: Tokens) -> Array:
     return jax.vmap(lambda row, columns: row[columns])(x, tokens.reads)
 
 
-class Side(NamedTuple):
-    """The tokens that ask in attention, or those that answer."""
+class Past(NamedTuple):
+    """What one layer needs to go on writing."""
 
-    x: Array
-    sequences: Array
-    types: Array
-    positions: Array
-
-
-class Attention(nnx.Module):
-    def __init__(self, config: Config, cross: bool = False) -> None:
-        inner, shared = config.heads * config.head_size, config.key_width
-        self.query, self.output = Linear(config.width, inner, config.bias), Linear(inner, config.width, config.bias)
-        self.key, self.value = (
-            Linear(config.width, shared, config.bias and config.key_bias),
-            Linear(config.width, shared, config.bias),
-        )
-        self.position_query = Linear(config.width, inner) if config.position_projections else None
-        self.position_key = Linear(config.width, inner, bias=False) if config.position_projections else None
-        self.config, self.cross = config, cross
-
-    def keys_and_values(self, answering: Side, precision: Precision) -> tuple[Array, Array]:
-        """Both `[R, L, K]`, with any rotation applied."""
-        key = self.key(answering.x, precision)
-        if self.config.positions == "rotary":
-            rotated = positions.rotate(self._by_head(key), answering.positions, self.config.rotary_base)
-            key = rotated.swapaxes(1, 2).reshape(key.shape)
-        return key, self.value(answering.x, precision)
-
-    def __call__(
-        self,
-        asking: Side,
-        answering: Side,
-        noise: Array | None,
-        precision: Precision,
-        prefix: Array | None = None,
-        relative: Array | None = None,
-        causal: bool = False,
-    ) -> Array:
-        """`[R, Q, D]` what the tokens `asking` gather from those `answering`."""
-        config, key_positions = self.config, answering.positions
-        visible, extra = self._visible(asking, answering), 0 if prefix is None else prefix.shape[1]
-        query = self._by_head(self.query(asking.x, precision)) * config.score_scale
-        if config.positions == "rotary":
-            query = positions.rotate(query, asking.positions, config.rotary_base)
-        key, value = self.keys_and_values(answering, precision)
-        offsets = asking.positions[:, :, None] - key_positions[:, None, :]
-        bias = None if relative is None else self._relative_bias(query, key, relative, offsets, causal, precision)
-        if prefix is not None:
-            rows = len(key)
-            key, value = (
-                jnp.concatenate([jnp.tile(prefix[at], (rows, 1, 1)), own], 1) for at, own in enumerate((key, value))
-            )
-            visible = jnp.pad(visible, ((0, 0), (0, 0), (extra, 0)), constant_values=True)
-            key_positions = jnp.concatenate([jnp.tile(jnp.arange(-extra, 0), (rows, 1)), key_positions], 1)
-
-        # Query heads that share a key head are stacked, so that its keys are not copied.
-        key, value = self._by_head(key), self._by_head(value)
-        stacked = *key.shape[:2], -1
-        scores = product("rhqd,rhkd->rhqk", query.reshape(*stacked, config.head_size), key, precision)
-        scores = scores.reshape(*query.shape[:3], -1)
-        if bias is not None:
-            scores += jnp.pad(bias, ((0, 0), (0, 0), (0, 0), (extra, 0)))
-        weights = jax.nn.softmax(jnp.where(visible[:, None], scores, -1e30))
-        if noise is not None and config.attention_dropout:
-            head_noise = fold(fold(noise, 3 if self.cross else 0)[:, None], jnp.arange(config.heads)[None, :, None])
-            weights = drop(weights, config.attention_dropout, fold(head_noise[..., None], key_positions[:, None, None]))
-        mixed = product("rhqk,rhkd->rhqd", weights.reshape(*stacked, key.shape[2]), value, precision)
-        return self.output(mixed.reshape(query.shape).swapaxes(1, 2).reshape(*asking.x.shape[:2], -1), precision)
-
-    def _by_head(self, projected: Array) -> Array:
-        return projected.reshape(*projected.shape[:2], -1, self.config.head_size).swapaxes(1, 2)
-
-    def _visible(self, asking: Side, answering: Side) -> Array:
-        """`[R, Q, L]`. See `Tokens.types`."""
-        together = asking.sequences[:, :, None] == answering.sequences[:, None, :]
-        own, other = asking.types[:, :, None], answering.types[:, None, :]
-        if self.config.kind == "masked":
-            return together
-        if self.cross:
-            return together & (other == ENCODED)
-        earlier = answering.positions[:, None, :] <= asking.positions[:, :, None]
-        return together & jnp.where(own == ENCODED, other == ENCODED, earlier & ((other == TRUNK) | (other == own)))
-
-    def _relative_bias(
-        self, query: Array, key: Array, table: Array, offsets: Array, causal: bool, precision: Precision
-    ) -> Array:
-        config = self.config
-        if config.positions == "buckets":
-            return positions.bucket_bias(table, offsets, config, causal)
-        length = key.shape[1]
-        rows = positions.disentangled_rows(config, length)
-        used = table[None, rows[0] : rows[-1] + 1]  # short rows reach few offsets
-        queries = self._by_head((self.position_query or self.query)(used, precision))[0] * config.score_scale
-        keys = self._by_head((self.position_key or self.key)(used, precision))[0]
-        chosen = jnp.asarray(rows - rows[0])[offsets + length]
-        return positions.disentangled_bias(query, self._by_head(key), queries, keys, chosen, precision)
+    own: Seen
+    """It ends in spare places, for the tokens to come."""
+    encoded: Seen | None
 
 
 class Block(nnx.Module):
@@ -160,13 +70,75 @@ class Block(nnx.Module):
         if reads_only or decodes:  # all of a decoder's tokens are among the reads
             own, noise = jax.tree.map(lambda part: at_reads(part, tokens), (every, noise))
 
-        def add(side: Side, norm: Norm, update: Callable[[Side], Array], rate: float, site: int) -> Side:
-            summed = side.x + drop_features(update(self._normed(side, norm)), rate, noise, site)
-            return side._replace(x=summed if config.pre_norm else norm(summed))
-
         def attend(asking: Side) -> Array:
             answering = self._normed(every, self.attention_norm) if reads_only and not decodes else asking
             return self.attention(asking, answering, noise, precision, prefix, relative, decodes)
+
+        result = self._sublayers(
+            own, attend, lambda cross, asking: cross(asking, every, noise, precision), noise, precision
+        )
+        if reads_only or config.kind != "encoder-decoder":
+            return result
+        if decodes:
+            columns = jnp.where(own.types == ENCODED, x.shape[1], tokens.reads)  # spare reads point at column 0
+            return jax.vmap(lambda row, at, new: row.at[at].set(new, mode="drop"))(x, columns, result)
+        return jnp.where((every.types == ENCODED)[..., None], result, x)
+
+    def past(self, x: Array, tokens: Tokens, precision: Precision, prefix: Array | None, spare: int) -> Past:
+        """From this layer's input, with room for `spare` more tokens in each row."""
+        own = every = _side(x, tokens)
+        if self.cross is not None:
+            own = jax.tree.map(lambda part: at_reads(part, tokens), every)
+        keys, values, places = self.attention.remember(self._normed(own, self.attention_norm), precision, prefix)
+        room = (0, 0), (0, 0), (0, spare), (0, 0)
+        seen = Seen(jnp.pad(keys, room), jnp.pad(values, room), jnp.pad(places, room[1:3]))
+        return Past(seen, None if self.cross is None else self.cross.remember(every, precision))
+
+    def step(
+        self,
+        new: Side,
+        past: Past,
+        place: Array,
+        visible: Array,
+        encoded: Array,
+        precision: Precision,
+        relative: Array | None,
+    ) -> tuple[Array, Past]:
+        """Run `[R, W]` new tokens, whose keys and values are written into `past` from `place` on.
+
+        `visible` `[R, W, L]` says which of the decoder's places they see, and `encoded` which of the encoder's.
+        """
+        fresh = self.attention.remember(self._normed(new, self.attention_norm), precision)
+        start = place + past.own.keys.shape[2] - visible.shape[2]
+        own = Seen(
+            *(
+                lax.dynamic_update_slice_in_dim(old, part, start, axis)
+                for old, part, axis in zip(past.own, fresh, (2, 2, 1), strict=True)
+            )
+        )
+
+        def attend(asking: Side) -> Array:
+            return self.attention.gather(asking, own, visible, None, precision, relative, causal=True)
+
+        def attend_across(cross: Attention, asking: Side) -> Array:
+            assert past.encoded is not None
+            return cross.gather(asking, past.encoded, encoded, None, precision)
+
+        return self._sublayers(new, attend, attend_across, None, precision), past._replace(own=own)
+
+    def _sublayers(
+        self,
+        own: Side,
+        attend: Callable[[Side], Array],
+        attend_across: Callable[[Attention, Side], Array],
+        noise: Array | None,
+        precision: Precision,
+    ) -> Array:
+        config = self.config
+
+        def add(side: Side, norm: Norm, update: Callable[[Side], Array], rate: float, site: int) -> Side:
+            summed = side.x + drop_features(update(self._normed(side, norm)), rate, noise, site)
+            return side._replace(x=summed if config.pre_norm else norm(summed))
 
         def mlp(side: Side) -> Array:
             activation, wide = ACTIVATIONS[config.activation], self.expand(side.x, precision)
@@ -174,20 +146,10 @@ class Block(nnx.Module):
             return self.contract(wide, precision)
 
         own = add(own, self.attention_norm, attend, config.attention_output_dropout, site=1)
-        if (cross := self.cross) is not None and self.cross_norm is not None:
-            own = add(
-                own, self.cross_norm, lambda asking: cross(asking, every, noise, precision), config.dropout, site=4
-            )
+        if self.cross is not None and self.cross_norm is not None:
+            own = add(own, self.cross_norm, partial(attend_across, self.cross), config.dropout, site=4)
         result = add(own, self.mlp_norm, mlp, config.dropout, site=2).x
-        if self.final_norm is not None:
-            result = self.final_norm(result)
-
-        if reads_only or config.kind != "encoder-decoder":
-            return result
-        if decodes:
-            columns = jnp.where(own.types == ENCODED, x.shape[1], tokens.reads)  # spare reads point at column 0
-            return jax.vmap(lambda row, at, new: row.at[at].set(new, mode="drop"))(x, columns, result)
-        return jnp.where((every.types == ENCODED)[..., None], result, x)
+        return result if self.final_norm is None else self.final_norm(result)
 
     def _normed(self, side: Side, norm: Norm) -> Side:
         return side._replace(x=norm(side.x)) if self.config.pre_norm else side

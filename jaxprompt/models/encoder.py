@@ -8,7 +8,8 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from jaxprompt.models.blocks import Block
+from jaxprompt.models.attention import Side
+from jaxprompt.models.blocks import Block, Past
 from jaxprompt.models.config import AnyArray, Config, Params, Precision, Tokens
 from jaxprompt.models.layers import Embeddings, Linear, Norm, affine, placeholder, value
 from jaxprompt.models.ops import ACTIVATIONS, fold
@@ -18,6 +19,7 @@ VOCABULARY_TABLES = ("embeddings.words", "mlm.decoder", "mlm.bias")
 
 # Lets all layers share one trace.
 _run_block = jax.jit(Block.__call__, static_argnames=("precision", "reads_only"))
+_step_block = jax.jit(Block.step, static_argnames="precision")
 
 
 class MlmHead(nnx.Module):
@@ -54,6 +56,18 @@ class Encoder(nnx.Module):
         prefix = None if prefixes is None else prefixes[index]
         relative = self.embeddings.relative_table(self.config.decodes(index))
         return _run_block(self.layers[index], x, tokens, layer_noise, precision, narrow, prefix, relative)
+
+    def step(
+        self, tokens: Tokens, pasts: list[Past], place: Array, visible: Array, encoded: Array, precision: Precision
+    ) -> tuple[Array, list[Past]]:
+        """The last hidden states of some new tokens, and each writing layer's past with them. See `Block.step`."""
+        x, relative = self.embeddings(tokens, None), self.embeddings.relative_table(self.config.encoder_depth > 0)
+        longer = []
+        for index, past in enumerate(pasts, self.config.encoder_depth):
+            new = Side(x, *map(jnp.asarray, (tokens.sequences, tokens.types, tokens.positions)))
+            x, past = _step_block(self.layers[index], new, past, place, visible, encoded, precision, relative)
+            longer.append(past)
+        return x, longer
 
     def word_features(self, hidden: Array, precision: Precision) -> Array:
         """`[B, M, D]` last hidden states to the vectors inside the MLM head, just before its decoder."""

@@ -49,7 +49,7 @@ def encode(
 def word_ids(model: str | os.PathLike[str], words: Sequence[str]) -> np.ndarray:
     """The token id of each label word, for `verbalizer_loss`. Each word must be one token."""
     tokenizer, _ = _tokenizer(os.fspath(model))
-    verbalizer = build_verbalizer({index: [word] for index, word in enumerate(words)}, tokenizer)
+    verbalizer = build_verbalizer([{index: [word] for index, word in enumerate(words)}], tokenizer)
     if verbalizer.passes != ((1,),) or verbalizer.branches:
         long = [word for word, (tokens,) in zip(words, verbalizer.answers, strict=True) if len(tokens) > 1]
         raise JaxpromptError(f"To {model}, {listing(long)} is more than one token. Choose a shorter word.")

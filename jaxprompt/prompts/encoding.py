@@ -1,7 +1,7 @@
 """Filling a template with rows, as token ids."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice, pairwise, zip_longest
+from collections.abc import Container, Iterator, Mapping, Sequence
+from itertools import count, islice, pairwise, zip_longest
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from jaxprompt.errors import JaxpromptError
@@ -15,6 +15,7 @@ Text = TypeVar("Text", str, list[int])
 
 # Text beyond this many characters per token of room is cut before it is tokenised, so that huge texts cost nothing.
 _CHARACTERS_PER_TOKEN = 64
+_FIRST_MARK = 2**30  # above any token id
 
 
 class Prompt(NamedTuple):
@@ -28,11 +29,17 @@ class Prompt(NamedTuple):
     """The place just after the first `{sep}`."""
     parts: tuple[tuple[int, int], ...] = ()
     """For a generative model: the place and the position at which the trunk starts, and then each branch."""
+    member: int = 0
+    """Which of the templates that share a model it comes from."""
+    scored: tuple[tuple[int, int], ...] = ()
+    """Places, each with the token whose log-probability is wanted there."""
 
     @property
     def computed(self) -> Sequence[int]:
         """The places that the last layer runs on. A decoder that follows an encoder needs all of its own."""
-        return range(self.parts[0][0], len(self.ids)) if self.parts and self.parts[0][0] else self.reads
+        if self.parts and self.parts[0][0]:
+            return range(self.parts[0][0], len(self.ids))
+        return sorted({*self.reads, *(place for place, _ in self.scored)}) if self.scored else self.reads
 
 
 Example: TypeAlias = tuple[Prompt, ...]
@@ -54,7 +61,8 @@ class Preamble(NamedTuple):
     """With one, demonstrations come before the prompt, and each is kept whole or dropped."""
 
     instruction: str
-    separator: str
+    separator: str | None
+    """None is one trained token."""
 
 
 class Filler:
@@ -70,12 +78,14 @@ class Filler:
     ) -> None:
         """`tail` follows the closing token."""
         self.template, self.tokenizer, self.max_length, self.tail = template, tokenizer, max_length, list(tail)
+        self.member = 0
         self.fields = [piece for piece in template.pieces if isinstance(piece, Field)]
         self.literals = {piece: tokenizer.encode_literal(piece) for piece in template.pieces if isinstance(piece, str)}
         for piece, following in pairwise(template.pieces):
             if tokenizer.kind != "masked" and isinstance(following, Field) and str(piece).endswith("\n"):
                 self.literals[str(piece)] = tokenizer.encode_gap(str(piece))
-        self.preamble, self._gap = preamble, tokenizer.encode_gap(preamble.separator) if preamble else []
+        self.preamble, separator = preamble, preamble.separator if preamble else ""
+        self._gap = [-1] if separator is None else tokenizer.encode_gap(separator) if separator else []
         self.instruction = (
             tokenizer.encode([preamble.instruction])[0] + self._gap if preamble and preamble.instruction else []
         )
@@ -84,7 +94,7 @@ class Filler:
 
     def examples(self, rows: Sequence[Row], passes: Passes, shown: Sequence[Sequence[Answered]] = ()) -> list[Example]:
         """One prompt per row and pass. `shown` has each row's demonstrations."""
-        answers = [[[self.tokenizer.mask] * count for count in counts] for counts in passes]
+        answers = [[[self.tokenizer.mask] * size for size in counts] for counts in passes]
         fitted = self.fit(rows, passes, shown)
         return [tuple(self.join(fields, answer, context) for answer in answers) for fields, context in fitted]
 
@@ -167,6 +177,24 @@ class Filler:
         prompt = self.fill(fields, answers, before=before)
         return prompt._replace(ids=[*prompt.ids, *after, *self.tail]) if after or self.tail else prompt
 
+    def hiding(self, fields: Sequence[list[int]], hidden: Container[int]) -> Prompt:
+        """The prompt, with some of its fields' tokens to be predicted. They are numbered from 0, through all fields."""
+        tokens, numbers = [token for field in fields for token in field], count(_FIRST_MARK)
+        prompt = self.join(
+            [list(islice(numbers, len(field))) for field in fields], [[self.tokenizer.mask]] * self.template.masks
+        )
+        masked, ids, scored = self.tokenizer.kind == "masked", list(prompt.ids), []
+        for place, mark in enumerate(prompt.ids):
+            if mark >= _FIRST_MARK:
+                ids[place] = token = tokens[mark - _FIRST_MARK]
+                if mark - _FIRST_MARK in hidden and masked:
+                    ids[place] = self.tokenizer.mask
+                    scored.append((place, token))
+                elif mark - _FIRST_MARK in hidden and place:
+                    scored.append((place - 1, token))
+        first = min([prompt.reads[0], *(place for place, _ in scored)])
+        return prompt._replace(ids=ids, reads=[first], scored=tuple(scored))
+
     def fill(
         self,
         fields: Sequence[list[int]],
@@ -197,7 +225,7 @@ class Filler:
             else:
                 ids += self.tokenizer.separator
                 second_type_from = second_type_from or len(ids)
-        return Prompt(ids + self.tokenizer.end * closing, reads or [0], second_type_from)
+        return Prompt(ids + self.tokenizer.end * closing, reads or [0], second_type_from, member=self.member)
 
 
 def fit_whole(texts: Sequence[Text], items: Sequence[Answered], room: int) -> dict[int, Text]:

@@ -59,7 +59,7 @@ class GenerativeFiller(Filler):
             parts.append((len(ids), len(trunk)))
             reads += range(len(ids), len(ids) + len(branch))
             ids += branch
-        return Prompt(ids, reads, parts=tuple(parts))
+        return Prompt(ids, reads, parts=tuple(parts), member=self.member)
 
     def _halves(self, fields: Sequence[list[int]], shown: Sequence[int]) -> tuple[list[int], list[int]]:
         """What an encoder reads, and what the answer continues."""

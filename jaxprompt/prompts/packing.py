@@ -12,6 +12,7 @@ from jaxprompt.prompts.encoding import Example
 # Attention makes a token in a row of this length cost twice as much as one in a very short row.
 _ATTENTION_PARITY = 3000
 _LONGEST_SHARED_ROW = 768
+_FEW_READS = 32
 
 
 class Shape(NamedTuple):
@@ -29,6 +30,10 @@ class Batch(NamedTuple):
     """`[B]` each example's number in its data set; -1 is padding."""
     owners: AnyArray
     """`[R, L]` which of the B examples each token belongs to."""
+    members: AnyArray
+    """`[B]` each example's `Prompt.member`."""
+    targets: AnyArray
+    """`[R, Q]` the token whose log-probability is wanted at each read, or -1."""
 
 
 def bucket(size: int, steps_per_doubling: int = 2) -> int:
@@ -75,6 +80,11 @@ def cheapest_row_length(groups: Sequence[Sequence[int]], steps_per_doubling: int
     return best_length
 
 
+def read_columns(reads: int, steps_per_doubling: int) -> int:
+    """Many reads are a text's tokens, each of which may cost a pass over the vocabulary."""
+    return bucket(reads, steps_per_doubling if reads <= _FEW_READS else 4)
+
+
 def most_reads_in_a_row(examples: Sequence[Example], rows: Sequence[int]) -> int:
     return int(np.bincount(rows, [len(prompt.computed) for example in examples for prompt in example]).max())
 
@@ -83,6 +93,7 @@ def pack(examples: Sequence[Example], indices: Sequence[int], rows: Sequence[int
     """Write the examples' prompts, in order, into the given `rows`."""
     ids, types, positions, sequences, owners = np.zeros((5, shape.rows, shape.length), np.int32)
     reads = np.zeros((shape.rows, shape.reads_per_row), np.int32)
+    targets, members = np.full_like(reads, -1), np.zeros(shape.examples, np.int32)
     slots = np.zeros((shape.examples, sum(len(prompt.reads) for prompt in examples[0])), np.int32)
     tokens_used, reads_used = [0] * shape.rows, [0] * shape.rows
     counting, next_row = np.arange(shape.length), iter(rows)
@@ -105,6 +116,9 @@ def pack(examples: Sequence[Example], indices: Sequence[int], rows: Sequence[int
             reads_used[row] += len(computed)
             reads[row, first : reads_used[row]] = [start + place for place in computed]
             own_slots += [row * shape.reads_per_row + first + computed.index(read) for read in prompt.reads]
-        slots[number] = own_slots
+            if prompt.scored:
+                wanted = dict(prompt.scored)
+                targets[row, first : reads_used[row]] = [wanted.get(place, -1) for place in computed]
+        slots[number], members[number] = own_slots, example[0].member
     padded_indices = np.array([*indices, *[-1] * (shape.examples - len(indices))], np.int32)
-    return Batch(Tokens(ids, types, positions, sequences, reads), slots, padded_indices, owners)
+    return Batch(Tokens(ids, types, positions, sequences, reads), slots, padded_indices, owners, members, targets)

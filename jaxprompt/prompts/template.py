@@ -1,9 +1,10 @@
 """The template language: `{field}`, `{field|filter}`, `{mask}`, `{sep}` and `{soft}` among literal text."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
+from itertools import islice
 from typing import TypeAlias
 
 from jaxprompt.errors import JaxpromptError, suggest
@@ -129,3 +130,18 @@ def _parse_slot(slot: str, after_space: bool, template: str) -> Piece:
                 f"Unknown filter {item!r} in the template {template!r}. {suggest(item, [*FILTERS, 'tokens:N'])}"
             )
     return Field(name, named, after_space, min(limits.values(), default=None))
+
+
+def fill_soft(template: str, words: Iterable[str | None] = ()) -> str:
+    """Put `words` in the places of the trained tokens. Those with none are left out."""
+    left = iter(words)
+
+    def fill(match: re.Match[str]) -> str:
+        return "".join(f" {word}" for word in islice(left, int(match[2] or 1)) if word) if match[1] else match[0]
+
+    return re.sub(r"\{\{|\}\}|( ?\{\s*soft(?::(\d+))?\s*\})", fill, template)
+
+
+def with_soft_before_mask(template: str, count: int) -> str:
+    pattern = r"(?i)\{\{|\}\}|( ?\{\s*mask\s*\})"
+    return re.sub(pattern, lambda match: f" {{soft:{count}}} {{mask}}" if match[1] else match[0], template)

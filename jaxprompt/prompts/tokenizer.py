@@ -1,9 +1,12 @@
 """A backbone's tokenizer, arranged so that text can never turn into a special token."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.models.source import Source, read_json
@@ -23,6 +26,7 @@ class Tokenizer:
 
         raw, self.kind = source.raw_config, source.config.kind
         self.answer_start: int = raw.get("decoder_start_token_id", raw.get("bos_token_id")) or 0
+        self.answer_ends: list[int] = np.ravel([] if (end := raw.get("eos_token_id")) is None else end).tolist()
         self.fills_spans = raw["model_type"] == "t5"
         # A causal model has no mask, and never sees what stands in for one.
         token = source.family.mask_token
@@ -75,6 +79,18 @@ class Tokenizer:
         return "".join(
             self.backend.decode(run, skip_special_tokens=False) if real else _VECTOR * len(run) for real, run in runs
         )
+
+    @cached_property
+    def token_texts(self) -> list[str]:
+        """What each token of the vocabulary reads as; nothing, for a special one."""
+        return self.backend.decode_batch([[index] for index in range(self.backend.get_vocab_size())])
+
+    @cached_property
+    def whole_words(self) -> dict[int, str]:
+        """The tokens that are words of letters, and that come back the same when a prompt spells them out."""
+        words = {index: text.strip() for index, text in enumerate(self.token_texts) if text.strip().isalpha()}
+        again = self.encode([f" {word}" for word in words.values()])
+        return {index: word for (index, word), ids in zip(words.items(), again, strict=True) if ids == [index]}
 
     def _as_text(self, ids: list[int]) -> list[int]:
         if self.spelled.keys().isdisjoint(ids):

@@ -1,6 +1,5 @@
 """Label words: which tokens stand for which class."""
 
-from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.prompts.tokenizer import Tokenizer
 
+Words = Mapping[Any, Sequence[str]]
 _Spelling = tuple[tuple[int, ...], ...]
 """A word's tokens at each `{mask}`."""
 
@@ -39,10 +39,43 @@ class Verbalizer:
 
 
 def build_verbalizer(
-    words: Mapping[Any, Sequence[str]], tokenizer: Tokenizer, masks: int = 1, single_first: bool = False
+    members: Sequence[Words], tokenizer: Tokenizer, masks: int = 1, single_first: bool = False
 ) -> Verbalizer:
-    """`words` maps each class, in order, to its words. `single_first` ensures a first pass of one-token masks."""
+    """Each of `members` maps the classes, in order, to its words. Their columns follow one another.
+
+    `single_first` ensures a first pass of one-token masks.
+    """
+    if masks > 1 and tokenizer.kind != "masked":
+        raise JaxpromptError("This model gives one answer, so its template needs one {mask}.")
+    columns = [column for words in members for column in _spell_classes(words, tokenizer, masks)]
+    spellings = list(dict.fromkeys(spelling for column in columns for spelling in column))
+    word_ids = list(dict.fromkeys(token for spelling in spellings for part in spelling for token in part))
+    branches = {}
+    if tokenizer.kind == "masked":
+        passes = sorted({tuple(map(len, own)) for own in spellings} | ({(1,) * masks} if single_first else set()))
+        first_read = dict(zip(passes, np.cumsum([0, *map(sum, passes)]), strict=False))
+        reads = {own: first_read[tuple(map(len, own))] + np.arange(sum(map(len, own))) for own in spellings}
+        count = sum(map(sum, passes))
+    else:
+        passes, stems = [(1,)], list(dict.fromkeys(own[0][:-1] for own in spellings if len(own[0]) > 1))
+        branches = dict(zip(stems, np.cumsum([1, *map(len, stems)]), strict=False))
+        reads = {own: np.array([0, *(branches.get(own[0][:-1], 0) + np.arange(len(own[0]) - 1))]) for own in spellings}
+        count = 1 + sum(map(len, stems))
+    weights = np.zeros((count, len(word_ids), len(columns)), np.float32)
+    for at, column in enumerate(columns):
+        for spelling in column:
+            tokens = [word_ids.index(token) for part in spelling for token in part]
+            # Written one by one, a word's later tokens are nearly certain, and a mean would favour long words.
+            per_token = 1 / len(tokens) if tokenizer.kind == "masked" else 1
+            weights[reads[spelling], tokens, at] += per_token / len(column)
+    answers = [list(map(list, column[0])) for column in columns]
+    return Verbalizer(tuple(passes), np.array(word_ids, np.int32), weights, answers, tuple(branches))
+
+
+def _spell_classes(words: Words, tokenizer: Tokenizer, masks: int) -> list[list[_Spelling]]:
+    """Each class's distinct words."""
     owners: dict[_Spelling, tuple[Hashable, str]] = {}
+    columns: dict[Hashable, list[_Spelling]] = {label: [] for label in words}
     for label, choices in words.items():
         for word in choices:
             other_label, other_word = owners.setdefault(_spell(word, label, tokenizer, masks), (label, word))
@@ -51,31 +84,9 @@ def build_verbalizer(
                     f"The classes {other_label!r} and {label!r} collide: their words {other_word!r} and {word!r} "
                     "are the same tokens to this model. Give one of them another word."
                 )
-    if masks > 1 and tokenizer.kind != "masked":
-        raise JaxpromptError("This model gives one answer, so its template needs one {mask}.")
-    word_ids = list(dict.fromkeys(token for spelling in owners for part in spelling for token in part))
-    classes, branches = list(words), {}
-    if tokenizer.kind == "masked":
-        passes = sorted(
-            {tuple(map(len, spelling)) for spelling in owners} | ({(1,) * masks} if single_first else set())
-        )
-        first_read = dict(zip(passes, np.cumsum([0, *map(sum, passes)]), strict=False))
-        reads = {own: first_read[tuple(map(len, own))] + np.arange(sum(map(len, own))) for own in owners}
-        count = sum(map(sum, passes))
-    else:
-        passes, stems = [(1,)], list(dict.fromkeys(own[0][:-1] for own in owners if len(own[0]) > 1))
-        branches = dict(zip(stems, np.cumsum([1, *map(len, stems)]), strict=False))
-        reads = {own: np.array([0, *(branches.get(own[0][:-1], 0) + np.arange(len(own[0]) - 1))]) for own in owners}
-        count = 1 + sum(map(len, stems))
-    word_counts = Counter(label for label, _ in owners.values())
-    weights = np.zeros((count, len(word_ids), len(classes)), np.float32)
     for spelling, (label, _) in owners.items():
-        tokens = [word_ids.index(token) for part in spelling for token in part]
-        # Written one by one, a word's later tokens are nearly certain, and a mean would favour long words.
-        per_token = 1 / len(tokens) if tokenizer.kind == "masked" else 1
-        weights[reads[spelling], tokens, classes.index(label)] += per_token / word_counts[label]
-    answers = [list(map(list, _spell(choices[0], label, tokenizer, masks))) for label, choices in words.items()]
-    return Verbalizer(tuple(passes), np.array(word_ids, np.int32), weights, answers, tuple(branches))
+        columns[label].append(spelling)
+    return list(columns.values())
 
 
 def _spell(word: str, label: Hashable, tokenizer: Tokenizer, masks: int) -> _Spelling:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jaxprompt.engine import hardware
 from jaxprompt.engine.course import Course, Layout, draw_course, plan_layout
-from jaxprompt.engine.footprint import Footprint, footprint
+from jaxprompt.engine.footprint import USABLE_MEMORY, Footprint, footprint
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.objective import Objective
 from jaxprompt.engine.placement import Placement
@@ -18,8 +18,6 @@ from jaxprompt.sweep.specs import Spec
 
 _SAMPLE_STEPS = 24
 _SAMPLE_ROWS = 64
-_MOST_TOGETHER = 32
-_USABLE_MEMORY = 0.7  # the estimate is rough
 
 
 class Lesson(NamedTuple):
@@ -108,7 +106,7 @@ def schedule(
     for family in families:
         if family.pending and not family.sharded and next(iter(family.specs.values())).recipe:
             # A batch that cost more than a device's share of the work would leave the others idle.
-            most = together or min(_room(family.footprint), max(1, round(share / family.cost)))
+            most = together or min(family.footprint.room(), max(1, round(share / family.cost)))
             # A number that the user gave does not follow what is left, so that a resumed trial is bit-identical.
             count = len(family.specs if together else family.pending)
             family.together = -(-count // -(-count // most))
@@ -130,7 +128,7 @@ def _measure(specs: dict[str, Spec], devices: int) -> Family:
     per_row = sum(len(prompt.ids) for example in sample for prompt in example) / len(sample)
     scored = per_row * len(spec.test.rows) * learner.draws()
     limit, shard = hardware.device_bytes(), spec.options.shard
-    sharded = limit is not None and size.total() > _USABLE_MEMORY * limit if shard is None else shard
+    sharded = limit is not None and size.total() > USABLE_MEMORY * limit if shard is None else shard
     cost = (3 * trained + scored) * network.config.depth * network.config.width**2
     return Family(specs, size, cost, sharded and devices > 1)
 
@@ -138,10 +136,3 @@ def _measure(specs: dict[str, Spec], devices: int) -> Family:
 def _layout(network: Network, spec: Spec, lessons: list[Lesson]) -> Layout:
     assert spec.recipe
     return plan_layout(network, [lesson.course for lesson in lessons], spec.recipe, spec.learner.label_tokens)
-
-
-def _room(size: Footprint) -> int:
-    """How many trials fit on a device. A CPU is kept busy by one, and gains nothing from more."""
-    if (limit := hardware.device_bytes()) is None:
-        return 1
-    return int(min(max((_USABLE_MEMORY * limit - size.shared) // max(size.each, 1), 1), _MOST_TOGETHER))

@@ -10,15 +10,15 @@ from jaxprompt.data.corpora import PresetCorpus
 from jaxprompt.data.presets import Preset, find_preset
 from jaxprompt.engine.recipe import Recipe
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.methods.component import Component
+from jaxprompt.methods.component import PROCEDURE_SLOT, Component
 from jaxprompt.methods.composition import compose
-from jaxprompt.methods.cotrain import PROCEDURE_SLOT
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows
 from jaxprompt.models import Source
 from jaxprompt.sweep.grid import DEFAULT_SHOTS, OPTIONS, Grid, Point, label
 from jaxprompt.sweep.inputs import Data, Inputs
 from jaxprompt.tasks import planning
+from jaxprompt.tasks.ensembling import is_ensemble
 from jaxprompt.tasks.options import Options, check_options
 
 _SEARCHED_VIEWS = "lm-bff"
@@ -137,6 +137,10 @@ def _options(settings: Mapping[str, Any], preset: Preset | None, source: Source)
         given.pop("views", None)
     check_options(options := Options(**given))
     planning.given_words(options)
+    if is_ensemble(options):
+        raise JaxpromptError(
+            "An ensemble cannot be one trial of a sweep. To compare templates, list them under [compare]."
+        )
     return options
 
 

@@ -92,7 +92,7 @@ class Worker:
                 yield trial, failure(outcome)
                 continue
             assert planned.checkpoints
-            fitting.conclude(learner, outcome.changes)
+            fitting.conclude(learner, outcome.changes, spec.dev)
             result = self._scores(spec, learner, outcome.history)
             seconds = training_seconds + time.perf_counter() - began
             yield trial, result | {"seconds": seconds, "resumed_from_step": planned.checkpoints.resumed_step}

@@ -1,46 +1,42 @@
 """The few-shot text classifier."""
 
 import os
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
-from dataclasses import fields
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
 from jaxprompt.data import Dataset, metrics, read
 from jaxprompt.data.columns import Columns
 from jaxprompt.data.dataset import Item
 from jaxprompt.data.figures import plot_destination
-from jaxprompt.data.labels import Label
-from jaxprompt.data.writing import Prediction, Writer
-from jaxprompt.errors import JaxpromptError, suggest
-from jaxprompt.methods.api_scorer import ApiScorer
-from jaxprompt.methods.learner import Learner
+from jaxprompt.data.labels import Label, label_key
+from jaxprompt.data.results import Prediction, Predictions
+from jaxprompt.data.writing import Writer
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.methods.committee import Committee
 from jaxprompt.methods.scorer import Scorer
-from jaxprompt.tasks import exporting, learning, manifest, planning, saving
-from jaxprompt.tasks.options import Options, check_count
-from jaxprompt.tasks.progress import progress_bar, say
+from jaxprompt.tasks import ensembling, exporting, learning, planning, searching
+from jaxprompt.tasks.estimator import Estimator, PathLike, is_empty, settings_of
+from jaxprompt.tasks.options import Searching, check_count
+from jaxprompt.tasks.progress import progress_bar
 from jaxprompt.tasks.store import Store, neighbours
 
-PathLike = str | os.PathLike[str]
+if TYPE_CHECKING:
+    import pandas
 
 
 class NeedsTraining(JaxpromptError, NotFittedError):
     """There are no label words to predict with, and `fit` has not been called."""
 
 
-class UnknownOption(JaxpromptError, TypeError):
-    """A keyword that the classifier does not take."""
-
-
-class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
+class PromptClassifier(ClassifierMixin, Estimator):
     """A text classifier made from a language model and a prompt. `Options` describes its parameters.
 
     With `words` it predicts at once, zero-shot. Wherever it takes data, that may be texts, rows (dictionaries,
@@ -48,14 +44,7 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
     `columns` says which column holds a field or the label, where that is not clear.
     """
 
-    learner_: Scorer
-    columns_: dict[str, str]
-    options_: dict[str, Any]
-
-    def __new__(cls, *args: Any, **options: Any) -> Self:
-        for name in options.keys() - set(known := cls._get_param_names()):
-            raise UnknownOption(f"Unknown option {name!r}. {suggest(name, known)}")
-        return super().__new__(cls)
+    _kind = "classifier"
 
     def fit(
         self, X: Any = None, y: Any = None, *, dev: Any = None, unlabeled: Any = None, columns: Columns | None = None
@@ -63,11 +52,10 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
         """Train from the backbone. Without `y`, the labels are a column of `X`.
 
         `dev` is `(texts, labels)`, or data with a label column. The checkpoint that does best on it is kept.
-        `unlabeled` texts are for the method "cotrain" or, with no labels at all, fill the store of "retrieval".
+        `unlabeled` texts are for "cotrain" and "pet" or, with no labels at all, fill the store of "retrieval".
         """
-        options = Options(**{field.name: getattr(self, field.name) for field in fields(Options)})
-        learned = learning.learn(options, learning.Given(self._open, X, y, dev, unlabeled, columns))
-        for name in ("prompted_", "small_", "rounds_"):
+        learned = learning.learn(self._options(), learning.Given(self._open, X, y, dev, unlabeled, columns))
+        for name in ("prompted_", "small_", "rounds_", "teachers_"):
             self.__dict__.pop(name, None)
         self.__dict__.update(
             {name: type(self)(**vars(own.options))._adopt(own) for name, own in learned.others.items()}
@@ -80,6 +68,24 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
         self.learner_, self.columns_, self.history_ = learned.scorer, learned.columns, learned.history
         self.options_ = deepcopy(vars(learned.options))
         return self
+
+    def search(
+        self, X: Any, y: Any = None, *, dev: Any = None, columns: Columns | None = None, **settings: Any
+    ) -> "pandas.DataFrame":
+        """Look for better prompts, and rank them on `dev`, or else on half of `X`. The classifier is not changed.
+
+        `settings` are those of `jaxprompt.tasks.options.Searching`. A row's `template` and `words` are options for
+        another classifier, and its `arguments` the same for `jaxprompt fit`.
+        """
+        examples = learning.read_labelled(self._options(), learning.Given(self._open, X, y, dev, None, columns))
+        return searching.search(self._options(), settings_of(Searching, settings), examples)
+
+    @property
+    def members_(self) -> list[dict[str, Any]]:
+        """Of an ensemble: each member's `template`, `words`, `weight` and `score`."""
+        if not isinstance(scorer := getattr(self, "learner_", None), Committee):
+            raise NeedsTraining("Only a classifier fitted with several templates has members.")
+        return scorer.describe()
 
     @property
     def store(self) -> Store:
@@ -101,7 +107,7 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
 
     def predict_proba(self, X: Any, *, columns: Columns | None = None) -> np.ndarray:
         """`[rows, classes]` probabilities, in the order of `classes_`."""
-        if not isinstance(X, str) and hasattr(X, "__len__") and not len(X):
+        if is_empty(X):
             return np.zeros((0, len(self._classes())))
         return np.concatenate([shares for _, shares in self._probabilities(self._open_new(X, columns))])
 
@@ -124,18 +130,15 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
         if not 0 <= min_confidence <= 1:
             raise JaxpromptError(f"min_confidence must be from 0 to 1, not {min_confidence!r}.")
         data, classes = self._open_new(X, columns), self._classes()
-        writer = Writer(out, data, classes, min(top_k, len(classes)), overwrite)
+        writer = Writer(out, data, Predictions(classes, min(top_k, len(classes))), overwrite)
 
         def decide(shares: list[float]) -> Prediction:
             ranked = sorted(range(len(classes)), key=shares.__getitem__, reverse=True)
             label = classes[ranked[0]] if shares[ranked[0]] >= min_confidence else None
             return Prediction(label, shares, [classes[at] for at in ranked[:top_k]])
 
-        chunks = self._probabilities(data)
-        if self._learner(data.fields).placement.writes_files:
-            writer.write(list(zip(items, map(decide, shares.tolist()), strict=True)) for items, shares in chunks)
-        else:
-            deque(chunks, maxlen=0)
+        chunks = (list(zip(items, map(decide, own.tolist()), strict=True)) for items, own in self._probabilities(data))
+        self._write(self._learner(data.fields), writer, chunks)
 
     def evaluate(
         self, X: Any, y: Any = None, *, columns: Columns | None = None, mistakes: int = 10, plot: PathLike | None = None
@@ -148,7 +151,18 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
         picture = None if plot is None else plot_destination(plot, metrics.CONFUSION_PLOT)
         data, classes = self._open_new(X, columns, y, labelled=True), self._classes()
         unseen = metrics.unseen_labels(data, classes)
-        report = metrics.evaluate(self._probabilities(data), classes, unseen, mistakes)
+        scorer, index = self._learner(data.fields), {label_key(label): at for at, label in enumerate(classes)}
+        right = np.zeros(len(scorer.members))
+
+        def tally(items: list[Item], member_logits: np.ndarray) -> None:
+            gold = [index.get(label_key(item.label), -1) for item in items]
+            right[:] += (member_logits.argmax(axis=2) == gold).sum(axis=1)
+
+        report = metrics.evaluate(self._probabilities(data, tally), classes, unseen, mistakes)
+        if isinstance(scorer, Committee):
+            report["members"] = [
+                own | {"score": count / data.size} for own, count in zip(scorer.describe(), right.tolist(), strict=True)
+            ]
         if picture is not None and self._learner(data.fields).placement.writes_files:
             metrics.plot_confusion(report["confusion"], picture)
         return report
@@ -174,53 +188,9 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
             report["probabilities"] = dict(zip(classes, shares.tolist(), strict=True))
         return reports
 
-    def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
-        """Write what was trained, and the backbone's name and revision. `overwrite` replaces an earlier model."""
-        learner = self._learner(self._fields() or ("text",))
-        options = getattr(self, "options_", self.get_params(deep=False))
-        description, parts = manifest.describe(learner, options, getattr(self, "columns_", {}))
-        if not learner.placement.writes_files:
-            return
-        saving.write_folder(Path(os.path.expanduser(folder)), description, parts, overwrite)
-        if learner.memory is not None:
-            say(
-                self.verbose,
-                f"{folder} contains {len(learner.memory.rows):,} training texts, which its method predicts with.",
-            )
-
-    @classmethod
-    def load(
-        cls,
-        folder: PathLike,
-        *,
-        backbone: PathLike | None = None,
-        mmap: bool = False,
-        devices: int | Literal["all"] | None = None,
-        shard: bool | None = None,
-        endpoint: str | None = None,
-        concurrency: int = Options.concurrency,
-    ) -> Self:
-        """Open a saved classifier. `backbone` says where its backbone is, if that has moved.
-
-        `mmap` leaves the keys of a retrieval store on disk, to be read as they are searched. One made with an
-        API needs its `endpoint` again: a folder never decides where texts are sent.
-        """
-        machine: dict[str, Any] = {"devices": devices, "shard": shard, "endpoint": endpoint, "concurrency": concurrency}
-        learner, options, columns = manifest.restore(
-            Path(os.path.expanduser(folder)), backbone, mmap, Options(**machine)
-        )
-        classifier = cls(**options, **machine)
-        classifier.learner_, classifier.options_, classifier.columns_ = learner, options, columns
-        return classifier
-
     def export(self, folder: PathLike) -> None:
         """Write the whole tuned model as a folder for PyTorch's transformers, with a script that runs it."""
-        exporting.export(self._learner(self._fields() or ("text",)), Path(os.path.expanduser(folder)))
-
-    def expected_names(self, columns: Columns | None = None) -> list[str]:
-        """The column names that mark a file's header, for the `expect` of `jaxprompt.data.read`."""
-        names = [*(self._fields() or ()), *(columns or {}).values(), *getattr(self, "columns_", {}).values()]
-        return [name for name in map(str, names) if not name.lstrip("-").isdigit()]
+        exporting.export(self._to_save(), Path(os.path.expanduser(folder)))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
@@ -233,12 +203,9 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
     def _classes(self) -> list[Label]:
         if hasattr(self, "learner_"):
             return list(self.learner_.task.classes)
-        if (words := planning.given_words(self)) is None:
+        if (words := planning.given_words(self._options())) is None:
             raise NeedsTraining("This classifier has not been trained. Fit it, or give it words to predict zero-shot.")
         return list(words)
-
-    def _fields(self) -> Sequence[str] | None:
-        return self.learner_.task.template.fields if hasattr(self, "learner_") else planning.given_fields(self)
 
     def _learner(self, fields: Sequence[str]) -> Scorer:
         """The trained learner, or else a zero-shot one, which is kept until the options change."""
@@ -246,19 +213,16 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
         if learner is None:
             key = repr((self.get_params(deep=False), fields))
             if getattr(self, "_zero_shot_key", None) != key:
-                planning.require_zero_shot(self, unlabelled=False)
-                self._zero_shot = planning.new_scorer(self, fields, self._classes(), planning.given_words(self), False)
+                planning.require_zero_shot(options := self._options(), unlabelled=False)
+                words = planning.given_words(options)
+                self._zero_shot = ensembling.new_scorer(options, fields, self._classes(), words, labelled=False)
                 self._zero_shot_key = key
             learner = self._zero_shot
-        if isinstance(remote := getattr(learner, "scorer", learner), ApiScorer):  # a label model wraps one
-            remote.endpoint = remote.endpoint.at(str(self.endpoint), self.concurrency)
-        if not isinstance(learner, Learner):
-            return learner
-        learner.precision = planning.choose_precision(self)
-        # Weights that had to be sharded for training stay so, and are not copied.
-        shard = True if self.shard is None and learner.placement.sharded else self.shard
-        learner.placement = planning.choose_placement(Options(devices=self.devices, shard=shard), learner)
+        self._bring_up_to_date(learner)
         return learner
+
+    def _to_save(self) -> Scorer:
+        return self._learner(self._fields() or ("text",))
 
     def _open(
         self,
@@ -272,18 +236,25 @@ class PromptClassifier(ClassifierMixin, BaseEstimator, Options):
     ) -> Dataset:
         table = read(source, expect=self.expected_names(columns), split=split)
         data = Dataset(table, fields, labelled=labelled, labels=labels, columns=columns, remembered=remembered)
-        say(self.verbose and (table.file is not None or len(table.columns) > 1), data.describe())
-        return data
+        return self._announced(data)
 
     def _open_new(self, source: Any, columns: Columns | None, labels: Any = None, labelled: bool = False) -> Dataset:
         self._classes()
         return self._open(source, self._fields(), labels, labelled, columns, getattr(self, "columns_", {}), "test")
 
-    def _probabilities(self, data: Dataset) -> Iterator[tuple[list[Item], np.ndarray]]:
+    def _probabilities(
+        self, data: Dataset, tally: Callable[[list[Item], np.ndarray], None] | None = None
+    ) -> Iterator[tuple[list[Item], np.ndarray]]:
+        """`tally` is shown an ensemble's members' logits."""
         learner = self._learner(data.fields)
-        with progress_bar(self.verbose, "Predicting", data.size * learner.draws(), "prompt") as bar:
+        with progress_bar(self.verbose, "Predicting", data.size * learner.prompts_per_row(), "prompt") as bar:
             for items in data.chunks():
-                logits = learner.logits([item.fields for item in items], bar.update)
+                rows = [item.fields for item in items]
+                if tally and isinstance(learner, Committee):
+                    tally(items, each := learner.member_logits(rows, bar.update))
+                    logits = learner.combined(rows, each)
+                else:
+                    logits = learner.logits(rows, bar.update)
                 if not np.isfinite(logits.max(axis=1)).all():
                     raise JaxpromptError(
                         "The model's output is not finite: its weights are damaged, or training diverged."

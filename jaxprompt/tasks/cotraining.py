@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -16,6 +15,7 @@ from jax import Array
 from jaxprompt import __version__
 from jaxprompt.engine.hardware import cache_folder
 from jaxprompt.engine.network import Network
+from jaxprompt.engine.prediction import Output
 from jaxprompt.engine.shortcuts import StateCache
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods import Calibrate, SoftPrompt, fitting
@@ -30,6 +30,7 @@ from jaxprompt.methods.scorer import ProbabilityScorer, Scorer
 from jaxprompt.models import Params, locate
 from jaxprompt.prompts.encoding import Answered, Row
 from jaxprompt.prompts.packing import Batch
+from jaxprompt.prompts.template import fill_soft
 from jaxprompt.tasks import planning
 from jaxprompt.tasks.options import MACHINE_OPTIONS, Options
 from jaxprompt.tasks.progress import progress_bar, say, training_progress
@@ -99,7 +100,7 @@ def _label_model(options: Options, settings: CoTrain, texts: Texts) -> _Prompted
 
 def _local_model(options: Options, settings: CoTrain, texts: Texts) -> _Prompted:
     """Its first turn has only the parts that need no training, unless there are labels to train the others on."""
-    hard = options.template and re.sub(r" ?\{soft(:\d+)?\}", "", options.template)
+    hard = fill_soft(template.text) if (template := planning.given_template(options)) else None
     first = texts.scorer(
         replace(options, method=[part for part in options.method if not part.needs_weights], template=hard)
     )
@@ -133,8 +134,6 @@ def _journal(options: Options, settings: CoTrain, texts: Texts, versions: list[s
 
 class _Tuned:
     """A language model that starts from its backbone each round. Its frozen layers read each text just once."""
-
-    prefers_confidence = False
 
     def __init__(self, options: Options, settings: CoTrain, texts: Texts) -> None:
         learner = texts.scorer(options)
@@ -172,15 +171,19 @@ class _Tuned:
         return learner
 
     def look(self, model: Learner) -> tuple[np.ndarray, np.ndarray]:
-        layers, classes = self._layers(), len(model.task.classes)
-        if layers != "all" and not model.preamble:
+        logits, features = np.split(self._read_pool(model, _logits_and_features), [len(model.task.classes)], 1)
+        return model.corrected(self.pool, model.choose(self.pool), logits), features
+
+    def features(self, model: Learner | None) -> np.ndarray:
+        return self._read_pool(model or self.sharing_weights(self.learner), _features)
+
+    def _read_pool(self, model: Learner, output: Output) -> np.ndarray:
+        if (layers := self._layers()) != "all" and not model.preamble:
             model.rewrite = partial(self._states.above, model.source.config.depth - layers)
         with progress_bar(self.options.verbose, "Labelling", len(self.pool), "row") as bar:
-            logits, features = np.split(
-                model.run(model.examples(self.pool), _logits_and_features, bar.update), [classes], 1
-            )
+            found = model.run(model.examples(self.pool), output, bar.update)
         model.rewrite = None
-        return model.corrected(self.pool, model.choose(self.pool), logits), features
+        return found
 
     def _layers(self) -> planning.Layers:
         return planning.choose_recipe(self.options, 1, self.learner.source.config.depth).train_layers
@@ -188,4 +191,8 @@ class _Tuned:
 
 def _logits_and_features(network: Network, params: Params, batch: Batch) -> Array:
     hidden = network.hidden(params, batch)
-    return jnp.concatenate([network.classify(params, hidden), hidden[:, 0]], axis=1)
+    return jnp.concatenate([network.classify(params, hidden, batch), hidden[:, 0]], axis=1)
+
+
+def _features(network: Network, params: Params, batch: Batch) -> Array:
+    return network.hidden(params, batch)[:, 0]

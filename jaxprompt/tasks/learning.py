@@ -9,12 +9,17 @@ from jaxprompt.data.columns import Columns
 from jaxprompt.engine.trial import History
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods import fitting
+from jaxprompt.methods.committee import Committee
+from jaxprompt.methods.component import PROCEDURE_SLOT
 from jaxprompt.methods.composition import compose
-from jaxprompt.methods.cotrain import PROCEDURE_SLOT, CoTrain
+from jaxprompt.methods.cotrain import CoTrain
 from jaxprompt.methods.learner import Learner
+from jaxprompt.methods.pet import Pet
 from jaxprompt.methods.scorer import Scorer
-from jaxprompt.tasks import cotraining, planning
+from jaxprompt.prompts.encoding import Row
+from jaxprompt.tasks import cotraining, ensembling, pet, planning
 from jaxprompt.tasks.options import Options
+from jaxprompt.tasks.planning import Examples
 from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
 
 
@@ -33,7 +38,7 @@ class Given(NamedTuple):
 class Learned:
     scorer: Scorer
     options: Options
-    """Those that describe the scorer, which after co-training are not the ones given."""
+    """Those that describe the scorer, which after a procedure are not the ones given."""
     columns: dict[str, str]
     history: History = field(default_factory=History)
     others: dict[str, "Learned"] = field(default_factory=dict)
@@ -44,17 +49,26 @@ class Learned:
 def learn(options: Options, given: Given) -> Learned:
     procedure = compose(options.method).filling(PROCEDURE_SLOT)
     if given.X is None and (given.y is not None or given.dev is not None or given.unlabeled is None):
-        raise JaxpromptError("Give labelled rows or, for 'retrieval' or 'cotrain', unlabelled texts alone.")
+        raise JaxpromptError("Give labelled rows or, for 'retrieval', 'cotrain' or 'pet', unlabelled texts alone.")
+    if isinstance(procedure, Pet):
+        procedure.require(given.unlabeled is not None, "unlabelled texts are needed, for the student to learn from")
+        return _by_pet(options, procedure, given)
+    if procedure and not isinstance(procedure, CoTrain):
+        raise JaxpromptError(f"The method {procedure.name!r} is for a generator (--kind generator).")
+    if (procedure or given.X is None) and ensembling.is_ensemble(options):
+        raise JaxpromptError("Of the methods that learn from unlabelled texts, only 'pet' takes several templates.")
     if isinstance(procedure, CoTrain):
         if given.unlabeled is None or given.dev is not None:
             raise JaxpromptError("The method 'cotrain' needs unlabelled texts, and makes its own dev set from them.")
         return _by_cotraining(options, procedure, given)
     if given.X is not None and given.unlabeled is not None:
-        raise JaxpromptError("Only 'cotrain' takes labelled rows and unlabelled texts together. Give one alone.")
+        raise JaxpromptError(
+            "Only 'cotrain' and 'pet' take labelled rows and unlabelled texts together. Give one alone."
+        )
     return _from_texts(options, given) if given.X is None else _from_labels(options, given)
 
 
-def _from_labels(options: Options, given: Given) -> Learned:
+def read_labelled(options: Options, given: Given) -> Examples:
     data = given.open(given.X, planning.given_fields(options), given.y, True, given.columns, {}, "train")
     classes, words = planning.classes_to_learn(data, planning.given_words(options))
     training, checking = planning.labelled_rows(data, classes), None
@@ -62,18 +76,47 @@ def _from_labels(options: Options, given: Given) -> Learned:
         dev_X, dev_y = dev if isinstance(dev, tuple) and len(dev) == 2 else (dev, None)
         dev_data = given.open(dev_X, data.fields, dev_y, True, given.columns, data.column_names(), "validation")
         checking = planning.labelled_rows(dev_data, classes)
-    scorer, history = planning.new_scorer(options, data.fields, classes, words, labelled=True), History()
-    if isinstance(scorer, Learner):
-        recipe = planning.choose_recipe(options, data.size, scorer.source.config.depth)
-        scorer.placement = planning.choose_placement(options, scorer, recipe.train_layers)
+    return Examples(data.fields, classes, words, data.column_names(), training, checking)
+
+
+def _read_both(options: Options, given: Given) -> tuple[Examples, list[Row]]:
+    """With the unlabelled texts. There may be no labelled ones."""
+    if given.X is None:
+        words = _required_words(options)
+        known = Examples(planning.given_fields(options) or (), list(words), words, {}, None, None)
+    else:
+        known = read_labelled(options, given)
+    data = given.open(given.unlabeled, known.fields or None, None, False, given.columns, known.columns, "train")
+    known = known._replace(fields=data.fields, columns=data.column_names() | known.columns)
+    return known, [item.fields for item in data.items()]
+
+
+def _from_labels(options: Options, given: Given) -> Learned:
+    fields, classes, words, columns, training, checking = read_labelled(options, given)
+    scorer, history = ensembling.new_scorer(options, fields, classes, words, labelled=True), History()
+    assert training is not None
+    if isinstance(scorer, Committee):
+        history = ensembling.fit(scorer, options, training, checking)
+    elif isinstance(scorer, Learner):
+        recipe = planning.choose_recipe(options, len(training.rows), scorer.source.config.depth)
+        planning.place(options, scorer, recipe.train_layers)
         with training_progress(options.verbose, recipe.steps) as progress:
             history = fitting.fit(scorer, training, checking, recipe, progress)
         say(options.verbose, summary(history))
     elif any(part.keeps_examples for part in scorer.task.method):
         fitting.store(scorer, training)
+        fitting.conclude(scorer, {}, checking)
     else:
         raise JaxpromptError("This model has no weights to train. Use the method 'in-context' or 'cotrain'.")
-    return Learned(scorer, options, data.column_names(), history)
+    return Learned(scorer, options, columns, history)
+
+
+def _by_pet(options: Options, settings: Pet, given: Given) -> Learned:
+    known, pool = _read_both(options, given)
+    teaching = pet.teacher_options(options, settings, known)
+    teachers, logits = pet.teach(teaching, settings, known, pool)
+    student, studying, history = pet.distil(options, settings, known, pool, teachers, logits)
+    return Learned(student, studying, known.columns, history, {"teachers_": Learned(teachers, teaching, known.columns)})
 
 
 def _from_texts(options: Options, given: Given) -> Learned:
@@ -88,17 +131,11 @@ def _from_texts(options: Options, given: Given) -> Learned:
 
 
 def _by_cotraining(options: Options, settings: CoTrain, given: Given) -> Learned:
-    words, fields, gold, names = _required_words(options), planning.given_fields(options), None, {}
-    if given.X is not None:
-        labelled = given.open(given.X, fields, given.y, True, given.columns, {}, "train")
-        classes, spelled = planning.classes_to_learn(labelled, words)
-        words, gold = spelled or words, planning.labelled_rows(labelled, classes)
-        fields, names = labelled.fields, labelled.column_names()
-    data = given.open(given.unlabeled, fields, None, False, given.columns, names, "train")
-    prompted, small, rounds = cotraining.run(
-        options, settings, cotraining.Texts(words, [item.fields for item in data.items()], gold)
-    )
-    columns = data.column_names() | names
+    _required_words(options)
+    known, pool = _read_both(options, given)
+    assert known.words is not None
+    prompted, small, rounds = cotraining.run(options, settings, cotraining.Texts(known.words, pool, known.train))
+    columns = known.columns
     both = {
         "prompted_": Learned(prompted, replace(options, method=list(prompted.task.method)), columns),
         "small_": Learned(small, cotraining.small_options(options, settings), columns),

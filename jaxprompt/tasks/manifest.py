@@ -1,4 +1,4 @@
-"""A classifier as the contents of a saved folder, and back."""
+"""A classifier or a generator as the contents of a saved folder, and back."""
 
 import hashlib
 import json
@@ -14,14 +14,18 @@ from jaxprompt import __version__
 from jaxprompt.engine.placement import to_host
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.api_scorer import ApiScorer
+from jaxprompt.methods.author import Author
+from jaxprompt.methods.committee import Committee, Member
+from jaxprompt.methods.component import ENSEMBLE_SLOT
 from jaxprompt.methods.composition import COMPONENTS, compose
 from jaxprompt.methods.endpoint import Endpoint
+from jaxprompt.methods.ensemble import Ensemble
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import Memory
 from jaxprompt.methods.scorer import Scorer, Task
 from jaxprompt.models import locate
 from jaxprompt.prompts.template import parse_template
-from jaxprompt.tasks.options import MACHINE_OPTIONS, Options, check_options
+from jaxprompt.tasks.options import MACHINE_OPTIONS, Options, Writing, check_options
 from jaxprompt.tasks.planning import choose_placement
 from jaxprompt.tasks.saving import damaged, read_folder
 from jaxprompt.tasks.tensors import memory_map, to_safetensors
@@ -30,21 +34,26 @@ _BEHIND_AN_API = "api"
 _TRAINING_OPTIONS = [
     field.name for field in fields(Options) if field.name not in ("model", "method", "words", *MACHINE_OPTIONS)
 ]
+_SAVED_OPTIONS = {
+    "classifier": _TRAINING_OPTIONS,
+    "generator": [*_TRAINING_OPTIONS, *(field.name for field in fields(Writing))],
+}
+_OPENED_BY = {
+    "classifier": "PromptClassifier, or `jaxprompt predict`",
+    "generator": "PromptGenerator, or `jaxprompt generate`",
+}
 
 
 def describe(
     learner: Scorer, options: dict[str, Any], columns: dict[str, str]
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The manifest, and the content of each of the other files."""
-    task, memory = learner.task, learner.memory
-    if isinstance(learner, Learner):
-        pinned = {
-            "name": learner.source.name,
-            "revision": learner.source.revision,
-            "fingerprint": _fingerprint(learner),
-        }
-    elif isinstance(learner, ApiScorer):
-        pinned = {"name": learner.endpoint.model, "revision": None, "fingerprint": _BEHIND_AN_API}
+    task, memory, model = learner.task, learner.memory, learner.members[0]
+    kind = "generator" if isinstance(learner, Author) else "classifier"
+    if isinstance(model, Learner):
+        pinned = {"name": model.source.name, "revision": model.source.revision, "fingerprint": _fingerprint(model)}
+    elif isinstance(model, ApiScorer):
+        pinned = {"name": model.endpoint.model, "revision": None, "fingerprint": _BEHIND_AN_API}
     else:
         raise JaxpromptError(
             "Saved probabilities and label models cannot be saved. Co-train a small model, and save that."
@@ -59,7 +68,7 @@ def describe(
         }
         parts |= {"examples": json.dumps(examples).encode(), "store": to_safetensors(memory.arrays)}
     manifest = {
-        "kind": "classifier",
+        "kind": kind,
         "jaxprompt_version": __version__,
         "contains_training_texts": memory is not None,
         "backbone": pinned,
@@ -69,16 +78,23 @@ def describe(
         "words": task.words,
         "max_length": task.max_length,
         "columns": columns,
-        "options": {name: _plain(options[name]) for name in _TRAINING_OPTIONS},
+        "options": {name: _plain(options[name]) for name in _SAVED_OPTIONS[kind]},
     }
+    if isinstance(learner, Author):
+        manifest["members"] = [{"template": template.text, "words": None} for template in learner.templates]
+    elif isinstance(learner, Committee):
+        manifest["members"] = [{"template": own.task.template.text, "words": own.task.words} for own in learner.members]
     return manifest, parts
 
 
 def restore(
-    folder: Path, backbone: str | os.PathLike[str] | None, mmap: bool, machine: Options
+    folder: Path, backbone: str | os.PathLike[str] | None, mmap: bool, machine: Options, kind: str
 ) -> tuple[Scorer, dict[str, Any], dict[str, str]]:
     """The inverse of `describe`."""
     manifest, paths = read_folder(folder)
+    if (saved_kind := str(manifest.get("kind", kind))) != kind:
+        cure = f"Open it with {_OPENED_BY[saved_kind]}." if saved_kind in _OPENED_BY else "Upgrade jaxprompt."
+        raise JaxpromptError(f"{folder} is a {saved_kind}, and not a {kind}. {cure}")
     try:
         pinned, columns = dict(manifest["backbone"]), dict(manifest["columns"])
         name, revision, fingerprint = pinned["name"], pinned["revision"], pinned["fingerprint"]
@@ -87,13 +103,18 @@ def restore(
                 f"{folder} uses the method {unknown[0]!r}, which this version lacks. Upgrade jaxprompt."
             )
         parts = [COMPONENTS[part["name"]](**part["settings"]) for part in manifest["method"]]
-        classes = tuple(manifest["classes"])
-        words = manifest["words"] and dict(zip(classes, map(tuple, manifest["words"]), strict=True))
+        classes, method = tuple(manifest["classes"]), compose(parts)
+        members = [
+            Member(parse_template(own["template"]), own["words"] and tuple(map(tuple, own["words"])))
+            for own in manifest.get("members", [manifest])
+        ]
+        each = [own.words and dict(zip(classes, own.words, strict=True)) for own in members]
+        words = each if each[0] and each[1:] else each[0]
         task = Task(
-            compose(parts),
-            parse_template(manifest["template"]),
+            method,
+            members[0].template,
             classes,
-            tuple(words.values()) if words else None,
+            members[0].words,
             int(manifest["max_length"]),
             int(manifest["options"]["seed"]),
         )
@@ -104,7 +125,7 @@ def restore(
                 (memory_map if mmap else load_file)(paths["store"]),
             )
             memory = Memory(saved["rows"], np.array(saved["labels"]), np.array(saved["ids"]), saved["next_id"], arrays)
-        options = {key: manifest["options"][key] for key in _TRAINING_OPTIONS} | {"method": parts, "words": words}
+        options = {key: manifest["options"][key] for key in _SAVED_OPTIONS[kind]} | {"method": parts, "words": words}
     except JaxpromptError:
         raise
     except (KeyError, TypeError, ValueError) as error:
@@ -117,23 +138,29 @@ def restore(
             if machine.endpoint
             else f"{folder} uses the model {name!r} behind an API. Give its address as --endpoint (or endpoint=)."
         )
+
+    def whole(model: Scorer) -> Scorer:
+        settings = method.filling(ENSEMBLE_SLOT)
+        scorer = Committee(model, settings, members) if isinstance(settings, Ensemble) else model
+        scorer.adopt(model.placement.put(changes), memory)
+        return scorer
+
     if machine.endpoint:
-        scorer = ApiScorer(task, Endpoint(machine.endpoint, name, machine.concurrency))
-        scorer.adopt({}, memory)
-        return scorer, options | {"model": name}, columns
+        remote = ApiScorer(task, Endpoint(machine.endpoint, name, machine.concurrency))
+        return whole(remote), options | {"model": name}, columns
 
     cure = "Pass --backbone with the folder or name of the original (in Python, load(..., backbone=))."
     if backbone is None and revision is None and not os.path.isdir(name):
         raise JaxpromptError(f"{folder} was trained from the backbone in {name}, which is no longer there. {cure}")
-    learner = Learner(locate(name, revision) if backbone is None else locate(backbone), task)
+    source = locate(name, revision) if backbone is None else locate(backbone)
+    learner = Author(source, task, [own.template for own in members]) if kind == "generator" else Learner(source, task)
     learner.placement = choose_placement(machine, learner)
     if _fingerprint(learner) != fingerprint:
         raise JaxpromptError(
             f"The weights, config or vocabulary of {learner.source.name} are not those "
             f"that {folder} was trained from. {cure}"
         )
-    learner.adopt(learner.placement.put(changes), memory)
-    return learner, options | {"model": learner.source.name}, columns
+    return whole(learner), options | {"model": learner.source.name}, columns
 
 
 def _fingerprint(learner: Learner) -> str:

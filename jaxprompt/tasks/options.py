@@ -10,6 +10,8 @@ from typing import Any, Literal
 from jaxprompt.errors import JaxpromptError, suggest
 
 _MOST_STEPS = 1_000_000
+GENERATOR = "google/flan-t5-base"
+LabelWords = Mapping[Any, str | Sequence[str]]
 
 
 @dataclass(eq=False, repr=False)
@@ -18,10 +20,10 @@ class Inference:
 
     model: str | os.PathLike[str] = "FacebookAI/roberta-base"
     """A language model's hub name or folder, or its name at `endpoint`. To predict, a saved classifier too."""
-    template: str | None = None
-    """Such as '{text} It was {mask}.' By default, a generic one."""
-    words: Mapping[Any, str | Sequence[str]] | None = None
-    """Each class's label word or words. By default, class vectors are learned instead."""
+    template: str | Sequence[str] | None = None
+    """Such as '{text} It was {mask}.' Several make an ensemble. By default, a generic one."""
+    words: LabelWords | Sequence[LabelWords] | None = None
+    """Each class's label word or words, for all templates or for each. By default, class vectors are learned."""
     max_length: int | None = None
     """The most tokens in a prompt; texts lose their tails to fit. By default 512, or the model's limit if lower."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -60,6 +62,65 @@ class Options(Inference):
     """Fixes the order of the examples and the dropout."""
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class Writing:
+    """How a generator chooses its tokens."""
+
+    max_new_tokens: int | None = None
+    """The most tokens to write. By default 64."""
+    beams: int | None = None
+    """More than 1 is beam search. By default the likeliest token is taken."""
+    temperature: float | None = None
+    """Above 0, tokens are sampled."""
+    top_k: int | None = None
+    """Sample among this many of the likeliest tokens."""
+    top_p: float | None = None
+    """Sample among the likeliest tokens that make up this much probability."""
+    no_repeat: int | None = None
+    """Write no run of this many tokens twice."""
+    stop: str | None = None
+    """The text ends before this, such as a line break."""
+    combine: Literal["tokens", "rescore"] | None = None
+    """Several templates average each token's probabilities (the default), or each writes and all score the texts."""
+
+
+@dataclass(eq=False, repr=False)
+class GeneratorOptions(Options, Writing):
+    model: str | os.PathLike[str] = GENERATOR
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Searching:
+    """The options of a search for prompts."""
+
+    find: tuple[Literal["words", "templates", "triggers"], ...] = ()
+    """By default, whichever of the words and the template is not given; with both, templates."""
+    candidates: int = 16
+    """Templates that T5 writes in each form, and sets of words kept for each template."""
+    finalists: int = 6
+    """Of the prompts found, how many are tuned and ranked on dev."""
+    writer: str = "google-t5/t5-base"
+    """The T5 model that writes templates."""
+    near: bool = False
+    """Look for words only among those nearest to the words given."""
+    triggers: int = 3
+    """How many trigger words go before the mask, unless the template places them with {soft}."""
+    iterations: int = 12
+    """Of the search for triggers."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Scoring:
+    """The options of BARTScore."""
+
+    direction: Literal["forward", "backward", "both"] = "forward"
+    """The target given the text, the text given the target, or the mean of the two."""
+    phrases: tuple[str, ...] = ()
+    """Each in turn opens what is scored, and is scored with it, as 'In brief' does."""
+    references: Literal["mean", "max"] = "mean"
+    """What to make of a row's several targets."""
+
+
 MACHINE_OPTIONS = ("verbose", "devices", "shard", "endpoint", "concurrency", "probabilities")
 """They say where the work runs, and are never saved."""
 
@@ -86,6 +147,25 @@ def check_options(options: Options) -> None:
             raise JaxpromptError(f"Unknown {name} {value!r}. {suggest(value, choices)}")
     if not isinstance(options.model, str | os.PathLike):
         raise JaxpromptError(f"model must be a hub name or a folder, not {options.model!r}.")
+
+
+def check_writing(options: Writing) -> None:
+    for name, most in (("max_new_tokens", 8192), ("beams", 256), ("top_k", math.inf), ("no_repeat", 64)):
+        if (value := getattr(options, name)) is not None:
+            check_count(name, value, 1, most)
+    temperature, top_p = options.temperature, options.top_p
+    if temperature is not None and not (isinstance(temperature, Real) and 0 <= float(temperature) < math.inf):
+        raise JaxpromptError(f"temperature must be a number from 0, not {temperature!r}.")
+    if top_p is not None and not (isinstance(top_p, Real) and 0 < float(top_p) <= 1):
+        raise JaxpromptError(f"top_p must be above 0 and at most 1, not {top_p!r}.")
+    if temperature and (options.beams or 1) > 1:
+        raise JaxpromptError("Beam search does not sample. Give beams or a temperature, not both.")
+    if temperature is None and (options.top_k or top_p):
+        raise JaxpromptError("top_k and top_p narrow sampling. Give a temperature too, such as 1.")
+    if options.stop is not None and not isinstance(options.stop, str):
+        raise JaxpromptError(f"stop is one string, not {options.stop!r}.")
+    if options.combine not in (None, "tokens", "rescore"):
+        raise JaxpromptError(f"Unknown combine {options.combine!r}. {suggest(options.combine, ('tokens', 'rescore'))}")
 
 
 def check_count(name: str, value: Any, least: int, most: float = math.inf) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,28 +15,61 @@ from jaxprompt.engine.placement import Placement
 from jaxprompt.engine.recipe import RECIPES, Layers, Recipe
 from jaxprompt.errors import JaxpromptError, listing, suggest
 from jaxprompt.methods.api_scorer import ApiScorer
-from jaxprompt.methods.component import Situation
+from jaxprompt.methods.component import PROCEDURE_SLOT, Situation
 from jaxprompt.methods.composition import compose
-from jaxprompt.methods.cotrain import PROCEDURE_SLOT
 from jaxprompt.methods.endpoint import Endpoint
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows
 from jaxprompt.methods.saved_scorer import SavedScorer, read_header
 from jaxprompt.methods.scorer import Scorer, Task
-from jaxprompt.models import Precision, locate
+from jaxprompt.models import Precision, Source, locate
 from jaxprompt.prompts.template import Template, parse_template
 from jaxprompt.tasks.options import Options, check_options
 from jaxprompt.tasks.saving import MANIFEST
 
+MOST_MEMBERS = 1000
 _DEFAULT_MAX_LENGTH = 512
 _API_MAX_LENGTH = 2048
 _STATE_SHARE = 0.6  # of a device's memory; batches need the rest
 Words = dict[Label, tuple[str, ...]]
 
 
+class Examples(NamedTuple):
+    """What the labelled rows, or else the options, say of a task."""
+
+    fields: Sequence[str]
+    classes: list[Label]
+    words: Words | None
+    columns: dict[str, str]
+    train: LabelledRows | None
+    dev: LabelledRows | None
+
+
+def member_options(options: Options) -> list[Options]:
+    """One for each member of an ensemble, or one alone. None of them has a list of templates or of words."""
+    templates: list[Any]
+    words: list[Any]
+    templates, words = (
+        list(given) if isinstance(given, Sequence | np.ndarray) and not isinstance(given, str) else [given]
+        for given in (options.template, options.words)
+    )
+    count = max(len(templates), len(words))
+    if not {len(templates), len(words)} <= {1, count} - {0}:
+        raise JaxpromptError(
+            f"There are {len(templates)} templates and {len(words)} sets of words. Give one set, or one for each."
+        )
+    if count > MOST_MEMBERS:
+        raise JaxpromptError(f"An ensemble has at most {MOST_MEMBERS:,} members, and this one has {count:,}.")
+    return [
+        replace(options, template=templates[at % len(templates)], words=words[at % len(words)]) for at in range(count)
+    ]
+
+
 def given_template(options: Options) -> Template | None:
+    """The first, if there are several."""
     check_options(options)
-    template = None if options.template is None else parse_template(options.template)
+    text: Any = member_options(options)[0].template
+    template = None if text is None else parse_template(text)
     if template and "label" in map(str.lower, template.fields):
         raise JaxpromptError("A template cannot have a field {label}. Write {mask} where the label word goes.")
     return template
@@ -44,11 +77,28 @@ def given_template(options: Options) -> Template | None:
 
 def given_fields(options: Options) -> Sequence[str] | None:
     """None leaves it to the data."""
-    return template.fields if (template := given_template(options)) else None
+    templates = filter(None, map(given_template, member_options(options)))
+    return tuple(dict.fromkeys(field for template in templates for field in template.fields)) or None
 
 
 def given_words(options: Options) -> Words | None:
-    """The classes of `words` in sorted order, each with its words; None if the method uses none."""
+    """The classes of `words` in sorted order, each with its first member's words; None if the method uses none."""
+    first, *others = map(_member_words, member_options(options))
+    for other in others:
+        if set(map(label_key, other or ())) != set(map(label_key, first or ())):
+            raise JaxpromptError(
+                f"All sets of words need the same classes, not {listing(first or ())} and {listing(other or ())}."
+            )
+    return first
+
+
+def words_in_order(words: Words, classes: Sequence[Label]) -> Words:
+    """With the classes spelled and ordered as given."""
+    by_key = {label_key(label): own for label, own in words.items()}
+    return {label: by_key[label_key(label)] for label in classes}
+
+
+def _member_words(options: Options) -> Words | None:
     if options.probabilities and options.words is None:
         return {label: (str(label),) for label in sort_labels(read_header(options.probabilities).classes)}
     if options.words is None or not compose(options.method).framing.uses_mask:
@@ -86,7 +136,7 @@ def classes_to_learn(data: Dataset, words: Words | None) -> tuple[list[Label], W
             )
     as_in_data = by_key | {label_key(label): label for label in seen}
     classes = sort_labels(as_in_data.values())
-    return classes, {label: words[by_key[label_key(label)]] for label in classes}
+    return classes, words_in_order(words, classes)
 
 
 def labelled_rows(data: Dataset, classes: Sequence[Label]) -> LabelledRows:
@@ -138,10 +188,21 @@ def new_learner(
     method = compose(options.method).settled(Situation(labelled, words is not None, everything))
     template = method.framing.template(given_template(options), fields)
     views = given_views(options, template)
+    source, max_length = find_backbone(options, sibling)
+    label_words = tuple(words.values()) if words else None
+    task = Task(method, template, tuple(classes), label_words, max_length, int(options.seed), views)
+    learner = Learner(source, task, sibling.tokenizer if sibling else None)
+    learner.precision = choose_precision(options)
+    learner.placement = choose_placement(options, learner)
+    return learner
+
+
+def find_backbone(options: Options, sibling: Learner | None = None) -> tuple[Source, int]:
+    """With the most tokens that a prompt may have."""
     if (Path(options.model) / MANIFEST).is_file() and not (Path(options.model) / "config.json").exists():
         raise JaxpromptError(
-            f"{options.model} is a saved classifier, and training starts from a backbone. "
-            "Open it with PromptClassifier.load, or export it to use it as a backbone."
+            f"{options.model} is a saved model, and training starts from a backbone. "
+            "Open it with load, or export it to use it as a backbone."
         )
     source = sibling.source if sibling else locate(options.model)
     longest = source.config.max_length
@@ -149,13 +210,7 @@ def new_learner(
         raise JaxpromptError(
             f"max_length={options.max_length} is more than the {longest} tokens that {options.model} reads."
         )
-    max_length = int(options.max_length or min(longest, _DEFAULT_MAX_LENGTH))
-    label_words = tuple(words.values()) if words else None
-    task = Task(method, template, tuple(classes), label_words, max_length, int(options.seed), views)
-    learner = Learner(source, task, sibling.tokenizer if sibling else None)
-    learner.precision = choose_precision(options)
-    learner.placement = choose_placement(options, learner)
-    return learner
+    return source, int(options.max_length or min(longest, _DEFAULT_MAX_LENGTH))
 
 
 def given_views(options: Options, template: Template) -> tuple[Template, ...]:
@@ -173,15 +228,17 @@ def given_views(options: Options, template: Template) -> tuple[Template, ...]:
 def require_zero_shot(options: Options, unlabelled: bool) -> None:
     """Refuse a method that cannot do without labels."""
     method = compose(options.method)
-    if method.filling(PROCEDURE_SLOT):
+    if procedure := method.filling(PROCEDURE_SLOT):
         raise JaxpromptError(
-            "The method 'cotrain' needs unlabelled texts. Fit it with --unlabeled (in Python, unlabeled=)."
+            f"The method {procedure.name!r} needs unlabelled texts. Fit it with --unlabeled (in Python, unlabeled=)."
         )
     for part in method:
         if part.needs_labels and not (unlabelled and part.learns_unlabelled):
             raise JaxpromptError(f"The method {part.name!r} needs labelled rows. Fit it on some first.")
     if unlabelled and not any(part.learns_unlabelled for part in method):
-        raise JaxpromptError("Only 'retrieval' and 'cotrain' learn from unlabelled text. Name one, or give labels.")
+        raise JaxpromptError(
+            "Only 'retrieval', 'cotrain' and 'pet' learn from unlabelled text. Name one, or give labels."
+        )
 
 
 def choose_recipe(options: Options, rows: int, depth: int) -> Recipe:
@@ -198,6 +255,11 @@ def choose_recipe(options: Options, rows: int, depth: int) -> Recipe:
 
 
 def _train_layers(options: Options) -> Layers | None:
+    for part in compose(options.method):
+        part.require(
+            not (part.needs_frozen_backbone and options.train_layers),
+            "the backbone stays frozen. Leave out train_layers",
+        )
     frozen = options.train_layers is None and any(part.freezes_backbone for part in compose(options.method))
     return 0 if frozen else options.train_layers
 
@@ -227,3 +289,11 @@ def choose_placement(options: Options, learner: Learner, layers: Layers = 0) -> 
         stages, limit = 2 if learner.task.method.filling("second loss") else 1, hardware.device_bytes()
         sharded = limit is not None and footprint(learner.network, layers, stages).total() > _STATE_SHARE * limit
     return Placement(ids, sharded and len(ids) > 1)
+
+
+def place(options: Options, scorer: Scorer, layers: Layers = 0) -> None:
+    """Give every member that runs here the devices and the precision that the options ask for."""
+    if learners := [member for member in scorer.members if isinstance(member, Learner)]:
+        scorer.placement = choose_placement(options, learners[0], layers)
+        for learner in learners:
+            learner.placement, learner.precision = scorer.placement, choose_precision(options)

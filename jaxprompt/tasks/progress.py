@@ -41,4 +41,6 @@ def summary(history: "History") -> str:
     )
     if history.dev_accuracy:
         text += f" Kept step {history.kept_step}, with dev accuracy {history.dev_accuracy[history.kept_step]:.3f}."
+    elif history.dev_loss is not None:
+        text += f" Kept step {history.kept_step}, with dev loss {history.dev_loss:.3f}."
     return text

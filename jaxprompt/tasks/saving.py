@@ -51,7 +51,7 @@ def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
     """The manifest, and the path of each part, checked against its checksum."""
     if not (folder / MANIFEST).is_file():
         problem = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
-        raise JaxpromptError(f"{folder} is not a saved classifier: {problem}.")
+        raise JaxpromptError(f"{folder} is not a saved model: {problem}.")
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         newer = manifest["format"] > FORMAT
@@ -71,6 +71,14 @@ def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
             if hashlib.file_digest(file, "sha256").hexdigest() != manifest["sha256"][part]:
                 raise damaged(folder, f"{path.name} does not match its checksum")
     return manifest, paths
+
+
+def saved_kind(folder: Path) -> str | None:
+    """None if it is not a saved model. One that cannot be read passes as a classifier, whose `load` says why."""
+    try:
+        return str(json.loads((folder / MANIFEST).read_bytes())["kind"]) if (folder / MANIFEST).exists() else None
+    except (ValueError, KeyError, TypeError):
+        return "classifier"
 
 
 def damaged(folder: Path, problem: str) -> JaxpromptError:

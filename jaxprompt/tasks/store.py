@@ -75,6 +75,8 @@ class Store:
 
 
 def neighbours(learner: Scorer, rows: Sequence[Row]) -> list[list[dict[str, Any]]]:
+    """In an ensemble, the first member's."""
+    learner = learner.members[0]
     assert isinstance(learner, Learner), "retrieval needs weights"
     return [
         [_entry(learner, int(at)) | {"share": share} for at, share in found.tolist()]

@@ -1,0 +1,84 @@
+"""The options that several commands share, and their way into Python's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Annotated, Any
+
+import tyro
+
+from jaxprompt.cli.hosts import Flag
+from jaxprompt.errors import JaxpromptError
+
+if TYPE_CHECKING:
+    from jaxprompt.data import Table
+    from jaxprompt.tasks.estimator import Estimator
+
+
+@dataclass(kw_only=True)
+class Reading:
+    """The options of a command that reads a file."""
+
+    columns: Annotated[tuple[str, ...], tyro.conf.arg(metavar="FIELD=COLUMN ...")] = ()
+    """Such as text=sentence label=2: a name, or a position from 1 (-1 is the last)."""
+    header: Flag = False
+    """The file has a header. By default this is worked out."""
+    no_header: Flag = False
+    """The file has no header."""
+    sheet: str | None = None
+    """The sheet to read, of a workbook that has several."""
+
+    def table(self, source: str, model: "Estimator", split: str) -> "Table":
+        from jaxprompt.data import read
+
+        if self.header and self.no_header:
+            raise JaxpromptError("Pass --header or --no-header, not both.")
+        header = True if self.header else False if self.no_header else None
+        return read(source, header=header, sheet=self.sheet, expect=model.expected_names(self.column_map), split=split)
+
+    @property
+    def column_map(self) -> dict[str, str]:
+        return pairs_of("--columns", self.columns, "text=sentence label=2")
+
+
+FILE_ARGUMENT = tyro.conf.arg(
+    metavar="FILE", help="CSV, TSV, JSON, JSONL, Parquet, xlsx, one text a line, - for standard input, or tfds:NAME."
+)
+Files = Annotated[
+    tuple[str, ...], tyro.conf.arg(metavar="FILE ...", help="Saved probabilities, which stand in for a model.")
+]
+Words = Annotated[
+    tuple[tuple[str, ...], ...],
+    tyro.conf.UseAppendAction,
+    tyro.conf.arg(
+        metavar="LABEL=WORDS ...",
+        help="Label words, such as negative=terrible positive=great,superb. Repeat it to give each template its own.",
+    ),
+]
+Templates = Annotated[
+    tuple[str, ...],
+    tyro.conf.UseAppendAction,
+    tyro.conf.arg(metavar="TEMPLATE", help="Such as '{text} It was {mask}.' Repeat it for an ensemble."),
+]
+
+
+def options_of(command: Any, kind: Any) -> dict[str, Any]:
+    """The fields of the dataclass `kind` that the command has. One template, or one set of words, is not a list."""
+    options = {field.name: getattr(command, field.name) for field in fields(kind) if hasattr(command, field.name)}
+    if "words" in options:
+        sets = (pairs_of("--words", own, "negative=terrible positive=great,superb") for own in command.words if own)
+        options["words"] = [{label: choices.split(",") for label, choices in own.items()} for own in sets]
+    for name in options.keys() & {"template", "words"}:
+        options[name] = list(options[name]) if options[name][1:] else next(iter(options[name]), None)
+    return options
+
+
+def pairs_of(option: str, items: Sequence[str], example: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for item in items:
+        key, _, value = item.rpartition("=") if option == "--words" else item.partition("=")
+        if not key or not value:
+            raise JaxpromptError(f"{option} takes pairs, as in {option} {example}, not {item!r}.")
+        if key in pairs:
+            raise JaxpromptError(f"{option} names {key!r} twice.")
+        pairs[key] = value
+    return pairs

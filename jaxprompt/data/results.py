@@ -1,0 +1,62 @@
+"""The columns that a model adds to each row: nested in JSON and Parquet, and flat in tables."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from jaxprompt.data.labels import Label, spelling
+
+ArrowType = Callable[[Sequence[Any]], Any]
+"""The type that holds some values."""
+
+
+class Results:
+    """One column, of values like `example`."""
+
+    def __init__(self, name: str, example: Any) -> None:
+        self.flat_names, self.reserved, self._example = [name], {name}, example
+
+    def flat(self, result: Any) -> list[Any]:
+        return [result]
+
+    def nested(self, result: Any) -> dict[str, Any]:
+        return {self.flat_names[0]: result}
+
+    def arrow_fields(self, type_of: ArrowType) -> list[tuple[str, Any]]:
+        return [(self.flat_names[0], type_of([self._example]))]
+
+    def are_ours(self, columns: set[str]) -> bool:
+        """Whether an earlier run could have written these columns, and no others."""
+        return columns == self.reserved
+
+
+class Prediction(NamedTuple):
+    label: Label | None
+    """None for an abstention."""
+    probabilities: list[float]
+    top: list[Label]
+
+
+class Predictions(Results):
+    def __init__(self, classes: Sequence[Label], top_k: int) -> None:
+        self.classes, self.top_k, self.reserved = classes, top_k, {"probabilities", "top"}
+        self.names = [label if isinstance(label, str) else spelling(label) for label in classes]
+        tops = (f"top_{rank + 1}" for rank in range(top_k))
+        self.flat_names = ["prediction", *tops, *(f"probability_{name}" for name in self.names)]
+
+    def flat(self, result: Prediction) -> list[Any]:
+        return [result.label, *result.top, *result.probabilities]
+
+    def nested(self, result: Prediction) -> dict[str, Any]:
+        both = {"prediction": result.label, "probabilities": dict(zip(self.names, result.probabilities, strict=True))}
+        return both | {"top": result.top} if self.top_k else both
+
+    def arrow_fields(self, type_of: ArrowType) -> list[tuple[str, Any]]:
+        import pyarrow as pa
+
+        label, shares = type_of(self.classes), pa.struct([(name, pa.float64()) for name in self.names])
+        return [("prediction", label), ("probabilities", shares), ("top", pa.list_(label))][: 3 if self.top_k else 2]
+
+    def are_ours(self, columns: set[str]) -> bool:
+        pattern = re.compile(r"prediction|probabilities|probability_.+|top(_\d+)?")
+        return len(columns) > 1 and all(map(pattern.fullmatch, columns))

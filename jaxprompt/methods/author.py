@@ -1,0 +1,120 @@
+"""A generative backbone under one or more templates: it writes texts, scores them, and learns from them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from jaxprompt.engine.decoding import Decoding, decode, new_vocabulary
+from jaxprompt.engine.network import Network
+from jaxprompt.engine.objective import Labelled, Objective, Stage, Term, TextLoss, interleave
+from jaxprompt.engine.prediction import Progress, no_progress
+from jaxprompt.engine.recipe import Recipe
+from jaxprompt.engine.training import train
+from jaxprompt.engine.trial import History
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.methods import fitting
+from jaxprompt.methods.heads import WordHead
+from jaxprompt.methods.learner import Learner
+from jaxprompt.methods.memory import LabelledRows, row_mark
+from jaxprompt.methods.scorer import Task
+from jaxprompt.models import Source
+from jaxprompt.prompts.encoding import Row
+from jaxprompt.prompts.template import Template
+from jaxprompt.prompts.tokenizer import Tokenizer
+from jaxprompt.prompts.writing import WritingFiller, open_ended
+
+
+class Pairs(NamedTuple):
+    rows: Sequence[Row]
+    targets: Sequence[str]
+
+
+class Text(NamedTuple):
+    text: str
+    whole: bool
+    """False if it was cut off at the most tokens."""
+
+
+class Author(Learner):
+    def __init__(
+        self, source: Source, task: Task, templates: Sequence[Template], tokenizer: Tokenizer | None = None
+    ) -> None:
+        if source.config.kind == "masked":
+            raise JaxpromptError(
+                f"{source.name} is a masked language model, which cannot write. Use one such as google/flan-t5-base."
+            )
+        super().__init__(source, replace(task, template=open_ended(templates[0], source)), tokenizer)
+        self.head, self.templates = WordHead(needs_vocabulary=True), templates
+        softened = [open_ended(template, source) for template in templates]
+        for part in task.method:
+            softened = [part.soften(template, self.tokenizer) for template in softened]
+        if len({sum(piece.count for piece in template.soft) for template in softened}) > 1:
+            raise JaxpromptError(
+                "The templates share their trained tokens, so each needs as many {soft} as the others."
+            )
+        self.fillers = [
+            WritingFiller(own, self.tokenizer, task.max_length, source.config.max_length) for own in softened
+        ]
+
+    def for_task(self, task: Task) -> Self:
+        return self._sharing(type(self)(self.source, task, [task.template], self.tokenizer))
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(field for template in self.templates for field in template.fields))
+
+    def write(
+        self,
+        rows: Sequence[Row],
+        decoding: Decoding,
+        stop: str | None,
+        seed: int,
+        fillers: Sequence[WritingFiller] | None = None,
+        progress: Progress = no_progress,
+    ) -> list[Text]:
+        """One text a row, each token from all the templates' predictions together."""
+        fillers, tokenizer = fillers or self.fillers, self.tokenizer
+        problems = list(zip(*(filler.openings(rows, decoding.most_tokens) for filler in fillers), strict=True))
+        ends = {token for filler in fillers for token in filler.ends}
+        stops = [token for token, text in enumerate(tokenizer.token_texts) if stop in text] if stop else []
+        seeds = [int(np.random.SeedSequence([seed, row_mark(row)]).generate_state(1)[0]) for row in rows]
+        vocabulary, texts = new_vocabulary(self.network, [*ends, *stops]), []
+        for best, *_ in decode(self.network, self.prediction_params(), problems, decoding, vocabulary, seeds, progress):
+            if np.isnan(best.log_probability):
+                raise JaxpromptError("The model's output is not finite: its weights are damaged, or training diverged.")
+            text = tokenizer.backend.decode([token for token in best.tokens if token not in ends])
+            kept, stopped, _ = text.partition(stop) if stop else (text, "", "")
+            texts.append(Text(kept.strip(), bool(stopped) or best.tokens[-1] in ends))
+        return texts
+
+    def candidates(
+        self, rows: Sequence[Row], decoding: Decoding, stop: str | None, seed: int, progress: Progress = no_progress
+    ) -> list[dict[Text, float]]:
+        """What each template writes, with its mean over the templates of the summed log-probability (GenPET)."""
+        each = [self.write(rows, decoding, stop, seed, [filler], progress) for filler in self.fillers]
+        # A sum of no tokens would beat every real text.
+        texts = [list(dict.fromkeys(one for one in own if one.text) or own[:1]) for own in zip(*each, strict=True)]
+        repeated = [row for row, own in zip(rows, texts, strict=True) for _ in own]
+        scores = iter(self.log_probs(Pairs(repeated, [one.text for own in texts for one in own]))[..., 0].mean(axis=0))
+        return [{one: float(next(scores)) for one in own} for own in texts]
+
+    def log_probs(self, pairs: Pairs, progress: Progress = no_progress) -> np.ndarray:
+        """`[templates, N, 2]` each target's summed log-probability, and its number of tokens."""
+        examples = [example for filler in self.fillers for example in filler.answered(*pairs)]
+        return self.run(examples, Network.text_log_probs, progress).reshape(len(self.fillers), -1, 2)
+
+    def fit(self, data: Pairs, dev: Pairs | None, recipe: Recipe, watch: Callable[[History], object]) -> History:
+        """Each visit to a pair takes one of the templates at random."""
+        self.adopt({}, None)
+        blank, objectives = np.zeros(len(data.rows), int), []
+        for filler in self.fillers:
+            own = Labelled(filler.answered(*data), blank)
+            objectives.append(Objective(own.examples, (Stage((Term(TextLoss(), own.visit),)),), writes=True))
+        objective = interleave(objectives, self.task.seed)
+        params, objective = fitting.add_parameters(self, LabelledRows(data.rows, blank), objective, recipe)
+        checking = dev and Labelled([one for filler in self.fillers for one in filler.answered(*dev)], blank[:0])
+        changes, history = train(self.network, params, objective, recipe, self.task.seed, checking, progress=watch)
+        fitting.conclude(self, changes, None)
+        return history

@@ -1,0 +1,148 @@
+"""Training several learners of one backbone: as one model, as trials side by side, or as a mixture."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import log_softmax
+
+from jaxprompt import functional as F
+from jaxprompt.engine.course import draw_course, plan_layout
+from jaxprompt.engine.footprint import footprint
+from jaxprompt.engine.network import Network
+from jaxprompt.engine.objective import Labelled, Objective, Term, Visit, interleave
+from jaxprompt.engine.recipe import Recipe
+from jaxprompt.engine.shortcuts import StateCache
+from jaxprompt.engine.training import train, train_together
+from jaxprompt.engine.trial import History, Trial
+from jaxprompt.errors import TrainingDiverged
+from jaxprompt.methods import fitting
+from jaxprompt.methods.learner import Learner
+from jaxprompt.methods.memory import LabelledRows
+from jaxprompt.methods.soft_prompts import soft_count
+from jaxprompt.models import Params
+from jaxprompt.prompts.packing import Batch
+
+Watch = Callable[[History], object]
+_EM_ROUNDS = 4
+
+
+class Lesson(NamedTuple):
+    learner: Learner
+    data: LabelledRows
+    reshape: Callable[[Objective], Objective] = lambda objective: objective
+    start: Params | None = None
+    """Trained arrays to go on from."""
+
+
+def fit_shared(
+    learners: Sequence[Learner], data: LabelledRows, dev: LabelledRows | None, recipe: Recipe, watch: Watch
+) -> History:
+    """Each visit to an example takes one of the templates at random. The first learner gets the result."""
+    lead = learners[0]
+    if not fitting.has_weights_to_train(lead, recipe):
+        return fitting.fit(lead, data, dev, recipe, watch)
+    objectives, checks = zip(*(fitting.choose_objective(learner, data, dev) for learner in learners), strict=True)
+    params, objective = fitting.add_parameters(lead, data, interleave(objectives, lead.task.seed), recipe, learners[1:])
+    checking = dev and Labelled([example for own in checks for example in own.examples], dev.labels)
+    changes, history = train(lead.network, params, objective, recipe, lead.task.seed, checking, progress=watch)
+    fitting.conclude(lead, changes, dev)
+    return history
+
+
+def fit_apart(
+    lessons: Sequence[Lesson], dev: LabelledRows | None, recipe: Recipe, watch: Watch
+) -> Iterator[tuple[int, History]]:
+    """Each lesson's place and history, as it ends. Those alike share a compilation, and a device if it has room."""
+    groups: dict[Hashable, list[int]] = {}
+    for at, (learner, data, *_) in enumerate(lessons):
+        if fitting.has_weights_to_train(learner, recipe):
+            kind = learner.network, str(learner.passes), learner.label_tokens, soft_count(learner), len(data.rows)
+            groups.setdefault((kind, learner.verbalizer and learner.verbalizer.weights.shape), []).append(at)
+        else:
+            yield at, fitting.fit(learner, data, dev, recipe, watch)
+    states = StateCache()
+    for group in groups.values():
+        first, drawn = lessons[group[0]].learner, {}
+        for at in group:
+            learner, data, reshape, _ = lessons[at]
+            objective, checking = fitting.choose_objective(learner, data, dev)
+            objective = reshape(objective)
+            drawn[at] = objective, draw_course(objective, recipe, learner.task.seed, checking)
+        layout = plan_layout(first.network, [course for _, course in drawn.values()], recipe, first.label_tokens)
+        room = footprint(first.network, recipe.train_layers, len(objective.stages), layout).room()
+        width = min(len(group), room) if first.placement.size == 1 else 1
+        for batch in (group[start : start + width] for start in range(0, len(group), width)):
+            trials = []
+            for at in batch:
+                learner, data, _, start = lessons[at]
+                params, objective = fitting.add_parameters(learner, data, drawn[at][0], recipe)
+                trials.append(Trial(params | (start or {}), objective, recipe, drawn[at][1]))
+            outcomes = train_together(first.network, trials, layout, width=width, states=states, progress=watch)
+            for at, outcome in zip(batch, outcomes, strict=True):
+                if isinstance(outcome, TrainingDiverged):
+                    raise outcome
+                fitting.conclude(lessons[at].learner, outcome.changes, dev)
+                yield at, outcome.history
+
+
+def fit_mixture(
+    learners: Sequence[Learner], data: LabelledRows, dev: LabelledRows | None, recipe: Recipe, watch: Watch
+) -> tuple[np.ndarray, History]:
+    """EM (Qin and Eisner 2021): each member learns most from the rows it explains best. Returns their weights."""
+    steps, rows = -(-recipe.steps // _EM_ROUNDS), np.arange(len(data.rows))
+    recipe = replace(recipe, steps=steps, check_every=steps)
+    weights, history = np.full(len(learners), 1 / len(learners), np.float32), History()
+
+    def responsibilities() -> np.ndarray:
+        gold = [log_softmax(learner.logits(data.rows), axis=1)[rows, data.labels] for learner in learners]
+        return np.asarray(F.input_weights(weights, np.stack(gold)))
+
+    for learner in learners:
+        params, objective = fitting.add_parameters(
+            learner, data, fitting.choose_objective(learner, data, None)[0], recipe
+        )
+        learner.adopt({name: params[name] for name in objective.added}, learner.memory)
+    right = np.eye(len(learners[0].task.classes), dtype=np.float32)[data.labels]
+    for _ in range(_EM_ROUNDS):
+        shares = responsibilities()
+        weights = shares.mean(axis=1)
+        lessons = [
+            Lesson(learner, data, partial(with_targets, weighted_loss, own[:, None] * right), learner.changes)
+            for learner, own in zip(learners, shares, strict=True)
+        ]
+        history.losses += dict(fit_apart(lessons, dev, recipe, watch))[0].losses
+    history.kept_step = len(history.losses)
+    return responsibilities().mean(axis=1), history
+
+
+def with_targets(loss: Any, targets: np.ndarray, objective: Objective) -> Objective:
+    """Train towards a row of `targets` for each example, and not its label."""
+    draw = objective.terms[-1].draw
+
+    def draw_targets(visits: Sequence[Visit]) -> Labelled:
+        return Labelled(draw(visits).examples, targets[[visit.example for visit in visits]])
+
+    return objective.with_task(Term(loss, draw_targets))
+
+
+def weighted_loss(network: Network, params: Params, batch: Batch, targets: Array, key: Array) -> Array:
+    log_probs = jax.nn.log_softmax(network.classify(params, network.hidden(params, batch, key), batch))
+    return -jnp.sum(targets * log_probs, axis=1).mean(where=jnp.asarray(batch.indices) >= 0)
+
+
+@dataclass(frozen=True)
+class Distillation:
+    temperature: float
+
+    def __call__(self, network: Network, params: Params, batch: Batch, teacher_logits: Array, key: Array) -> Array:
+        real, logits = (
+            jnp.asarray(batch.indices) >= 0,
+            network.classify(params, network.hidden(params, batch, key), batch),
+        )
+        return F.distillation_loss(logits, teacher_logits, temperature=self.temperature, where=real).mean(where=real)

@@ -1,0 +1,110 @@
+"""PERO (Kumar and Talukdar 2021): a genetic search for demonstrations and their order, and a trained separator."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from jaxprompt.data.metrics import accuracy_and_loss
+from jaxprompt.engine.network import SOFT_VECTORS
+from jaxprompt.engine.objective import Labelled, Objective
+from jaxprompt.engine.recipe import Recipe
+from jaxprompt.engine.training import train
+from jaxprompt.methods.in_context import CHOSEN_IDS, even_order
+from jaxprompt.methods.memory import LabelledRows
+from jaxprompt.methods.ordering import Order, SearchedContext, logits_in_order
+from jaxprompt.methods.soft_prompts import SOFT_SLOT
+from jaxprompt.models import Params
+from jaxprompt.prompts.encoding import Preamble
+from jaxprompt.prompts.template import Template
+from jaxprompt.prompts.tokenizer import Tokenizer
+
+_PARENTS, _ELITE, _MUTATION = 0.25, 0.1, 0.1
+
+
+@dataclass(frozen=True)
+class Pero(SearchedContext):
+    name = "pero"
+    needs_frozen_backbone = True
+
+    population: int = 12
+    """The paper has 100, and as many generations."""
+    generations: int = 4
+    rows: int = 10
+    """How many stored rows it draws demonstrations from, and judges them on; one of each class at least."""
+    separator_steps: int = 4
+    """In each generation."""
+    learning_rate: float = 1e-3
+    """Of the separator."""
+
+    @property
+    def slots(self) -> set[str]:
+        return super().slots | {SOFT_SLOT, "attention prefix", "second loss"}
+
+    @property
+    def changes_input(self) -> bool:
+        return True
+
+    @property
+    def preamble(self) -> Preamble:
+        return Preamble(self.instruction, None)
+
+    def soften(self, template: Template, tokenizer: Tokenizer) -> Template:
+        self.require(not template.soft, "the template cannot have {soft}")
+        return template
+
+    def arrange(self, learner: Any, dev: LabelledRows | None) -> Params:
+        """Each generation's best order, with that generation's separator, is a candidate for dev to choose."""
+        memory, seed, tokenizer = learner.remembered(), learner.task.seed, learner.tokenizer
+        pool = even_order(memory, seed)[: max(self.rows, self.shots + 1, len(learner.task.classes))]
+        random, rows = np.random.default_rng([seed, 7]), [memory.rows[at] for at in pool]
+        population = [tuple(random.permutation(pool)[: self.shots].tolist()) for _ in range(self.population)]
+        first = [*tokenizer.end, *tokenizer.separator, tokenizer.answer_start][0]
+        separator, candidates = {SOFT_VECTORS: learner.backbone.params["embeddings.words"][np.array([first])]}, []
+        for generation in range(self.generations):
+            learner.adopt(separator, memory)
+            orders = list(dict.fromkeys(population))
+            # A row is left out of its own prompt.
+            chosen = [tuple(at for at in order if at != own) for order in orders for own in pool]
+            each = np.split(logits_in_order(learner, rows * len(orders), chosen), len(orders))
+            losses = [accuracy_and_loss(logits, memory.labels[pool])[1] for logits in each]
+            ranked, rank = [orders[at] for at in np.argsort(losses, kind="stable")], (0.0, min(losses))
+            if dev:
+                accuracy, loss = accuracy_and_loss(
+                    logits_in_order(learner, dev.rows, ranked[:1] * len(dev.rows)), dev.labels
+                )
+                rank = -accuracy, loss
+            candidates.append((rank, separator | {CHOSEN_IDS: memory.ids[list(ranked[0])].astype(np.int32)}))
+            if generation + 1 < self.generations:
+                examples = learner.filler.examples(rows * len(orders), learner.passes, learner.present(chosen))
+                objective = Objective.classifying(Labelled(examples, np.tile(memory.labels[pool], len(orders))))
+                objective = replace(objective, added={SOFT_VECTORS: self.learning_rate})
+                recipe = Recipe(self.separator_steps, self.learning_rate, train_layers=0, frozen_dropout=False)
+                separator, _ = train(learner.network, learner.params(), objective, recipe, (seed + generation) % 2**32)
+                population = next_generation(ranked, self.population, pool, random)
+        return min(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def next_generation(ranked: Sequence[Order], size: int, pool: Sequence[int], random: Generator) -> list[Order]:
+    parents, population = ranked[: max(2, int(_PARENTS * size))], list(ranked[: max(1, int(_ELITE * size))])
+    while len(population) < size:
+        first, second = (parents[at] for at in random.choice(len(parents), 2, replace=len(parents) < 2).tolist())
+        child = list(crossover(first, second, int(random.integers(1, max(len(first), 2))))[random.integers(4)])
+        for place in np.flatnonzero(random.random(len(child)) < _MUTATION):
+            if (new := int(random.choice(pool))) in child:
+                child[child.index(new)] = child[place]
+            child[place] = new
+        population.append(tuple(child))
+    return population
+
+
+def crossover(first: Order, second: Order, cut: int) -> list[Order]:
+    """Each parent's head, then each one's tail, completed from the other parent."""
+    heads, tails = [], []
+    for own, other in ((first, second), (second, first)):
+        unused = [at for at in other if at not in own[:cut]]
+        heads.append((*own[:cut], *unused[len(unused) - len(own[cut:]) :]))
+        tails.append((*[at for at in other if at not in own[cut:]][:cut], *own[cut:]))
+    return [*heads, *tails]

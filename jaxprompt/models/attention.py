@@ -1,0 +1,138 @@
+"""Attention, among packed sequences or over kept keys and values."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+
+from jaxprompt.models import positions
+from jaxprompt.models.config import ENCODED, TRUNK, Config, Precision
+from jaxprompt.models.layers import Linear
+from jaxprompt.models.ops import drop, fold, product
+
+
+class Side(NamedTuple):
+    """The tokens that ask in attention, or those that answer."""
+
+    x: Array
+    sequences: Array
+    types: Array
+    positions: Array
+
+
+class Seen(NamedTuple):
+    """What attention keeps of the tokens that answer."""
+
+    keys: Array
+    """`[R, H, L, d]`"""
+    values: Array
+    positions: Array
+    """`[R, L]`"""
+
+
+class Attention(nnx.Module):
+    def __init__(self, config: Config, cross: bool = False) -> None:
+        inner, shared = config.heads * config.head_size, config.key_width
+        self.query, self.output = Linear(config.width, inner, config.bias), Linear(inner, config.width, config.bias)
+        self.key, self.value = (
+            Linear(config.width, shared, config.bias and config.key_bias),
+            Linear(config.width, shared, config.bias),
+        )
+        self.position_query = Linear(config.width, inner) if config.position_projections else None
+        self.position_key = Linear(config.width, inner, bias=False) if config.position_projections else None
+        self.config, self.cross = config, cross
+
+    def keys_and_values(self, answering: Side, precision: Precision) -> tuple[Array, Array]:
+        """Both `[R, L, K]`, with any rotation applied."""
+        key = self.key(answering.x, precision)
+        if self.config.positions == "rotary":
+            rotated = positions.rotate(self._by_head(key), answering.positions, self.config.rotary_base)
+            key = rotated.swapaxes(1, 2).reshape(key.shape)
+        return key, self.value(answering.x, precision)
+
+    def remember(self, answering: Side, precision: Precision, prefix: Array | None = None) -> Seen:
+        """`prefix` `[2, P, K]` holds extra keys and values, which come first, at negative positions."""
+        (key, value), places = self.keys_and_values(answering, precision), answering.positions
+        if prefix is not None:
+            key, value = (
+                jnp.concatenate([jnp.tile(prefix[at], (len(own), 1, 1)), own], 1) for at, own in enumerate((key, value))
+            )
+            places = jnp.concatenate([jnp.tile(jnp.arange(-prefix.shape[1], 0), (len(key), 1)), places], 1)
+        return Seen(self._by_head(key), self._by_head(value), places)
+
+    def __call__(
+        self,
+        asking: Side,
+        answering: Side,
+        noise: Array | None,
+        precision: Precision,
+        prefix: Array | None = None,
+        relative: Array | None = None,
+        causal: bool = False,
+    ) -> Array:
+        """`[R, Q, D]` what the tokens `asking` gather from those `answering`."""
+        seen, visible = self.remember(answering, precision, prefix), self._visible(asking, answering)
+        return self.gather(asking, seen, visible, noise, precision, relative, causal)
+
+    def gather(
+        self,
+        asking: Side,
+        seen: Seen,
+        visible: Array,
+        noise: Array | None,
+        precision: Precision,
+        relative: Array | None = None,
+        causal: bool = False,
+    ) -> Array:
+        """`visible` `[R, Q, L]` covers the last L of `seen`. Those before are a prefix, which every token sees."""
+        config, (key, value, key_positions) = self.config, seen
+        extra = key.shape[2] - visible.shape[2]
+        query = self._by_head(self.query(asking.x, precision)) * config.score_scale
+        if config.positions == "rotary":
+            query = positions.rotate(query, asking.positions, config.rotary_base)
+
+        # Query heads that share a key head are stacked, so that its keys are not copied.
+        stacked = *key.shape[:2], -1
+        scores = product("rhqd,rhkd->rhqk", query.reshape(*stacked, config.head_size), key, precision)
+        scores = scores.reshape(*query.shape[:3], -1)
+        if relative is not None:
+            offsets = asking.positions[:, :, None] - key_positions[:, None, extra:]
+            bias = self._relative_bias(query, key[:, :, extra:], relative, offsets, causal, precision)
+            scores += jnp.pad(bias, ((0, 0), (0, 0), (0, 0), (extra, 0)))
+        visible = jnp.pad(visible, ((0, 0), (0, 0), (extra, 0)), constant_values=True)
+        weights = jax.nn.softmax(jnp.where(visible[:, None], scores, -1e30))
+        if noise is not None and config.attention_dropout:
+            head_noise = fold(fold(noise, 3 if self.cross else 0)[:, None], jnp.arange(config.heads)[None, :, None])
+            weights = drop(weights, config.attention_dropout, fold(head_noise[..., None], key_positions[:, None, None]))
+        mixed = product("rhqk,rhkd->rhqd", weights.reshape(*stacked, key.shape[2]), value, precision)
+        return self.output(mixed.reshape(query.shape).swapaxes(1, 2).reshape(*asking.x.shape[:2], -1), precision)
+
+    def _by_head(self, projected: Array) -> Array:
+        return projected.reshape(*projected.shape[:2], -1, self.config.head_size).swapaxes(1, 2)
+
+    def _visible(self, asking: Side, answering: Side) -> Array:
+        """`[R, Q, L]`. See `Tokens.types`."""
+        together = asking.sequences[:, :, None] == answering.sequences[:, None, :]
+        own, other = asking.types[:, :, None], answering.types[:, None, :]
+        if self.config.kind == "masked":
+            return together
+        if self.cross:
+            return together & (other == ENCODED)
+        earlier = answering.positions[:, None, :] <= asking.positions[:, :, None]
+        return together & jnp.where(own == ENCODED, other == ENCODED, earlier & ((other == TRUNK) | (other == own)))
+
+    def _relative_bias(
+        self, query: Array, key: Array, table: Array, offsets: Array, causal: bool, precision: Precision
+    ) -> Array:
+        config = self.config
+        if config.positions == "buckets":
+            return positions.bucket_bias(table, offsets, config, causal)
+        length = key.shape[1]
+        rows = positions.disentangled_rows(config, length)
+        used = table[None, rows[0] : rows[-1] + 1]  # short rows reach few offsets
+        queries = self._by_head((self.position_query or self.query)(used, precision))[0] * config.score_scale
+        keys = self._by_head((self.position_key or self.key)(used, precision))[0]
+        chosen = jnp.asarray(rows - rows[0])[offsets + length]
+        return positions.disentangled_bias(query, self._by_head(key), queries, keys, chosen, precision)

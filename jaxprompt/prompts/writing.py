@@ -1,0 +1,73 @@
+"""Prompts for a text of any length: to be written by the model, or given to it as a target."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jaxprompt.errors import JaxpromptError, listing
+from jaxprompt.models import Source
+from jaxprompt.prompts.encoding import Example, Prompt, Row, shorten
+from jaxprompt.prompts.generative import GenerativeFiller
+from jaxprompt.prompts.template import Marker, Template
+from jaxprompt.prompts.tokenizer import Tokenizer
+
+_CHARACTERS_PER_TOKEN = 64  # a target longer than this is refused before it is tokenised
+
+
+def open_ended(template: Template, source: Source) -> Template:
+    """The text follows the prompt, so a closing `{mask}` says nothing. T5 alone can fill a gap within it."""
+    pieces = template.pieces[:-1] if template.pieces[-1] is Marker.MASK else template.pieces
+    if Marker.MASK in pieces and (template.masks > 1 or source.raw_config["model_type"] != "t5"):
+        raise JaxpromptError(
+            f"This model writes one text, after its prompt. In the template {template.text!r}, "
+            "put {mask} last or leave it out."
+        )
+    return replace(template, pieces=pieces)
+
+
+class WritingFiller(GenerativeFiller):
+    def __init__(self, template: Template, tokenizer: Tokenizer, max_length: int, model_length: int) -> None:
+        super().__init__(template, tokenizer, max_length, None, ())
+        self.model_length = model_length
+        causal, last = tokenizer.kind == "causal", template.pieces[-1]
+        next_gap = [tokenizer.backend.token_to_id("<extra_id_1>")] if template.masks else []
+        self.ends: list[int] = [*filter(None, next_gap), *tokenizer.answer_ends]
+        if not self.ends:
+            raise JaxpromptError("The model's config.json has no eos_token_id, so no text of its could end.")
+        self._opening = [] if causal else tokenizer.start
+        self._space = " " * (causal and last is not Marker.SEPARATOR and not str(last)[-1].isspace())
+
+    def openings(self, rows: Sequence[Row], most_tokens: int) -> list[Prompt]:
+        """Prompts that leave room for `most_tokens`."""
+        if self._room_beside(len(self._opening) + most_tokens) < len(self.fields):
+            raise JaxpromptError(
+                f"max_new_tokens={most_tokens} leaves no room for a prompt in the {self.model_length} tokens "
+                "that the model reads. Lower it."
+            )
+        prompts = [self._prompt(fields, len(self._opening) + most_tokens) for fields in self.tokenize(rows)]
+        return [own._replace(ids=own.ids + self._opening, reads=[own.reads[0] + len(self._opening)]) for own in prompts]
+
+    def answered(self, rows: Sequence[Row], targets: Sequence[str]) -> list[Example]:
+        """Every token of a target is scored, with those that open and end it. A target is never cut."""
+        cut, examples = self.model_length * _CHARACTERS_PER_TOKEN, []
+        texts = self.tokenizer.encode([target.strip() and self._space + target.strip()[:cut] for target in targets])
+        for fields, target, ids in zip(self.tokenize(rows), targets, texts, strict=True):
+            answer = [*self._opening, *ids, self.ends[0]]
+            if self._room_beside(len(answer)) < len(self.fields) or len(target.strip()) > cut:
+                raise JaxpromptError(
+                    f"The text {listing([target])} does not fit in the {self.model_length} tokens that the model "
+                    "reads. Shorten it, or remove its row."
+                )
+            prompt = self._prompt(fields, len(answer))
+            scored = tuple(enumerate(answer, prompt.reads[0]))
+            examples.append((prompt._replace(ids=prompt.ids + answer[:-1], scored=scored),))
+        return list(examples)
+
+    def _room_beside(self, answer: int) -> int:
+        """A causal model holds the answer in the same sequence as the prompt. Others have a decoder for it."""
+        room = self.room(self.template.masks)
+        if self.tokenizer.kind == "causal":
+            return room - max(0, self.max_length + answer - self.model_length)
+        return room if answer < self.model_length else 0
+
+    def _prompt(self, fields: Sequence[list[int]], answer: int) -> Prompt:
+        return self.join(shorten(fields, self._room_beside(answer)), [])

@@ -1,0 +1,110 @@
+"""From a generator's options to an author, its fit, and its way of writing."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from jaxprompt.data.targets import TARGET
+from jaxprompt.engine.decoding import Decoding
+from jaxprompt.engine.trial import History
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.methods.author import Author, Pairs
+from jaxprompt.methods.component import PROCEDURE_SLOT
+from jaxprompt.methods.composition import compose
+from jaxprompt.methods.pet import GenPet
+from jaxprompt.methods.scorer import Task
+from jaxprompt.prompts.encoding import Row
+from jaxprompt.prompts.template import parse_template
+from jaxprompt.tasks import planning
+from jaxprompt.tasks.options import GeneratorOptions, Options, Writing, check_writing
+from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
+
+_MOST_TOKENS = 64
+_RATE = 3e-4
+
+
+def new_author(options: Options) -> Author:
+    for name in ("words", "views", "endpoint", "probabilities"):
+        if getattr(options, name):
+            raise JaxpromptError(f"A generator does not take {name}.")
+    method = compose(options.method)
+    for part in method:
+        if not part.writes:
+            raise JaxpromptError(f"A generator has no method {part.name!r}. Use 'prefix', 'soft-prompt' or 'genpet'.")
+    templates = [planning.given_template(own) or parse_template("{text}") for own in planning.member_options(options)]
+    if any(TARGET in template.fields for template in templates):
+        raise JaxpromptError("A template cannot have a field {target}. The target follows it, or stands at {mask}.")
+    source, max_length = planning.find_backbone(options)
+    task = Task(method.without(PROCEDURE_SLOT), templates[0], (), None, max_length, int(options.seed))
+    planning.place(options, author := Author(source, task, templates))
+    return author
+
+
+def learn(
+    author: Author, options: GeneratorOptions, data: Pairs, dev: Pairs | None, pool: Sequence[Row] | None
+) -> tuple[Author, History]:
+    """GenPET's teacher has all the templates, and its student the first."""
+    genpet, decoding = compose(options.method).filling(PROCEDURE_SLOT), _decoding(options)
+    if (pool is None) != (genpet is None):
+        raise JaxpromptError("The method 'genpet' needs unlabelled inputs, and no other method takes them.")
+    history = _fit(author, options, data, dev)
+    if not isinstance(genpet, GenPet) or pool is None:
+        return author, history
+    with progress_bar(options.verbose, "Writing", len(pool) * len(author.fillers), "text") as bar:
+        found = author.candidates(pool, decoding, options.stop, options.seed, bar.update)
+    candidates = [{one.text: score for one, score in own.items()} for own in found]
+    drawn = genpet.draw_targets(candidates, np.random.default_rng([options.seed, 12]))
+    taught = [(row, text) for row, texts in zip(pool, drawn, strict=True) for text in texts if text]
+    student = author.for_task(author.task)
+    both = Pairs([*data.rows, *(row for row, _ in taught)], [*data.targets, *(text for _, text in taught)])
+    say(options.verbose, f"The student learns from {len(data.rows):,} given texts and {len(taught):,} written ones.")
+    return student, _fit(student, options, both, dev)
+
+
+@contextmanager
+def writing(author: Author, options: GeneratorOptions, total: int) -> Iterator[Callable[[Sequence[Row]], list[str]]]:
+    """A function from rows to texts, for `total` rows in all. At the end it says how many were cut off."""
+    decoding, cut = _decoding(options), 0
+    rescoring = options.combine == "rescore" and len(author.fillers) > 1
+
+    def write(rows: Sequence[Row]) -> list[str]:
+        nonlocal cut
+        if rescoring:
+            found = author.candidates(rows, decoding, options.stop, options.seed, bar.update)
+            texts = [max(own, key=own.__getitem__) for own in found]
+        else:
+            texts = author.write(rows, decoding, options.stop, options.seed, progress=bar.update)
+        cut += sum(not whole for _, whole in texts)
+        return [text for text, _ in texts]
+
+    with progress_bar(options.verbose, "Writing", total * (len(author.fillers) if rescoring else 1), "text") as bar:
+        yield write
+    say(
+        options.verbose and cut > 0,
+        f"{cut:,} of {total:,} texts were cut off at max_new_tokens={decoding.most_tokens}.",
+    )
+
+
+def _fit(author: Author, options: GeneratorOptions, data: Pairs, dev: Pairs | None) -> History:
+    recipe = planning.choose_recipe(options, len(data.rows), author.source.config.depth)
+    if options.learning_rate is None and options.recipe == "short" and author.tokenizer.fills_spans:
+        recipe = replace(recipe, learning_rate=_RATE)
+    planning.place(options, author, recipe.train_layers)
+    with training_progress(options.verbose, recipe.steps) as watch:
+        history = author.fit(data, dev, recipe, watch)
+    say(options.verbose, summary(history))
+    return history
+
+
+def _decoding(options: Writing) -> Decoding:
+    check_writing(options)
+    return Decoding(
+        int(options.max_new_tokens or _MOST_TOKENS),
+        int(options.beams or 1),
+        float(options.temperature or 0),
+        int(options.top_k or 0),
+        float(options.top_p or 1),
+        no_repeat=int(options.no_repeat or 0),
+    )

@@ -1,0 +1,129 @@
+"""What a classifier and a generator share: their options, their devices, and their folder."""
+
+import os
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
+
+from sklearn.base import BaseEstimator
+
+from jaxprompt.data import Dataset
+from jaxprompt.data.columns import Columns
+from jaxprompt.data.writing import Chunks, Writer
+from jaxprompt.errors import JaxpromptError, suggest
+from jaxprompt.methods.api_scorer import ApiScorer
+from jaxprompt.methods.scorer import Scorer
+from jaxprompt.tasks import manifest, planning, saving
+from jaxprompt.tasks.options import Options
+from jaxprompt.tasks.progress import say
+
+PathLike = str | os.PathLike[str]
+Data = TypeVar("Data", bound=Dataset)
+
+
+class UnknownOption(JaxpromptError, TypeError):
+    """A keyword that the classifier does not take."""
+
+
+def settings_of(kind: Any, given: dict[str, Any]) -> Any:
+    """One of the dataclasses in `options.py`, from keywords. One string stands for a list of one."""
+    known = {field.name: field for field in fields(kind)}
+    settings = {}
+    for name, value in given.items():
+        if name not in known:
+            raise UnknownOption(f"Unknown option {name!r}. {suggest(name, known)}")
+        if get_origin(known[name].type) is Literal and value not in (choices := get_args(known[name].type)):
+            raise JaxpromptError(f"Unknown {name} {value!r}. {suggest(value, choices)}")
+        settings[name] = (value,) if isinstance(value, str) and known[name].default == () else value
+    return kind(**settings)
+
+
+def is_empty(X: Any) -> bool:
+    return not isinstance(X, str) and hasattr(X, "__len__") and not len(X)
+
+
+class Estimator(BaseEstimator, Options):
+    _kind: ClassVar[str]
+    learner_: Scorer
+    columns_: dict[str, str]
+    options_: dict[str, Any]
+
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        for name in options.keys() - set(known := cls._get_param_names()):
+            raise UnknownOption(f"Unknown option {name!r}. {suggest(name, known)}")
+        return super().__new__(cls)
+
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
+        """Write what was trained, and the backbone's name and revision. `overwrite` replaces an earlier model."""
+        learner = self._to_save()
+        options = getattr(self, "options_", self.get_params(deep=False))
+        description, parts = manifest.describe(learner, options, getattr(self, "columns_", {}))
+        if not learner.placement.writes_files:
+            return
+        saving.write_folder(Path(os.path.expanduser(folder)), description, parts, overwrite)
+        if learner.memory is not None:
+            say(
+                self.verbose,
+                f"{folder} contains {len(learner.memory.rows):,} training texts, which its method predicts with.",
+            )
+
+    @classmethod
+    def load(
+        cls,
+        folder: PathLike,
+        *,
+        backbone: PathLike | None = None,
+        mmap: bool = False,
+        devices: int | Literal["all"] | None = None,
+        shard: bool | None = None,
+        endpoint: str | None = None,
+        concurrency: int = Options.concurrency,
+    ) -> Self:
+        """Open a saved model. `backbone` says where its backbone is, if that has moved.
+
+        `mmap` leaves the keys of a retrieval store on disk, to be read as they are searched. One made with an
+        API needs its `endpoint` again: a folder never decides where texts are sent.
+        """
+        machine: dict[str, Any] = {"devices": devices, "shard": shard, "endpoint": endpoint, "concurrency": concurrency}
+        learner, options, columns = manifest.restore(
+            Path(os.path.expanduser(folder)), backbone, mmap, Options(**machine), cls._kind
+        )
+        model = cls(**options, **machine)
+        model.learner_, model.options_, model.columns_ = learner, options, columns
+        return model
+
+    def expected_names(self, columns: Columns | None = None) -> list[str]:
+        """The column names that mark a file's header, for the `expect` of `jaxprompt.data.read`."""
+        names = [*(self._fields() or ()), *(columns or {}).values(), *getattr(self, "columns_", {}).values()]
+        return [name for name in map(str, names) if not name.lstrip("-").isdigit()]
+
+    def _fields(self) -> Sequence[str] | None:
+        return self.learner_.fields if hasattr(self, "learner_") else planning.given_fields(self._options())
+
+    def _announced(self, data: Data) -> Data:
+        say(self.verbose and (data.table.file is not None or len(data.table.columns) > 1), data.describe())
+        return data
+
+    def _write(self, scorer: Scorer, writer: Writer, chunks: Chunks) -> None:
+        """Every host computes, and the first writes."""
+        if scorer.placement.writes_files:
+            writer.write(chunks)
+        else:
+            deque(chunks, maxlen=0)
+
+    def _to_save(self) -> Scorer:
+        raise NotImplementedError
+
+    def _options(self, **changes: Any) -> Options:
+        return Options(**{field.name: getattr(self, field.name) for field in fields(Options)} | changes)
+
+    def _bring_up_to_date(self, scorer: Scorer) -> None:
+        """The options that say where the work runs may have changed since it was made."""
+        for member in scorer.members:
+            if isinstance(remote := getattr(member, "scorer", member), ApiScorer):  # a label model wraps one
+                remote.endpoint = remote.endpoint.at(str(self.endpoint), self.concurrency)
+        # Weights that had to be sharded for training stay so, and are not copied.
+        shard = True if self.shard is None and scorer.placement.sharded else self.shard
+        planning.place(self._options(shard=shard), scorer)

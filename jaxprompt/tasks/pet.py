@@ -1,0 +1,106 @@
+"""PET's steps, from a classifier's options: teachers, further generations of them, and the student."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jaxprompt import functional as F
+from jaxprompt.engine.trial import History
+from jaxprompt.methods import joint_fitting
+from jaxprompt.methods.committee import Committee
+from jaxprompt.methods.component import ENSEMBLE_SLOT, PROCEDURE_SLOT
+from jaxprompt.methods.composition import compose
+from jaxprompt.methods.ensemble import Ensemble
+from jaxprompt.methods.joint_fitting import Distillation, Lesson
+from jaxprompt.methods.learner import Learner
+from jaxprompt.methods.memory import LabelledRows
+from jaxprompt.methods.pet import Pet, draw_pseudo_labelled
+from jaxprompt.prompts.encoding import Row
+from jaxprompt.tasks import ensembling, planning
+from jaxprompt.tasks.options import Options
+from jaxprompt.tasks.planning import Examples
+from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
+
+
+def teacher_options(options: Options, settings: Pet, known: Examples) -> Options:
+    """An ensemble of a model for each template and repeat, which by default has PET's accuracy weights."""
+    method = compose(options.method)
+    rule = method.filling(ENSEMBLE_SLOT) or Ensemble("accuracy" if known.train and known.words else "uniform")
+    assert isinstance(rule, Ensemble)
+    settings.require(not rule.shared and rule.rule != "soft", "each teacher is a model of its own, tuned by itself")
+    parts = list(method.without(PROCEDURE_SLOT, ENSEMBLE_SLOT))
+    for part in parts:
+        part.require(known.train is not None or not part.needs_labels, "some labelled rows are needed too")
+        settings.require(settings.generations == 1 or not part.keeps_examples, f"{part.name!r} allows one generation")
+    each = planning.member_options(options) * (1 if options.probabilities else settings.repeats)
+    template: Any = [own.template for own in each]
+    words: Any = [own.words for own in each]
+    return replace(options, method=[*parts, replace(rule, shared=False)], template=template, words=words)
+
+
+def teach(options: Options, settings: Pet, known: Examples, pool: Sequence[Row]) -> tuple[Committee, np.ndarray]:
+    """The last generation of teachers, and their `[N, C]` logits for the pool."""
+    teachers = ensembling.new_committee(options, known.fields, known.classes, known.words, known.train is not None)
+    learners = teachers.learners
+    settings.require(bool(learners) or settings.generations == 1, "only a model that runs here has more generations")
+    masked = bool(learners) and learners[0].source.config.kind == "masked"
+    settings.require(masked or not settings.mlm, "mlm needs a masked language model")
+    planning.find_backbone(_student_options(options, settings, known, teachers))  # a wrong name should cost no training
+
+    def label() -> np.ndarray:
+        with progress_bar(options.verbose, "Labelling", len(pool) * teachers.prompts_per_row(), "prompt") as bar:
+            return teachers.member_logits(pool, bar.update)
+
+    if known.train:
+        ensembling.fit(teachers, options, known.train, known.dev, lambda own, goal: settings.with_mlm(own, pool, goal))
+    gold = known.train or LabelledRows([], np.zeros(0, int))
+    for generation in range(1, settings.generations):
+        quotas = settings.quotas(np.bincount(gold.labels, minlength=len(known.classes)), generation, len(pool))
+        logits, weights, lessons = label(), teachers.weights, []
+        for at, learner in enumerate(learners):
+            random = np.random.default_rng([options.seed, 9, generation, at])
+            others = settings.labellers(at, len(learners), random)
+            combined = np.asarray(F.average_log_probs(logits[others], F.accuracy_weights(weights[others])))
+            places, labels = draw_pseudo_labelled(combined, quotas, random)
+            data = LabelledRows([*gold.rows, *(pool[own] for own in places)], np.concatenate([gold.labels, labels]))
+            lessons.append(Lesson(learner, data, partial(settings.with_mlm, learner, pool)))
+        recipe = planning.choose_recipe(options, len(data.rows), learners[0].source.config.depth)
+        planning.place(options, teachers, recipe.train_layers)
+        scores = np.array([member["score"] for member in teachers.describe()], float)
+        with training_progress(options.verbose, recipe.steps) as watch:
+            for at, history in joint_fitting.fit_apart(lessons, known.dev, recipe, watch):
+                scores[at] = history.dev_accuracy.get(history.kept_step, scores[at])
+        teachers.gather(weights, scores)
+        say(options.verbose, f"Generation {generation + 1}: each teacher trained on {len(data.rows):,} rows.")
+    return teachers, teachers.combined(pool, label())
+
+
+def distil(
+    options: Options, settings: Pet, known: Examples, pool: Sequence[Row], teachers: Committee, logits: np.ndarray
+) -> tuple[Learner, Options, History]:
+    options = _student_options(options, settings, known, teachers)
+    student = planning.new_learner(options, known.fields, known.classes, None, labelled=True)
+    recipe = planning.choose_recipe(options, len(pool), student.source.config.depth)
+    planning.place(options, student, recipe.train_layers)
+    soft = partial(joint_fitting.with_targets, Distillation(settings.temperature), logits)
+    lesson = Lesson(student, LabelledRows(pool, logits.argmax(axis=1)), soft)
+    with training_progress(options.verbose, recipe.steps) as watch:
+        ((_, history),) = joint_fitting.fit_apart([lesson], known.dev, recipe, watch)
+    say(options.verbose, f"The student: {summary(history)}")
+    return student, options, history
+
+
+def _student_options(options: Options, settings: Pet, known: Examples, teachers: Committee) -> Options:
+    """A student that is the teachers' own model is tuned as they were."""
+    kept = ["precision", "verbose", "devices", "shard", "seed", "batch_size", "recipe"]
+    model, learners = settings.student_model or Options.model, teachers.learners
+    if learners and learners[0].source.config.kind == "masked" and settings.student_model is None:
+        model = options.model
+        tuned = options.train_layers != 0 and not any(part.freezes_backbone for part in teachers.task.method)
+        kept += ["max_length", *["train_layers", "learning_rate"] * tuned]
+    template = options.template and "{sep}".join(f"{{{field}}}" for field in known.fields)
+    own = Options(model, template, method="finetune", steps=settings.student_steps)
+    return replace(own, **{name: getattr(options, name) for name in kept})

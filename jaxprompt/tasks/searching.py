@@ -1,0 +1,232 @@
+"""A search for prompts: propose many, screen them with no tuning, then tune the best and rank those on dev."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxprompt.data.labels import spelling
+from jaxprompt.data.metrics import accuracy_and_loss
+from jaxprompt.errors import JaxpromptError, suggest
+from jaxprompt.methods import joint_fitting
+from jaxprompt.methods.component import PROCEDURE_SLOT
+from jaxprompt.methods.composition import compose
+from jaxprompt.methods.in_context import even_order
+from jaxprompt.methods.learner import Learner
+from jaxprompt.methods.memory import LabelledRows, new_memory
+from jaxprompt.methods.scorer import ClassWords
+from jaxprompt.methods.screening import Screen
+from jaxprompt.methods.supcon import generic_views
+from jaxprompt.methods.template_search import write_templates
+from jaxprompt.methods.trigger_search import find_triggers
+from jaxprompt.prompts.template import fill_soft, parse_template, with_soft_before_mask
+from jaxprompt.tasks import ensembling, planning
+from jaxprompt.tasks.options import Options, Searching, check_count
+from jaxprompt.tasks.planning import Examples
+from jaxprompt.tasks.progress import progress_bar, say
+
+if TYPE_CHECKING:
+    import pandas
+
+_KINDS = ("words", "templates", "triggers")
+_ROWS_SCREENED, _ROWS_FOR_T5, _ROWS_FOR_TRIGGERS = 256, 32, 48
+_TEMPLATES_REWORDED, _FINALISTS_A_TEMPLATE = 3, 2
+
+
+class Candidate(NamedTuple):
+    template: str
+    words: ClassWords
+
+
+def search(options: Options, settings: Searching, known: Examples) -> "pandas.DataFrame":
+    import pandas
+
+    find = _checked(options, settings, known)
+    assert known.train is not None
+    train, dev = (known.train, known.dev) if known.dev else _halves(known.train, options.seed)
+    search = _Search(options, settings, known._replace(train=train, dev=dev), train, dev)
+    found = search.propose(find)
+    finalists = list(dict.fromkeys([*search.given, *search.best(found, settings.finalists)]))
+    say(options.verbose, f"Screened {len(found):,} prompts. Tuning {len(finalists)} of them.")
+    table = pandas.DataFrame(search.tune(finalists))
+    return table.sort_values(["dev_accuracy", "dev_loss"], ascending=[False, True], ignore_index=True)
+
+
+class _Search:
+    def __init__(
+        self, options: Options, settings: Searching, known: Examples, train: LabelledRows, dev: LabelledRows
+    ) -> None:
+        self.options, self.settings, self.known, self.train, self.dev = options, settings, known, train, dev
+        self.template = planning.given_template(options)
+        default = compose("cloze").framing.template(self.template, known.fields)
+        if default.masks != 1:
+            raise JaxpromptError(f"A search needs a template with one {{mask}}, and {default.text!r} has more.")
+        self.start = fill_soft(default.text)
+        plain = replace(options, method=None, words=None, template=f"{self._slots()} {{mask}}", train_layers=None)
+        self.learner = planning.new_learner(plain, known.fields, known.classes, None, labelled=True)
+        self.words = tuple(known.words.values()) if known.words else None
+        self.given = [Candidate(self.start, self.words)] if self.words and self.template else []
+        for candidate in self.given:
+            self._learner(candidate)
+        rows = max(_ROWS_SCREENED, 2 * len(known.classes))
+        self.screen = Screen(self.learner, _even_sample(train, rows), _even_sample(dev, rows))
+
+    def propose(self, find: set[str]) -> list[Candidate]:
+        """Words for the first templates, templates for the best words, words for the best of those, and triggers."""
+        generic = [] if self.template else [view.text for view in generic_views(self.known.fields)]
+        starts = self._read([self.start, *generic])
+        if not starts:
+            raise JaxpromptError("This model takes none of the generic templates. Give one, with {mask} last.")
+        names = tuple((str(label),) for label in self.known.classes)
+        spelled = [self.words or names] if self.words or all(name.isalpha() for (name,) in names) else []
+        found = [Candidate(template, words) for template in starts for words in spelled]
+        if "words" in find:
+            found += self._reworded(starts)
+        if "templates" in find:
+            words = self.words or self.best(found, 1)[0].words
+            written = [Candidate(template, words) for template in self._read(self._written(words))]
+            found += written
+            if "words" in find:
+                found += self._reworded([template for template, _ in self.best(written, _TEMPLATES_REWORDED)])
+        if "triggers" in find:
+            words = self.words or self.best(found, 1)[0].words
+            triggered = [Candidate(template, words) for template in self._read(self._triggered(words))]
+            found = triggered if find == {"triggers"} and triggered else found + triggered
+        return list(dict.fromkeys(found))
+
+    def best(self, candidates: Sequence[Candidate], count: int) -> list[Candidate]:
+        """A template's further sets of words wait until every template has had its turn."""
+        ranked, seen = sorted(candidates, key=lambda own: self.screen.promise(*own), reverse=True), Counter[str]()
+
+        def waits(candidate: Candidate) -> bool:
+            seen[candidate.template] += 1
+            return seen[candidate.template] > _FINALISTS_A_TEMPLATE
+
+        kept: list[Candidate] = []
+        for candidate in sorted(ranked, key=waits):
+            with suppress(JaxpromptError):  # class names may collide, or be unspellable
+                if len(kept) < count and self._learner(candidate):
+                    kept.append(candidate)
+        return kept
+
+    def tune(self, finalists: Sequence[Candidate]) -> list[dict[str, Any]]:
+        recipe = planning.choose_recipe(self.options, len(self.train.rows), self.learner.source.config.depth)
+        planning.place(self.options, self.learner, recipe.train_layers)
+        lessons, lines = [joint_fitting.Lesson(self._learner(own), self.train) for own in finalists], {}
+        with progress_bar(self.options.verbose, "Tuning", len(lessons), "prompt") as bar:
+            for at, history in joint_fitting.fit_apart(lessons, self.dev, recipe, lambda history: None):
+                learner, (template, words) = lessons[at].learner, finalists[at]
+                accuracy, loss = history.dev_score, history.dev_loss
+                if loss is None:
+                    accuracy, loss = accuracy_and_loss(learner.logits(self.dev.rows), self.dev.labels)
+                learner.adopt({}, None)
+                by_label = dict(zip(self.known.classes, map(list, words), strict=True))
+                pairs = (
+                    f"{label if isinstance(label, str) else spelling(label)}={','.join(own)}"
+                    for label, own in by_label.items()
+                )
+                lines[at] = {
+                    "dev_accuracy": accuracy,
+                    "dev_loss": loss,
+                    "given": finalists[at] in self.given,
+                    "template": template,
+                    "words": by_label,
+                    "arguments": f"--template={shlex.quote(template)} --words {shlex.join(pairs)}",
+                }
+                bar.update()
+        return [lines[at] for at in sorted(lines)]
+
+    def _learner(self, candidate: Candidate, method: Any = None) -> Learner:
+        words = dict(zip(self.known.classes, candidate.words, strict=True))
+        own = replace(self.options, template=candidate.template, method=method or self.options.method)
+        return self.learner.for_task(
+            planning.new_learner(own, self.known.fields, self.known.classes, words, True, self.learner).task
+        )
+
+    def _read(self, templates: Sequence[str]) -> list[str]:
+        """Those that the model can take, now known to the screen."""
+        usable = []
+        for text in templates:
+            with suppress(JaxpromptError):
+                self.learner.for_task(replace(self.learner.task, template=parse_template(text)))
+                usable.append(text)
+        total = len(usable) * (len(self.screen.train.rows) + len(self.screen.dev.rows))
+        with progress_bar(self.options.verbose, "Screening", total, "prompt") as bar:
+            self.screen.read(usable, bar.update)
+        return usable
+
+    def _reworded(self, templates: Sequence[str]) -> list[Candidate]:
+        near, keep = self.words if self.settings.near else None, self.settings.candidates
+        return [Candidate(text, words) for text in templates for words in self.screen.find_words(text, keep, near)]
+
+    def _written(self, words: ClassWords) -> list[str]:
+        say(self.options.verbose, f"Writing templates with {self.settings.writer}.")
+        own = replace(
+            self.options,
+            model=self.settings.writer,
+            method=None,
+            template="{text} {mask}",
+            max_length=None,
+            train_layers=None,
+        )
+        t5, rows = (
+            planning.new_learner(own, ("text",), self.known.classes, None, True),
+            _even_sample(self.train, _ROWS_FOR_T5),
+        )
+        return write_templates(t5, rows.rows, [words[label][0] for label in rows.labels], self.settings.candidates)
+
+    def _triggered(self, words: ClassWords) -> list[str]:
+        text = self.template.text if self.template else f"{self._slots()} {{mask}}."
+        if not parse_template(text).soft:
+            text = with_soft_before_mask(text, self.settings.triggers)
+        steps = find_triggers(
+            self._learner(Candidate(text, words), "soft-prompt"),
+            _even_sample(self.train, _ROWS_FOR_TRIGGERS),
+            self.settings.iterations,
+        )
+        found = []
+        with progress_bar(self.options.verbose, "Triggers", self.settings.iterations, "iteration") as bar:
+            for template in steps:
+                found.append(template)
+                bar.update()
+        return list(filter(None, found))
+
+    def _slots(self) -> str:
+        return " ".join(f"{{{field}}}" for field in self.known.fields)
+
+
+def _checked(options: Options, settings: Searching, known: Examples) -> set[str]:
+    """What to find."""
+    for name, most in (("candidates", 256), ("finalists", 1000), ("triggers", 100), ("iterations", 10_000)):
+        check_count(name, getattr(settings, name), 1, most)
+    method = compose(options.method)
+    if options.endpoint or options.probabilities or not method.framing.uses_mask:
+        raise JaxpromptError("A search needs a model that runs here, and a method with a mask.")
+    if ensembling.is_ensemble(options) or method.filling(PROCEDURE_SLOT):
+        raise JaxpromptError("A search starts from one template at most, and tunes each prompt alone.")
+    find = set[str](settings.find)
+    for kind in find - set(_KINDS):
+        raise JaxpromptError(f"A search cannot find {kind!r}. {suggest(kind, _KINDS)}")
+    if settings.near and not (known.words and "words" in find):
+        raise JaxpromptError("near looks for words near those given. Give words, and find words.")
+    assert known.train is not None
+    if np.bincount(known.train.labels, minlength=len(known.classes)).min() < (1 if known.dev else 2):
+        raise JaxpromptError("A search needs a training row of every class, and two if there is no dev set.")
+    if not find and (known.words or options.template is None):
+        find = {"templates"}
+    return find if known.words else find | {"words"}
+
+
+def _halves(data: LabelledRows, seed: int) -> tuple[LabelledRows, LabelledRows]:
+    random = np.random.default_rng([seed, 11])
+    by_class = [random.permutation(np.flatnonzero(data.labels == label)) for label in np.unique(data.labels)]
+    first, second = (data.only(np.sort(np.concatenate([own[half::2] for own in by_class]))) for half in (0, 1))
+    return first, second
+
+
+def _even_sample(data: LabelledRows, size: int) -> LabelledRows:
+    return data.only(np.sort(even_order(new_memory(data), 0)[:size]))
