@@ -30,9 +30,8 @@ for seed in arguments.seeds:
         order: 100 * np.mean(logits_in_order(fitted.learner_, rows, [order] * len(rows)).argmax(axis=1) == labels)
         for order in entropies
     }
-    print(
-        f"seed {seed}: all {np.mean([*right.values()]):.1f}, from {min(right.values()):.1f} to {max(right.values()):.1f}"
-    )
+    every = list(right.values())
+    print(f"seed {seed}: all {np.mean(every):.1f}, from {min(every):.1f} to {max(every):.1f}")
     for name, step in (("GlobalE", 1), ("LocalE", -1)):
         ranked = [right[order] for order in sorted(entropies, key=lambda own: entropies[own][::step], reverse=True)]
         print(f"  {name}: the first {ranked[0]:.1f}, the first four {np.mean(ranked[:4]):.1f}", flush=True)

@@ -9,12 +9,15 @@ from conftest import LABELS, QUICK, TEXTS, TINY
 ROOT = Path(__file__).parents[1]
 
 
-def run_examples(page, monkeypatch):
+def run_examples(page, monkeypatch, generative=None):
     """Runs a page's Python on the tiny backbone, and returns what it defined."""
     code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)
-    exec(code.replace('"FacebookAI/roberta-base"', repr(TINY)), vars(module))
+    exec(
+        code.replace('"FacebookAI/roberta-base"', repr(TINY)).replace('"google/flan-t5-base"', repr(generative)),
+        vars(module),
+    )
     return module
 
 
@@ -23,6 +26,12 @@ def test_the_readme(monkeypatch, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     assert run_examples("README.md", monkeypatch).clf.history_.losses
     assert (tmp_path / "model/jaxprompt.json").exists()
+
+
+def test_the_generator(monkeypatch, tmp_path, family):
+    monkeypatch.chdir(tmp_path)
+    assert run_examples("docs/generation.md", monkeypatch, family("t5")).gen.history_.losses
+    assert (tmp_path / "generator/jaxprompt.json").exists()
 
 
 def test_the_model_as_a_function(monkeypatch):

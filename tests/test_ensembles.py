@@ -104,6 +104,7 @@ def test_each_member_keeps_a_store_that_can_be_edited(make, tmp_path):
     fitted.store.relabel({1: "positive"})
     fitted.save(tmp_path)
     loaded = PromptClassifier.load(tmp_path, mmap=True)
+    assert max(own["score"] for own in loaded.members_) < 1  # no row has retrieved itself
     assert [len(own.memory.arrays["store.keys"]) for own in loaded.learner_.members] == [9, 9]
     assert_allclose(loaded.predict_proba(NEW), fitted.predict_proba(NEW), atol=1e-6)
     assert len(loaded.inspect(NEW, rows=1)[0]["members"]) == 2
@@ -124,6 +125,12 @@ def test_an_inputs_likelihood_is_that_of_its_own_tokens(make, family, shallow, k
     assert_allclose(
         learner.input_log_probs([{"text": "red box"}]), log_probs[np.arange(len(ids)), ids].sum(), atol=1e-4
     )
+
+
+def test_every_template_scores_as_many_tokens_when_there_is_no_start_token(make, family):
+    learner = make(model=family("gpt2"), template="{text} It was {mask}")._learner(("text",))
+    learner.tokenizer.start = []
+    assert learner.filler.hiding([[7, 8]], range(2)).scored == ((0, 7), (1, 8))
 
 
 def test_saved_probabilities_are_an_ensemble_of_their_prompts(data_folder):
@@ -157,6 +164,8 @@ def test_the_command_line_takes_repeated_templates(run, shallow, train_csv, tmp_
         ({"method": ["soft-prompt", "ensemble:shared=true"]}, "share a model only if"),
         ({"method": ["supcon", "ensemble:rule=soft"]}, "no other method"),
         ({"method": "ensemble:rule=accuracy", "words": None}, "needs label words"),
+        ({"method": "ensemble:top=2"}, "is for the rule 'top-k'"),
+        ({"method": "ensemble:rule=soft", "train_layers": "all"}, "keeps the backbone frozen"),
         ({"method": "pet"}, "unlabelled texts are needed"),
         ({"method": "genpet"}, "is for a generator"),
     ],
@@ -171,6 +180,8 @@ def test_what_an_ensemble_cannot_do_is_refused(make, tmp_path):
         make("ensemble:rule=learned").predict(NEW)
     with pytest.raises(JaxpromptError, match="only 'pet' takes several"):
         make("cotrain").fit(unlabeled=TEXTS)
+    with pytest.raises(JaxpromptError, match="teachers with weights to tune"):
+        make("pet:generations=2", train_layers=0, template=np.array(TEMPLATES)).fit(TEXTS, LABELS, unlabeled=TEXTS)
     with pytest.raises(JaxpromptError, match="cannot be exported"):
         make().export(tmp_path)
 

@@ -107,7 +107,8 @@ def test_a_tuned_generator_writes_its_targets_and_is_saved_whole(tuned, tmp_path
     loaded = PromptGenerator.load(tmp_path)
     assert loaded.set_params(stop=" bad").generate(INPUTS) == ["It was", "good"] * 2
     assert loaded.set_params(stop=None, combine="rescore").generate(INPUTS) == TARGETS
-    assert clone(loaded).max_new_tokens == 8
+    loaded.save(tmp_path, overwrite=True)
+    assert (clone(loaded).max_new_tokens, PromptGenerator.load(tmp_path).combine) == (8, "rescore")
     with pytest.raises(JaxpromptError, match="is a generator, and not a classifier"):
         PromptClassifier.load(tmp_path)
 
@@ -200,7 +201,7 @@ def test_targets_are_checked_and_never_cut(make):
     for targets, message in (
         (["a", " "], "row 2: the target is missing"),
         (["a"], "2 rows but 1"),
-        (["a", "red " * 9000], "does not fit"),
+        (["a", "red " * 9000], "row 2: the text .* does not fit"),
     ):
         with pytest.raises(JaxpromptError, match=message):
             make().score(["red", "blue"], targets)
@@ -212,6 +213,41 @@ def test_inputs_and_targets_are_found_by_their_usual_names():
     assert (item.fields, item.label) == ({"text": "One. Two."}, ("a", "b"))
     (item,) = TextPairs(read(rows), ("text",), True, None, {"target": "title"}, {})
     assert item.label == ("A title here",)
+
+
+STORY, BRIEF = "a long story about the box", "the box"
+
+
+@pytest.mark.parametrize(
+    ("row", "remembered", "expected"),
+    [
+        ({"Source": "CNN", "Article": STORY, "Summary": BRIEF}, {}, (STORY, BRIEF)),
+        ({"prompt": STORY, "completion": BRIEF, "source": "web"}, {}, (STORY, BRIEF)),
+        ({"instruction": STORY, "input": "", "output": BRIEF}, {}, (STORY, BRIEF)),
+        ({"doc_id": "a1", "date": "2020-01-01", "mr": STORY, "ref": BRIEF}, {}, (STORY, BRIEF)),
+        ({"input": "cat", "output": BRIEF}, {"text": "text", "target": "target"}, ("cat", BRIEF)),
+        ({"english": "cat", "french": "chat"}, {"text": "english", "target": "french"}, ("cat", "chat")),
+        (("cat", BRIEF), {}, ("cat", BRIEF)),
+    ],
+)
+def test_the_same_input_is_read_with_and_without_targets(row, remembered, expected):
+    (item,) = TextPairs(read([row]), ("text",), True, None, {}, remembered)
+    (alone,) = TextPairs(read([row]), ("text",), False, None, {}, remembered)
+    assert (item.fields["text"], *item.label) == expected
+    assert alone.fields == item.fields
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"doc_id": "a1", "text": STORY},
+        {"english": "cat", "french": "chat"},
+        {"instruction": STORY, "input": STORY, "output": BRIEF},
+    ],
+)
+def test_unclear_columns_are_refused(row):
+    with pytest.raises(JaxpromptError, match="--columns"):
+        TextPairs(read([row]), ("text",), True, None, {}, {})
 
 
 @settings(max_examples=50, derandomize=True, deadline=None)
@@ -230,4 +266,5 @@ def test_rouge_takes_the_best_reference_and_any_script():
         {"rouge1": 4 / 7, "rouge2": 0.4, "rougeL": 4 / 7}
     )
     assert rouge("猫が", ["猫は"])["rouge1"] == 0.5
+    assert rouge("किताब", ["कातिब"])["rouge1"] == 0
     assert rouge("", ["a"]) == {"rouge1": 0, "rouge2": 0, "rougeL": 0}

@@ -4,7 +4,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from conftest import LABELS, QUICK, TEMPLATE, TEXTS, WORDS
+from conftest import LABELS, QUICK, TEMPLATE, TEXTS, TINY, WORDS
 from numpy.testing import assert_allclose
 
 from jaxprompt import JaxpromptError, PromptClassifier
@@ -111,6 +111,7 @@ def test_t5_writes_templates_that_suit_the_words(shallow):
     [
         ({}, {"find": "verbs"}, "cannot find 'verbs'"),
         ({}, {"finalist": 1}, "Did you mean 'finalists'"),
+        ({}, {"writer": TINY}, "by a T5 model"),
         ({}, {"near": True}, "find words"),
         ({"template": [TEMPLATE] * 2}, {}, "one template at most"),
         ({"template": "{text} {mask} {mask}"}, {}, "one {mask}"),
@@ -137,9 +138,12 @@ def test_the_order_of_highest_entropy_is_the_one_shown(family, shallow, tmp_path
 
 def test_pero_keeps_an_order_and_a_trained_separator(shallow, tmp_path):
     def fit(generations):
-        return make(shallow, method=f"pero:shots=2,population=4,generations={generations},learning_rate=0.05").fit(
-            TEXTS, LABELS
-        )
+        return make(
+            shallow,
+            steps=None,
+            learning_rate=None,
+            method=f"pero:shots=2,population=4,generations={generations},learning_rate=0.05",
+        ).fit(TEXTS, LABELS)
 
     def loss(learner):
         (order,) = learner.choose([{"text": "box"}])

@@ -151,7 +151,7 @@ class _Chooser:
         free = self.free()
         if len(free) == 1:
             return free
-        return [at for at in free if _is_prose(self.values(at))]
+        return [at for at in free if is_prose(self.values(at))]
 
     def assign_label(self) -> None:
         free = self.free()
@@ -191,7 +191,7 @@ class _Chooser:
         )
 
 
-def _is_prose(values: list[Any]) -> bool:
+def is_prose(values: list[Any]) -> bool:
     """Mostly distinct strings of several words, or of a script that has no spaces."""
     texts = [value[:200] for value in values if isinstance(value, str)]
     if not texts or len(texts) < len(values) / 2 or (len(set(texts)) <= len(texts) / 2 and mean(map(len, texts)) < 40):

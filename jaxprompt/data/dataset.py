@@ -51,10 +51,9 @@ class Dataset:
             self.size, self.width = self.size + 1, max(self.width, len(item.cells))
             if item.label is not None:
                 self._note_label(item, kinds)
+        self.blank_fields = blank
         if blank and labelled and self.size > 1:
-            raise JaxpromptError(
-                f"In {table.name}, {listing(blank)} is blank in every row. Choose its column with --columns."
-            )
+            raise self._all_blank()
         if self._labels is not None and len(self._labels) != self.size:
             raise JaxpromptError(f"There are {self.size} rows but {len(self._labels)} labels.")
 
@@ -115,6 +114,10 @@ class Dataset:
             for role, at in self._cells.items()
         ]
         return f"{self.table.name}: {self.size:,} rows; {', '.join([*self.table.notes, *choices])}"
+
+    def _all_blank(self) -> JaxpromptError:
+        problem = f"In {self.table.name}, {listing(self.blank_fields)} is blank in every row."
+        return JaxpromptError(f"{problem} Choose its column with --columns.")
 
     def _note_label(self, item: Item, kinds: set[bool]) -> None:
         self.first_rows.setdefault(item.label, item.number)

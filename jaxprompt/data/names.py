@@ -37,8 +37,8 @@ PAIRS = (
     ("passage", "question"),
     ("1string", "2string"),
 )
-# Of a generator's rows. The first that a table has is taken.
-SOURCES = ("text", "source", "input", "prompt", "article", "document", "question")
+# Of a generator's rows.
+SOURCES = ("text", "source", "input", "prompt", "instruction", "article", "document", "question")
 TARGETS = ("target", "targets", "output", "summary", "reference", "references", "ref", "completion", "answer")
 IDS = ("id", "idx", "index")
 KNOWN = frozenset(name for group in (*LABELS, *TEXTS, *PAIRS, IDS) for name in group)

@@ -1,21 +1,27 @@
 """ROUGE (Lin 2004), on lower-case words of any script, with no stemming."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
-_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
 
 
 def rouge(text: str, references: Sequence[str]) -> dict[str, float]:
     """The F-measures `rouge1`, `rouge2` and `rougeL`, each against the reference that suits it best."""
-    own, others = _WORD.findall(text.lower()), [_WORD.findall(reference.lower()) for reference in references]
+    own, others = _words(text), list(map(_words, references))
     scores = {
         f"rouge{size}": max(_overlap(_runs(own, size), _runs(other, size)) for other in others) for size in (1, 2)
     }
     return scores | {"rougeL": max(2 * _common_subsequence(own, other) / max(len(own + other), 1) for other in others)}
+
+
+def _words(text: str) -> list[str]:
+    """Runs of letters, digits and the marks that combine with them."""
+    spaced = _UNSPACED.sub(r" \g<0> ", unicodedata.normalize("NFC", text.lower()))
+    return "".join(own if unicodedata.category(own)[0] in "LMN" else " " for own in spaced).split()
 
 
 def _runs(words: list[str], size: int) -> Counter[tuple[str, ...]]:

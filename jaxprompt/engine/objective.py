@@ -96,7 +96,7 @@ def interleave(objectives: Sequence[Objective], seed: int) -> Objective:
         def draw(visits: Sequence[Visit]) -> Labelled:
             picks = np.array([np.random.default_rng([seed, 8, *visit]).integers(len(terms)) for visit in visits])
             places = {pick: np.flatnonzero(picks == pick) for pick in np.unique(picks).tolist()}
-            parts = [terms[pick].draw([visits[at] for at in own]) for pick, own in places.items()]
+            parts = [terms[pick].draw([visits[at] for at in own.tolist()]) for pick, own in places.items()]
             examples, order = (
                 [one for part in parts for one in part.examples],
                 np.argsort(np.concatenate([*places.values()])),

@@ -34,6 +34,7 @@ _SHORT = 128
 # This many examples are probably one chunk of a stream. Coarser shapes let its chunks share their compilations.
 _MANY = 2048
 _BATCHES_IN_FLIGHT = 2
+_MOST_SCORED = 4096
 
 
 def no_progress(done: int) -> None:
@@ -79,6 +80,8 @@ def run(
 def batches(examples: Sequence[Example], width: int, devices: int = 1) -> Iterator[Batch]:
     lengths = np.array([max(len(prompt.ids) for prompt in example) for example in examples])
     budget = hardware.tokens_per_prediction_batch() * max(1, 768 // width) * devices
+    if examples[0][0].scored:  # any token may need logits for the whole vocabulary
+        budget = min(budget, _MOST_SCORED * devices)
     short = lengths <= _SHORT
     # A handful of short texts are better used to fill the gaps between long ones.
     tiers = [short, ~short] if lengths[short].sum() > lengths[~short].sum() / 4 else [lengths >= 0]

@@ -19,7 +19,7 @@ from jaxprompt.methods.component import ENSEMBLE_SLOT, PROCEDURE_SLOT, Component
 
 _VALIDATION_SHARE = 0.2
 _FEWEST_TO_VALIDATE = 10
-_SMALLEST_CLASS = 0.01
+_SMALLEST_CLASS, _MOST_REPEATS = 0.01, 10
 _FIRST_COLLAPSE, _LATER_COLLAPSE = 0.02, 0.25
 
 
@@ -70,7 +70,7 @@ class Student(Protocol):
     """One of the two models."""
 
     def learn(self, train: Pseudo, check: Pseudo | None) -> Any:
-        """A model trained afresh on these texts of the pool."""
+        """A model trained afresh on these texts of the pool, some of which are listed more than once."""
 
     def look(self, model: Any) -> tuple[np.ndarray, np.ndarray | None]:
         """Its `[N, C]` logits and, if it has any, its `[N, D]` features for the pool."""
@@ -115,7 +115,7 @@ def cotrain(
         if number not in models:
             _, train, check = turns[number - 1] if number else (None, None, None)
             checked = check if check and len(check.places) >= _FEWEST_TO_VALIDATE else None
-            models[number] = students[number % 2].learn(train, checked) if train else start()
+            models[number] = students[number % 2].learn(_evened(train), checked) if train else start()
             models.pop(number - 4, None)
         return models[number]
 
@@ -151,6 +151,15 @@ def cotrain(
         warnings.warn(f"The {settings.keep} model gives no text the label {listing(lost)}.", stacklevel=2)
     journal.unlink(missing_ok=True)
     return outcome
+
+
+def _evened(chosen: Pseudo) -> Pseudo:
+    """Rarer classes' texts are repeated. A model that learns a noisy, lopsided set predicts more lopsidedly still."""
+    labels, places = np.array(chosen.labels), np.array(chosen.places)
+    classes, counts = np.unique(labels, return_counts=True)
+    sizes = np.minimum(counts.max(), _MOST_REPEATS * counts)
+    repeated = [np.resize(places[labels == label], size) for label, size in zip(classes, sizes, strict=True)]
+    return Pseudo(np.concatenate(repeated).tolist(), np.repeat(classes, sizes).tolist())
 
 
 def _take_turn(

@@ -34,6 +34,8 @@ class Ensemble(Component):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require(self.temperature > 0, "temperature must be above 0")
+        self.require(self.rule == "top-k" or self.top == Ensemble.top, "top is for the rule 'top-k'")
+        self.require(self.rule == "input" or self.temperature == 1, "temperature is for the rule 'input'")
 
     @property
     def slots(self) -> set[str]:

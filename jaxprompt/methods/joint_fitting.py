@@ -37,7 +37,7 @@ class Lesson(NamedTuple):
     data: LabelledRows
     reshape: Callable[[Objective], Objective] = lambda objective: objective
     start: Params | None = None
-    """Trained arrays to go on from."""
+    """A trained prompt to go on from."""
 
 
 def fit_shared(
@@ -92,7 +92,7 @@ def fit_apart(
 
 
 def fit_mixture(
-    learners: Sequence[Learner], data: LabelledRows, dev: LabelledRows | None, recipe: Recipe, watch: Watch
+    learners: Sequence[Learner], data: LabelledRows, recipe: Recipe, watch: Watch
 ) -> tuple[np.ndarray, History]:
     """EM (Qin and Eisner 2021): each member learns most from the rows it explains best. Returns their weights."""
     steps, rows = -(-recipe.steps // _EM_ROUNDS), np.arange(len(data.rows))
@@ -116,7 +116,7 @@ def fit_mixture(
             Lesson(learner, data, partial(with_targets, weighted_loss, own[:, None] * right), learner.changes)
             for learner, own in zip(learners, shares, strict=True)
         ]
-        history.losses += dict(fit_apart(lessons, dev, recipe, watch))[0].losses
+        history.losses += dict(fit_apart(lessons, None, recipe, watch))[0].losses
     history.kept_step = len(history.losses)
     return responsibilities().mean(axis=1), history
 

@@ -17,7 +17,7 @@ from jaxprompt.methods.memory import LabelledRows
 from jaxprompt.methods.scorer import ClassWords
 from jaxprompt.models import Params
 from jaxprompt.prompts.packing import Batch
-from jaxprompt.prompts.template import parse_template
+from jaxprompt.prompts.template import fill_soft, parse_template
 
 
 class Screen:
@@ -28,11 +28,15 @@ class Screen:
         self._table, self._biases = map(to_host, learner.network.encoder(learner.params()).decoder())
         self._features: dict[str, list[np.ndarray]] = {}
 
+    def learner_for(self, template: str) -> Learner:
+        """Trained tokens are not yet trained, so they are left out."""
+        return self.learner.for_task(replace(self.learner.task, template=parse_template(fill_soft(template))))
+
     def read(self, templates: Sequence[str], progress: Progress) -> None:
         """All at once, so that they share their batches."""
         rows, learner = [*self.train.rows, *self.dev.rows], self.learner
         if new := [text for text in dict.fromkeys(templates) if text not in self._features]:
-            others = [learner.for_task(replace(learner.task, template=parse_template(text))) for text in new]
+            others = map(self.learner_for, new)
             examples = [example for other in others for example in other.filler.examples(rows, [[1]])]
             for text, own in zip(new, np.split(learner.run(examples, _features, progress), len(new)), strict=True):
                 self._features[text] = np.split(own, [len(self.train.rows)])

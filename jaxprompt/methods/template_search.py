@@ -12,13 +12,16 @@ from jaxprompt.prompts.template import FILTERS
 _MOST_TOKENS, _FIELD_TOKENS = 16, 96
 
 
-def write_templates(t5: Learner, rows: Sequence[Row], words: Sequence[str], beams: int) -> list[str]:
-    """`words` has each row's label word. One text is decoded for all the rows at once, from their mean logits."""
-    tokenizer, fields = t5.tokenizer, list(rows[0])
-    if not tokenizer.fills_spans:
+def require_writer(t5: Learner, fields: Sequence[str]) -> None:
+    if not t5.tokenizer.fills_spans:
         raise JaxpromptError(f"Templates are written by a T5 model, and {t5.source.name} is not one.")
     if len(fields) > 2:
         raise JaxpromptError(f"Templates are written for one text or a pair, and these rows have {len(fields)} fields.")
+
+
+def write_templates(t5: Learner, rows: Sequence[Row], words: Sequence[str], beams: int) -> list[str]:
+    """`words` has each row's label word. One text is decoded for all the rows at once, from their mean logits."""
+    tokenizer, fields = t5.tokenizer, list(rows[0])
     first, second, last = (tokenizer.backend.token_to_id(f"<extra_id_{number}>") for number in range(3))
     if first is None or second is None or last is None:
         raise JaxpromptError(f"The tokenizer of {t5.source.name} has no <extra_id_0> to mark a gap with.")

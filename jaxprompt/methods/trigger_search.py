@@ -11,6 +11,7 @@ from jaxprompt import functional as F
 from jaxprompt.engine import prediction
 from jaxprompt.engine.network import SOFT_VECTORS, Network
 from jaxprompt.engine.placement import to_host
+from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows
 from jaxprompt.methods.soft_prompts import soft_count
@@ -26,6 +27,8 @@ def find_triggers(learner: Learner, data: LabelledRows, iterations: int) -> Iter
     """After each iteration, the template if it has improved. Triggers start as masks, and any still so are left out."""
     tokenizer, network, random = learner.tokenizer, learner.network, np.random.default_rng([learner.task.seed, 10])
     firsts = [[ids[0] for ids in tokenizer.encode([f" {word}" for word in own])] for own in learner.task.words or ()]
+    if len({token for own in firsts for token in own}) < sum(len(set(own)) for own in firsts):
+        raise JaxpromptError("Triggers are judged on each label word's first token, which two classes share.")
     right = np.array([own + [-1] * (max(map(len, firsts)) - len(own)) for own in firsts], np.int32)[data.labels]
     words = tokenizer.whole_words
     allowed = np.array([token for token, word in words.items() if not word[0].isupper() and token not in right])

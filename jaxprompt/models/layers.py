@@ -12,6 +12,8 @@ from jax import Array, lax
 from jaxprompt.models.config import Config, Precision, Tokens
 from jaxprompt.models.ops import drop_features, product
 
+_FEW_TOKENS, _LARGE_WEIGHT = 64, 2**16
+
 
 def placeholder(*shape: int) -> nnx.Param:
     return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32))
@@ -31,8 +33,28 @@ class Linear(nnx.Module):
 
 
 def affine(x: Array, weight: Array, bias: Array | None, precision: Precision) -> Array:
-    flat = product("ti,oi->to", x.reshape(-1, x.shape[-1]), weight, precision)
+    flat = x.reshape(-1, x.shape[-1])
+    if (
+        len(flat) <= _FEW_TOKENS
+        and weight.size >= _LARGE_WEIGHT
+        and precision == "float32"
+        and jax.default_backend() == "cpu"
+    ):
+        flat = _thin_product(flat, weight)
+    else:
+        flat = product("ti,oi->to", flat, weight, precision)
     return (flat if bias is None else flat + bias[None]).reshape(*x.shape[:-1], -1)
+
+
+def _thin_product(x: Array, weight: Array) -> Array:
+    """A CPU repacks a product's right operand, which for a few tokens costs more than the arithmetic.
+
+    So the weight goes on the left. The barriers keep the compiler from turning it round again.
+    """
+    fixed = lax.optimization_barrier
+    if len(x) == 1:
+        return fixed(jnp.sum(weight * fixed(x), axis=1))[None]
+    return fixed(product("oi,it->ot", weight, fixed(x.T), "float32")).T
 
 
 class Norm(nnx.Module):

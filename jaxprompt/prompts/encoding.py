@@ -183,6 +183,9 @@ class Filler:
         prompt = self.join(
             [list(islice(numbers, len(field))) for field in fields], [[self.tokenizer.mask]] * self.template.masks
         )
+        if self.tokenizer.kind == "causal":  # with no start token, a field that opens the prompt would lose a token
+            ids = [*(() if self.tokenizer.start else [self.tokenizer.answer_start]), *prompt.ids[: prompt.reads[0] + 1]]
+            prompt = Prompt(ids, [len(ids) - 1], parts=((0, 0),))
         masked, ids, scored = self.tokenizer.kind == "masked", list(prompt.ids), []
         for place, mark in enumerate(prompt.ids):
             if mark >= _FIRST_MARK:
@@ -190,7 +193,7 @@ class Filler:
                 if mark - _FIRST_MARK in hidden and masked:
                     ids[place] = self.tokenizer.mask
                     scored.append((place, token))
-                elif mark - _FIRST_MARK in hidden and place:
+                elif mark - _FIRST_MARK in hidden:
                     scored.append((place - 1, token))
         first = min([prompt.reads[0], *(place for place, _ in scored)])
         return prompt._replace(ids=ids, reads=[first], scored=tuple(scored))

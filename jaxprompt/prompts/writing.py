@@ -54,7 +54,7 @@ class WritingFiller(GenerativeFiller):
             answer = [*self._opening, *ids, self.ends[0]]
             if self._room_beside(len(answer)) < len(self.fields) or len(target.strip()) > cut:
                 raise JaxpromptError(
-                    f"The text {listing([target])} does not fit in the {self.model_length} tokens that the model "
+                    f"the text {listing([target])} does not fit in the {self.model_length} tokens that the model "
                     "reads. Shorten it, or remove its row."
                 )
             prompt = self._prompt(fields, len(answer))

@@ -91,6 +91,8 @@ def _fit(author: Author, options: GeneratorOptions, data: Pairs, dev: Pairs | No
     recipe = planning.choose_recipe(options, len(data.rows), author.source.config.depth)
     if options.learning_rate is None and options.recipe == "short" and author.tokenizer.fills_spans:
         recipe = replace(recipe, learning_rate=_RATE)
+    if recipe.train_layers == 0 and not any(part.needs_weights for part in author.task.method):
+        raise JaxpromptError("With train_layers=0 there is nothing to train. Add the method 'prefix' or 'soft-prompt'.")
     planning.place(options, author, recipe.train_layers)
     with training_progress(options.verbose, recipe.steps) as watch:
         history = author.fit(data, dev, recipe, watch)

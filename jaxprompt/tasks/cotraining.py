@@ -89,6 +89,7 @@ def _label_model(options: Options, settings: CoTrain, texts: Texts) -> _Prompted
     assert isinstance(scorer, ProbabilityScorer)
     if gold:
         fitting.store(scorer, gold)
+        fitting.conclude(scorer, {}, None)
     if isinstance(scorer, ApiScorer) and gold and scorer.memory is None:
         chosen = even_order(new_memory(gold), options.seed)[: settings.prompts]
         scorer.one_shot = [Answered(gold.rows[at], scorer.answers[gold.labels[at]]) for at in chosen]
@@ -105,8 +106,6 @@ def _local_model(options: Options, settings: CoTrain, texts: Texts) -> _Prompted
         replace(options, method=[part for part in options.method if not part.needs_weights], template=hard)
     )
     assert isinstance(first, Learner)
-    if texts.gold:
-        fitting.store(first, texts.gold)
     trained = [part for part in options.method if not isinstance(part, Calibrate)]
     frozen = first.source.config.kind != "masked" or any(part.freezes_backbone for part in trained)
     if frozen and not options.train_layers and not any(part.needs_weights for part in trained):
@@ -114,11 +113,13 @@ def _local_model(options: Options, settings: CoTrain, texts: Texts) -> _Prompted
     student = _Tuned(replace(options, method=trained), settings, texts)
 
     def start() -> Scorer:
-        return (
-            student.learn(Pseudo([], []), None)
-            if texts.gold and first.memory is None
-            else student.sharing_weights(first)
-        )
+        if texts.gold and not any(part.keeps_examples for part in first.task.method):
+            return student.learn(Pseudo([], []), None)
+        student.sharing_weights(first)
+        if texts.gold:
+            fitting.store(first, texts.gold)
+            fitting.conclude(first, {}, None)
+        return first
 
     return _Prompted(student, start, first.source.version())
 
@@ -156,7 +157,8 @@ class _Tuned:
         )
         recipe = planning.choose_recipe(self.options, len(data.rows), learner.source.config.depth)
         if self.options.steps is None and self.options.recipe == "short":
-            steps = max(_FEWEST_STEPS, self.epochs * -(-len(data.rows) // recipe.batch_size))
+            distinct = len(self.gold.rows) + len(set(train.places))
+            steps = max(_FEWEST_STEPS, self.epochs * -(-distinct // recipe.batch_size))
             recipe = replace(recipe, steps=steps, check_every=-(-steps // 5))
         # Demonstrations are the rows that the user labelled. A store that is searched must hold every training row.
         stored = self.gold if self.gold.rows and not learner.task.method.filling("store") else None

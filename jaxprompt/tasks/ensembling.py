@@ -9,10 +9,11 @@ import numpy as np
 from jaxprompt.data.labels import Label
 from jaxprompt.engine.objective import Objective
 from jaxprompt.engine.trial import History
+from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods import fitting, joint_fitting
 from jaxprompt.methods.api_scorer import ApiScorer
 from jaxprompt.methods.committee import Committee, Member
-from jaxprompt.methods.component import ENSEMBLE_SLOT, Situation
+from jaxprompt.methods.component import ENSEMBLE_SLOT, EXAMPLES_SLOT, Situation
 from jaxprompt.methods.composition import compose
 from jaxprompt.methods.dart import Offsets
 from jaxprompt.methods.ensemble import Ensemble
@@ -56,7 +57,8 @@ def new_committee(
     )
     if settings.rule == "soft":
         settings.require({part.name for part in parts} <= {"cloze", "offsets"}, "the rule 'soft' takes no other method")
-        parts = [Offsets()]
+        settings.require(not options.train_layers, "the rule 'soft' keeps the backbone frozen. Leave out train_layers")
+        parts = [method.filling(SOFT_SLOT) or Offsets()]
     compose([*parts, settings])
     each = planning.member_options(replace(options, method=parts))
     model = planning.new_scorer(each[0], fields, classes, words, labelled)
@@ -69,10 +71,10 @@ def new_committee(
         settings.require(len(each) == 1, "saved probabilities bring their own prompts, so give one template at most")
         prompts *= len(model.priors())
     can_share = isinstance(model, Learner) and len({template.masks for template, _ in prompts}) == 1
-    can_share &= not any(map(model.task.method.filling, (SOFT_SLOT, "store")))
+    can_share &= not any(map(model.task.method.filling, (SOFT_SLOT, EXAMPLES_SLOT)))
     settings.require(
         can_share or not settings.shared,
-        "templates share a model only if it runs here, they have as many masks, and none has trained tokens or a store",
+        "templates share a model only if it runs here, they have as many masks, and the method keeps nothing for each",
     )
     return Committee(model, replace(settings, shared=can_share and settings.shared is not False), prompts)
 
@@ -97,7 +99,7 @@ def fit(
             if settings.shared:
                 history = joint_fitting.fit_shared(learners, data, dev, recipe, watch)
             elif settings.rule == "soft":
-                weights, history = joint_fitting.fit_mixture(learners, data, None, recipe, watch)
+                weights, history = joint_fitting.fit_mixture(learners, data, recipe, watch)
             else:
                 lessons = [joint_fitting.Lesson(own, data) for own in learners]
                 if reshape:
@@ -105,11 +107,15 @@ def fit(
                 history = dict(joint_fitting.fit_apart(lessons, dev, recipe, watch))[0]
         say(options.verbose and bool(settings.shared), summary(history))
     else:
+        if not (dev or settings.learns or any(part.keeps_examples for part in committee.task.method)):
+            raise JaxpromptError(
+                "This model has no weights to train. Use the method 'in-context', or a rule that learns."
+            )
         for member in committee.members:
             fitting.store(member, data)
             fitting.conclude(member, {}, dev)
     committee.gather()
-    _weigh(committee, data, dev, before, weights, bool(history.losses), options.verbose)
+    _weigh(committee, data, dev, before, weights, bool(history.losses) or before is not None, options.verbose)
     say(options.verbose, _describe(committee, dev is not None))
     return history
 

@@ -58,8 +58,7 @@ class Estimator(BaseEstimator, Options):
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write what was trained, and the backbone's name and revision. `overwrite` replaces an earlier model."""
         learner = self._to_save()
-        options = getattr(self, "options_", self.get_params(deep=False))
-        description, parts = manifest.describe(learner, options, getattr(self, "columns_", {}))
+        description, parts = manifest.describe(learner, self._options_to_save(), getattr(self, "columns_", {}))
         if not learner.placement.writes_files:
             return
         saving.write_folder(Path(os.path.expanduser(folder)), description, parts, overwrite)
@@ -112,6 +111,9 @@ class Estimator(BaseEstimator, Options):
             writer.write(chunks)
         else:
             deque(chunks, maxlen=0)
+
+    def _options_to_save(self) -> dict[str, Any]:
+        return getattr(self, "options_", self.get_params(deep=False))
 
     def _to_save(self) -> Scorer:
         raise NotImplementedError

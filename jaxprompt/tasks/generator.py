@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from dataclasses import fields
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from jaxprompt.methods.bartscore import bartscore
 from jaxprompt.methods.scorer import Scorer
 from jaxprompt.tasks import authoring, planning
 from jaxprompt.tasks.estimator import Estimator, PathLike, is_empty, settings_of
-from jaxprompt.tasks.options import GeneratorOptions, Scoring
+from jaxprompt.tasks.options import GeneratorOptions, Scoring, Writing
 from jaxprompt.tasks.progress import progress_bar
 
 
@@ -44,6 +45,8 @@ class PromptGenerator(GeneratorOptions, Estimator):
             raise JaxpromptError("A generator is fitted on rows with targets. With none, it needs no fit.")
         author = authoring.new_author(self._options())
         data = self._open(X, author, True, y, columns, {}, "train")
+        for item in data.items():
+            _require_room(author, data, item, "forward")
         known, checking, pool = data.column_names(), None, None
         if dev is not None:
             dev_X, dev_y = dev if isinstance(dev, tuple) and len(dev) == 2 else (dev, None)
@@ -54,6 +57,8 @@ class PromptGenerator(GeneratorOptions, Estimator):
             author, self._writing_options(), _pairs(data.items()), checking, pool
         )
         self.columns_, self.options_ = known, deepcopy(self.get_params(deep=False))
+        if pool is not None:  # the student is what is saved
+            self.options_["template"] = author.templates[0].text
         return self
 
     def generate(self, X: Any, *, columns: Columns | None = None) -> list[str]:
@@ -128,6 +133,10 @@ class PromptGenerator(GeneratorOptions, Estimator):
     def _writing_options(self) -> GeneratorOptions:
         return GeneratorOptions(**self.get_params(deep=False))
 
+    def _options_to_save(self) -> dict[str, Any]:
+        """The way of writing can change after a fit."""
+        return super()._options_to_save() | {field.name: getattr(self, field.name) for field in fields(Writing)}
+
     def _to_save(self) -> Scorer:
         return self._author()
 
@@ -155,7 +164,10 @@ class PromptGenerator(GeneratorOptions, Estimator):
     def _scored(self, data: TextPairs, settings: Scoring) -> Iterator[list[tuple[Item, float]]]:
         author = self._author()
         each_pair = len(author.fillers) * (len(settings.phrases) or 1) * (2 if settings.direction == "both" else 1)
-        total = each_pair * sum(len(item.label) for item in data)
+        total = 0
+        for item in data:  # so that a text which is too long costs no work
+            total += each_pair * len(item.label)
+            _require_room(author, data, item, settings.direction)
         with progress_bar(self.verbose, "Scoring", total, "prompt") as bar:
             for items in data.chunks():
                 pairs, counts = _pairs(items), [len(item.label) for item in items]
@@ -164,6 +176,17 @@ class PromptGenerator(GeneratorOptions, Estimator):
                 yield [
                     (item, float(getattr(own, settings.references)())) for item, own in zip(items, each, strict=True)
                 ]
+
+
+def _require_room(author: Author, data: TextPairs, item: Item, direction: str) -> None:
+    scored = [*item.label * (direction != "backward"), *[*item.fields.values()] * (direction != "forward")]
+    # A token is at least a byte, so only long texts need tokenising.
+    long = [text for text in scored if 2 * len(text.encode(errors="replace")) > author.source.config.max_length]
+    try:
+        for filler in author.fillers if long else ():
+            filler.answered([item.fields] * len(long), long)
+    except JaxpromptError as error:
+        raise data.table.fault(item.number, str(error)) from None
 
 
 def _pairs(items: Sequence[Item]) -> Pairs:

@@ -79,7 +79,7 @@ class Writing:
     no_repeat: int | None = None
     """Write no run of this many tokens twice."""
     stop: str | None = None
-    """The text ends before this, such as a line break."""
+    """The text ends before this, such as a line break (in a shell, $'\\n')."""
     combine: Literal["tokens", "rescore"] | None = None
     """Several templates average each token's probabilities (the default), or each writes and all score the texts."""
 

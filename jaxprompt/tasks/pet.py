@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxprompt import functional as F
 from jaxprompt.engine.trial import History
-from jaxprompt.methods import joint_fitting
+from jaxprompt.methods import fitting, joint_fitting
 from jaxprompt.methods.committee import Committee
 from jaxprompt.methods.component import ENSEMBLE_SLOT, PROCEDURE_SLOT
 from jaxprompt.methods.composition import compose
@@ -45,9 +45,13 @@ def teach(options: Options, settings: Pet, known: Examples, pool: Sequence[Row])
     """The last generation of teachers, and their `[N, C]` logits for the pool."""
     teachers = ensembling.new_committee(options, known.fields, known.classes, known.words, known.train is not None)
     learners = teachers.learners
-    settings.require(bool(learners) or settings.generations == 1, "only a model that runs here has more generations")
-    masked = bool(learners) and learners[0].source.config.kind == "masked"
-    settings.require(masked or not settings.mlm, "mlm needs a masked language model")
+    config = learners[0].source.config if learners else None
+    tuned = bool(config and fitting.has_weights_to_train(learners[0], planning.choose_recipe(options, 1, config.depth)))
+    settings.require(tuned or settings.generations == 1, "further generations need teachers with weights to tune")
+    trains_masked = tuned and config and config.kind == "masked" and (known.train or settings.generations > 1)
+    settings.require(
+        bool(trains_masked) or not settings.mlm, "mlm needs teachers that are masked models, and are tuned"
+    )
     planning.find_backbone(_student_options(options, settings, known, teachers))  # a wrong name should cost no training
 
     def label() -> np.ndarray:
@@ -101,6 +105,6 @@ def _student_options(options: Options, settings: Pet, known: Examples, teachers:
         model = options.model
         tuned = options.train_layers != 0 and not any(part.freezes_backbone for part in teachers.task.method)
         kept += ["max_length", *["train_layers", "learning_rate"] * tuned]
-    template = options.template and "{sep}".join(f"{{{field}}}" for field in known.fields)
+    template: Any = planning.given_fields(options) and "{sep}".join(f"{{{field}}}" for field in known.fields)
     own = Options(model, template, method="finetune", steps=settings.student_steps)
     return replace(own, **{name: getattr(options, name) for name in kept})

@@ -47,12 +47,7 @@ class Examples(NamedTuple):
 
 def member_options(options: Options) -> list[Options]:
     """One for each member of an ensemble, or one alone. None of them has a list of templates or of words."""
-    templates: list[Any]
-    words: list[Any]
-    templates, words = (
-        list(given) if isinstance(given, Sequence | np.ndarray) and not isinstance(given, str) else [given]
-        for given in (options.template, options.words)
-    )
+    templates, words = _listed(options.template), _listed(options.words)
     count = max(len(templates), len(words))
     if not {len(templates), len(words)} <= {1, count} - {0}:
         raise JaxpromptError(
@@ -63,6 +58,10 @@ def member_options(options: Options) -> list[Options]:
     return [
         replace(options, template=templates[at % len(templates)], words=words[at % len(words)]) for at in range(count)
     ]
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
 
 
 def given_template(options: Options) -> Template | None:
@@ -255,11 +254,10 @@ def choose_recipe(options: Options, rows: int, depth: int) -> Recipe:
 
 
 def _train_layers(options: Options) -> Layers | None:
+    given = [name for name in ("train_layers", "learning_rate", "steps", "batch_size") if getattr(options, name)]
     for part in compose(options.method):
-        part.require(
-            not (part.needs_frozen_backbone and options.train_layers),
-            "the backbone stays frozen. Leave out train_layers",
-        )
+        rule = f"the backbone stays frozen, and only its own settings apply. Leave out {listing(given)}"
+        part.require(not (part.needs_frozen_backbone and given), rule)
     frozen = options.train_layers is None and any(part.freezes_backbone for part in compose(options.method))
     return 0 if frozen else options.train_layers
 

@@ -37,7 +37,7 @@ def summary(history: "History") -> str:
     text = (
         f"Trained for {len(history.losses)} steps."
         if history.losses
-        else "No weight was trained: the backbone is frozen."
+        else "The backbone is frozen, so none of its weights was trained."
     )
     if history.dev_accuracy:
         text += f" Kept step {history.kept_step}, with dev accuracy {history.dev_accuracy[history.kept_step]:.3f}."

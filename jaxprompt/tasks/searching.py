@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,8 +21,9 @@ from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows, new_memory
 from jaxprompt.methods.scorer import ClassWords
 from jaxprompt.methods.screening import Screen
+from jaxprompt.methods.soft_prompts import SOFT_SLOT
 from jaxprompt.methods.supcon import generic_views
-from jaxprompt.methods.template_search import write_templates
+from jaxprompt.methods.template_search import require_writer, write_templates
 from jaxprompt.methods.trigger_search import find_triggers
 from jaxprompt.prompts.template import fill_soft, parse_template, with_soft_before_mask
 from jaxprompt.tasks import ensembling, planning
@@ -66,17 +68,25 @@ class _Search:
         if default.masks != 1:
             raise JaxpromptError(f"A search needs a template with one {{mask}}, and {default.text!r} has more.")
         self.start = fill_soft(default.text)
-        plain = replace(options, method=None, words=None, template=f"{self._slots()} {{mask}}", train_layers=None)
+        plain_template = f"{self._slots()}: {{mask}}"
+        plain = replace(options, method=None, words=None, template=plain_template, train_layers=None)
         self.learner = planning.new_learner(plain, known.fields, known.classes, None, labelled=True)
         self.words = tuple(known.words.values()) if known.words else None
+        if compose(options.method).filling(SOFT_SLOT):
+            self.start = default.text
         self.given = [Candidate(self.start, self.words)] if self.words and self.template else []
-        for candidate in self.given:
-            self._learner(candidate)
+        # So that a method or words that the model cannot take are refused before any work.
+        common = islice(self.learner.tokenizer.whole_words.values(), len(known.classes))
+        self._learner(
+            Candidate(self.start if self.template else plain_template, self.words or tuple((word,) for word in common))
+        )
         rows = max(_ROWS_SCREENED, 2 * len(known.classes))
         self.screen = Screen(self.learner, _even_sample(train, rows), _even_sample(dev, rows))
 
     def propose(self, find: set[str]) -> list[Candidate]:
         """Words for the first templates, templates for the best words, words for the best of those, and triggers."""
+        if "templates" in find:
+            require_writer(self._writer(), self.known.fields)
         generic = [] if self.template else [view.text for view in generic_views(self.known.fields)]
         starts = self._read([self.start, *generic])
         if not starts:
@@ -111,6 +121,8 @@ class _Search:
             with suppress(JaxpromptError):  # class names may collide, or be unspellable
                 if len(kept) < count and self._learner(candidate):
                     kept.append(candidate)
+        if candidates and not kept:
+            self._learner(ranked[0])  # raises the cause
         return kept
 
     def tune(self, finalists: Sequence[Candidate]) -> list[dict[str, Any]]:
@@ -152,7 +164,7 @@ class _Search:
         usable = []
         for text in templates:
             with suppress(JaxpromptError):
-                self.learner.for_task(replace(self.learner.task, template=parse_template(text)))
+                self.screen.learner_for(text)
                 usable.append(text)
         total = len(usable) * (len(self.screen.train.rows) + len(self.screen.dev.rows))
         with progress_bar(self.options.verbose, "Screening", total, "prompt") as bar:
@@ -165,19 +177,15 @@ class _Search:
 
     def _written(self, words: ClassWords) -> list[str]:
         say(self.options.verbose, f"Writing templates with {self.settings.writer}.")
-        own = replace(
-            self.options,
-            model=self.settings.writer,
-            method=None,
-            template="{text} {mask}",
-            max_length=None,
-            train_layers=None,
+        rows = _even_sample(self.train, _ROWS_FOR_T5)
+        return write_templates(
+            self._writer(), rows.rows, [words[label][0] for label in rows.labels], self.settings.candidates
         )
-        t5, rows = (
-            planning.new_learner(own, ("text",), self.known.classes, None, True),
-            _even_sample(self.train, _ROWS_FOR_T5),
-        )
-        return write_templates(t5, rows.rows, [words[label][0] for label in rows.labels], self.settings.candidates)
+
+    def _writer(self) -> Learner:
+        own = replace(self.options, model=self.settings.writer, template="{text} {mask}")
+        own = replace(own, method=None, views=None, max_length=None, train_layers=None)
+        return planning.new_learner(own, ("text",), self.known.classes, None, True)
 
     def _triggered(self, words: ClassWords) -> list[str]:
         text = self.template.text if self.template else f"{self._slots()} {{mask}}."
