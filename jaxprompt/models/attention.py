@@ -33,7 +33,7 @@ class Seen(NamedTuple):
 
 
 class Attention(nnx.Module):
-    def __init__(self, config: Config, cross: bool = False) -> None:
+    def __init__(self, config: Config, cross: bool = False, local: bool = False) -> None:
         inner, shared = config.heads * config.head_size, config.key_width
         self.query, self.output = Linear(config.width, inner, config.bias), Linear(inner, config.width, config.bias)
         self.key, self.value = (
@@ -42,13 +42,14 @@ class Attention(nnx.Module):
         )
         self.position_query = Linear(config.width, inner) if config.position_projections else None
         self.position_key = Linear(config.width, inner, bias=False) if config.position_projections else None
-        self.config, self.cross = config, cross
+        self.config, self.cross, self.local = config, cross, local
+        self.rotary_base = config.local_rotary_base if local else config.rotary_base
 
     def keys_and_values(self, answering: Side, precision: Precision) -> tuple[Array, Array]:
         """Both `[R, L, K]`, with any rotation applied."""
         key = self.key(answering.x, precision)
         if self.config.positions == "rotary":
-            rotated = positions.rotate(self._by_head(key), answering.positions, self.config.rotary_base)
+            rotated = positions.rotate(self._by_head(key), answering.positions, self.rotary_base)
             key = rotated.swapaxes(1, 2).reshape(key.shape)
         return key, self.value(answering.x, precision)
 
@@ -91,7 +92,7 @@ class Attention(nnx.Module):
         extra = key.shape[2] - visible.shape[2]
         query = self._by_head(self.query(asking.x, precision)) * config.score_scale
         if config.positions == "rotary":
-            query = positions.rotate(query, asking.positions, config.rotary_base)
+            query = positions.rotate(query, asking.positions, self.rotary_base)
 
         # Query heads that share a key head are stacked, so that its keys are not copied.
         stacked = *key.shape[:2], -1
@@ -116,6 +117,10 @@ class Attention(nnx.Module):
         """`[R, Q, L]`. See `Tokens.types`."""
         together = asking.sequences[:, :, None] == answering.sequences[:, None, :]
         own, other = asking.types[:, :, None], answering.types[:, None, :]
+        if self.local:
+            return together & (
+                jnp.abs(asking.positions[:, :, None] - answering.positions[:, None]) <= self.config.window
+            )
         if self.config.kind == "masked":
             return together
         if self.cross:
@@ -127,7 +132,7 @@ class Attention(nnx.Module):
         self, query: Array, key: Array, table: Array, offsets: Array, causal: bool, precision: Precision
     ) -> Array:
         config = self.config
-        if config.positions == "buckets":
+        if config.positions != "disentangled":
             return positions.bucket_bias(table, offsets, config, causal)
         length = key.shape[1]
         rows = positions.disentangled_rows(config, length)

@@ -36,7 +36,8 @@ class Block(nnx.Module):
 
     def __init__(self, config: Config, index: int) -> None:
         decodes = config.decodes(index)
-        self.attention, self.attention_norm = Attention(config), Norm(config)
+        self.attention = Attention(config, local=config.is_local(index))
+        self.attention_norm = None if config.normed_embeddings and index == 0 else Norm(config)
         self.cross = Attention(config, cross=True) if decodes else None
         self.cross_norm = Norm(config) if decodes else None
         self.expand = Linear(config.width, config.mlp_width, config.bias)
@@ -136,9 +137,9 @@ class Block(nnx.Module):
     ) -> Array:
         config = self.config
 
-        def add(side: Side, norm: Norm, update: Callable[[Side], Array], rate: float, site: int) -> Side:
+        def add(side: Side, norm: Norm | None, update: Callable[[Side], Array], rate: float, site: int) -> Side:
             summed = side.x + drop_features(update(self._normed(side, norm)), rate, noise, site)
-            return side._replace(x=summed if config.pre_norm else norm(summed))
+            return side._replace(x=summed if config.pre_norm or norm is None else norm(summed))
 
         def mlp(side: Side) -> Array:
             activation, wide = ACTIVATIONS[config.activation], self.expand(side.x, precision)
@@ -151,8 +152,8 @@ class Block(nnx.Module):
         result = add(own, self.mlp_norm, mlp, config.dropout, site=2).x
         return result if self.final_norm is None else self.final_norm(result)
 
-    def _normed(self, side: Side, norm: Norm) -> Side:
-        return side._replace(x=norm(side.x)) if self.config.pre_norm else side
+    def _normed(self, side: Side, norm: Norm | None) -> Side:
+        return side._replace(x=norm(side.x)) if self.config.pre_norm and norm is not None else side
 
 
 def _side(x: Array, tokens: Tokens) -> Side:

@@ -38,6 +38,9 @@ class Config:
     """Of an encoder-decoder: how many of `depth`'s layers are the encoder's."""
     pre_norm: bool = False
     rms_norm: bool = False
+    norm_bias: bool = True
+    normed_embeddings: bool = False
+    """In a pre-norm model: the embeddings are normed, and the first layer's attention has no norm of its own."""
     gated: bool = False
     bias: bool = True
     key_bias: bool = True
@@ -49,7 +52,12 @@ class Config:
     output_scale: float = 1.0
     positions: Literal["learned", "rotary", "buckets", "disentangled"] = "learned"
     rotary_base: float = 10_000.0
+    window: int = 0
+    """How far attention reaches on either side, in a local layer. 0 if there are none."""
+    global_every: int = 1
+    local_rotary_base: float = 10_000.0
     relative_buckets: int = 0
+    """With learned positions too, these add T5's bias."""
     relative_distance: int = 0
     relative_norm: bool = False
     position_projections: bool = False
@@ -70,6 +78,9 @@ class Config:
     @property
     def relative_span(self) -> int:
         return self.relative_buckets or self.relative_distance
+
+    def is_local(self, layer: int) -> bool:
+        return self.window > 0 and layer % self.global_every > 0
 
     def decodes(self, layer: int) -> bool:
         """Whether that layer is in an encoder-decoder's decoder."""

@@ -27,7 +27,7 @@ class MlmHead(nnx.Module):
 
     def __init__(self, config: Config) -> None:
         masked = config.kind == "masked"
-        self.dense = Linear(config.width, config.width) if masked else None
+        self.dense = Linear(config.width, config.width, config.bias) if masked else None
         self.norm = Norm(config) if masked else None
         self.decoder = None if config.tied_decoder else placeholder(config.vocabulary, config.width)
         self.bias = placeholder(config.vocabulary) if masked else None

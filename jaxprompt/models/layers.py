@@ -62,11 +62,11 @@ class Norm(nnx.Module):
 
     def __init__(self, config: Config) -> None:
         self.weight = placeholder(config.width)
-        self.bias = None if config.rms_norm else placeholder(config.width)
-        self.epsilon = config.epsilon
+        self.bias = placeholder(config.width) if config.norm_bias and not config.rms_norm else None
+        self.epsilon, self.centres = config.epsilon, not config.rms_norm
 
     def __call__(self, x: Array) -> Array:
-        centred = x if self.bias is None else x - x.mean(axis=-1, keepdims=True)
+        centred = x - x.mean(axis=-1, keepdims=True) if self.centres else x
         scaled = centred * lax.rsqrt(jnp.mean(centred * centred, axis=-1, keepdims=True) + self.epsilon)
         scaled *= self.weight[...][None, None]
         return scaled if self.bias is None else scaled + self.bias[...][None, None]
@@ -78,14 +78,13 @@ class Embeddings(nnx.Module):
     def __init__(self, config: Config) -> None:
         learned, two_stacks = config.positions == "learned", config.kind == "encoder-decoder"
         positions = config.max_length + config.position_offset, config.width
-        relative = {
-            "buckets": (config.relative_buckets, config.heads),
-            "disentangled": (2 * config.relative_span, config.width),
-        }.get(config.positions)
+        relative = (config.relative_buckets, config.heads) if config.relative_buckets else None
+        if config.positions == "disentangled":
+            relative = 2 * config.relative_span, config.width
         self.words = placeholder(config.vocabulary, config.width)
         self.positions = placeholder(*positions) if learned else None
         self.types = placeholder(config.token_types, config.width) if config.token_types else None
-        self.norm = None if config.pre_norm else Norm(config)
+        self.norm = None if config.pre_norm and not config.normed_embeddings else Norm(config)
         self.relative = placeholder(*relative) if relative else None
         self.relative_norm = Norm(config) if config.relative_norm else None
         self.decoder_positions = placeholder(*positions) if learned and two_stacks else None

@@ -30,7 +30,7 @@ def export(learner: Scorer, folder: Path) -> None:
     if learner.members != [learner]:
         raise JaxpromptError("An ensemble cannot be exported. Distil it into one model with the method 'pet'.")
     if not isinstance(learner, Learner) or learner.source.family.architecture is None:
-        raise JaxpromptError("Only BERT, RoBERTa, XLM-R, DistilBERT and DeBERTa-v3 models can be exported.")
+        raise JaxpromptError("Only BERT, RoBERTa, XLM-R, DistilBERT, MPNet and DeBERTa-v3 models can be exported.")
     for part in learner.task.method:
         if not part.only_trains:
             raise JaxpromptError(

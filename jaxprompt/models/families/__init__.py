@@ -1,8 +1,8 @@
 """Hugging Face's model families, by `model_type`."""
 
-from jaxprompt.models.families import deberta, generative, masked
+from jaxprompt.models.families import deberta, generative, masked, modernbert
 from jaxprompt.models.families.family import Family, Unsupported
 
 __all__ = ["FAMILIES", "Family", "Unsupported"]
 
-FAMILIES: dict[str, Family] = masked.FAMILIES | deberta.FAMILIES | generative.FAMILIES
+FAMILIES: dict[str, Family] = masked.FAMILIES | modernbert.FAMILIES | deberta.FAMILIES | generative.FAMILIES

@@ -33,6 +33,11 @@ def _roberta_config(raw: Mapping[str, Any]) -> Config:
     return replace(bert_config(raw, position_offset=raw.get("pad_token_id", 1) + 1), head_activation="gelu")
 
 
+def _mpnet_config(raw: Mapping[str, Any]) -> Config:
+    require(raw.get("relative_attention_num_buckets", 32) == 32, "another number of relative positions")
+    return replace(_roberta_config(raw), token_types=0, relative_buckets=32, relative_distance=128)
+
+
 def _distilbert_config(raw: Mapping[str, Any]) -> Config:
     return Config(
         vocabulary=raw["vocab_size"],
@@ -102,6 +107,24 @@ _ROBERTA = replace(
     mask_token="<mask>",
 )
 
+_MPNET = replace(
+    _ROBERTA,
+    translate=_mpnet_config,
+    architecture="MPNetForMaskedLM",
+    prefix="mpnet",
+    stacks=(
+        Stack(
+            "encoder.layer",
+            {
+                **BERT.stacks[0].names,
+                **{f"attention.{part}": f"attention.attn.{part[0]}" for part in ("query", "key", "value", "output")},
+                "attention_norm": "attention.LayerNorm",
+            },
+        ),
+    ),
+    embedding_names=_EMBEDDING_NAMES | {"relative": "encoder.relative_attention_bias.weight"},
+)
+
 _DISTILBERT = Family(
     translate=_distilbert_config,
     architecture="DistilBertForMaskedLM",
@@ -135,5 +158,6 @@ FAMILIES = {
     "bert": BERT,
     "roberta": _ROBERTA,
     "xlm-roberta": replace(_ROBERTA, architecture="XLMRobertaForMaskedLM"),
+    "mpnet": _MPNET,
     "distilbert": _DISTILBERT,
 }
