@@ -191,7 +191,9 @@ def test_in_context_and_calibration_and_a_folder_that_names_no_address(server, r
 def test_co_training_asks_each_one_shot_prompt_once(server):
     pool = [f"{colour} {at}" for at in range(12) for colour in ("red red", "blue blue")]
     classifier = remote(
-        server, method=CoTrain(TINY, rounds=1, small_layers=1, small_rate=3e-3, prompts=2), precision="float32"
+        server,
+        method=CoTrain(TINY, rounds=1, coverage=1, small_layers=1, small_rate=3e-3, prompts=2),
+        precision="float32",
     )
     classifier.fit(["a", "b", "c", "d"], LABELS[:4], unlabeled=pool)
     texts = [request["text"] for request in server.requests]

@@ -10,7 +10,7 @@ from jaxprompt import JaxpromptError, PromptClassifier
 from jaxprompt import functional as F
 from jaxprompt.data import Dataset, read
 from jaxprompt.methods import CoTrain
-from jaxprompt.methods.cotrain import cotrain
+from jaxprompt.methods.cotrain import _evened, _take_turn, cotrain
 from jaxprompt.methods.label_model import LabelModelStudent
 
 POOL = [f"{colour} {at}" for at in range(32) for colour in ("red red", "blue blue")]
@@ -122,14 +122,12 @@ def test_a_model_that_runs_here_is_tuned_in_its_turn(name, family, tmp_path):
 class Scripted:
     """Its nth model labels the given share of 90 texts as class 1."""
 
-    prefers_confidence = True
-
     def __init__(self, *shares):
         self.shares, self.lessons = shares, []
 
     def learn(self, train, check):
         assert set(train.places).isdisjoint(check.places if check else ())
-        self.lessons.append(len(train.places))
+        self.lessons.append(len(set(train.places)))
         if (share := self.shares[len(self.lessons) - 1]) is None:
             raise KeyboardInterrupt
         return share
@@ -152,6 +150,13 @@ def test_coverage_grows_and_distillation_stops_early(tmp_path):
     assert outcome.rounds[1]["balance"] == pytest.approx({"a": 0.4, "b": 0.6})
     assert outcome.rounds[1]["agreement"] == pytest.approx(0.9)
     assert scripted(tmp_path, Scripted(), Scripted(0.6), distill=True)[0][:2] == (0.5, 0.6)
+
+
+def test_a_rare_class_keeps_its_share_and_is_repeated_to_even_the_lesson():
+    logits = np.array([[9.0, 0]] * 160 + [[0, 1]] * 40)  # the model is surest of its favourite
+    turn = _take_turn(logits, None, CoTrain(), 0.5, [0])
+    assert np.mean(turn.train.labels) == pytest.approx(0.2, abs=0.03)
+    assert np.mean(_evened(turn.train).labels) == 0.5
 
 
 def test_a_collapse_keeps_the_last_sound_models_and_says_so(tmp_path):

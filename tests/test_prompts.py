@@ -123,7 +123,7 @@ def test_packing_keeps_every_prompt_whole_and_apart(lengths, passes):
         for number, length in enumerate(lengths, 1)
     ]
     seen = []
-    for tokens, slots, indices, _ in batches(examples, 768):
+    for tokens, slots, indices, *_ in batches(examples, 768):
         read_ids = np.take_along_axis(tokens.ids, tokens.reads, 1).ravel()
         read_positions = np.take_along_axis(tokens.positions, tokens.reads, 1).ravel()
         for index, own_slots in zip(indices[indices >= 0], slots, strict=False):

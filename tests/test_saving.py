@@ -89,7 +89,7 @@ def flip_a_bit(folder):
         (flip_a_bit, "does not match its checksum"),
         (lambda folder: next(folder.glob("weights-*")).unlink(), "safetensors is missing"),
         (lambda folder: (folder / saving.MANIFEST).write_text("{"), "cannot be read"),
-        (lambda folder: (folder / saving.MANIFEST).unlink(), "not a saved classifier"),
+        (lambda folder: (folder / saving.MANIFEST).unlink(), "not a saved model"),
         (lambda folder: edit_json(folder / saving.MANIFEST, format=2), "format 2.*Upgrade"),
         (lambda folder: edit_json(folder / saving.MANIFEST, classes=["one"]), "missing or wrong entry"),
         (lambda folder: edit_json(folder / saving.MANIFEST, method=[{"name": "new"}]), "'new'.*Upgrade"),

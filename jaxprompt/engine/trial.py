@@ -106,6 +106,7 @@ class Run:
         state, best, refreshed = jax.tree.unflatten(structure, arrays)
         self._best, self.frozen = placement.put(best), self.frozen | placement.put(refreshed)
         self.history = History(notes["losses"], dict(notes["dev_accuracy"]), notes["kept_step"], notes["dev_score"])
+        self.history.dev_loss = notes.get("dev_loss")  # checkpoints from 0.2.0 have none
         self.ended, self._best_score = notes["ended"], notes["best_score"] or self._best_score
         return jax.tree.map(lambda array: placement.put_array("", array), state)
 

@@ -39,8 +39,8 @@ def average_log_probs(log_probs: ArrayLike, weights: ArrayLike | None = None) ->
 def mix_log_probs(log_probs: ArrayLike, weights: ArrayLike | None = None) -> Array:
     """The mixture: a weighted mean of probabilities. Its arguments and result are those of `average_log_probs`.
 
-    >>> print(jnp.exp(mix_log_probs(jnp.log(jnp.array([[0.6, 0.3, 0.1], [0.1, 0.5, 0.4]])))).round(2))
-    [0.35 0.4  0.25]
+    >>> print(jnp.exp(mix_log_probs(jnp.log(jnp.array([[0.9, 0.1], [0.6, 0.4]])))).round(2))
+    [0.75 0.25]
     """
     floored, shares = _members(log_probs, weights)
     return jax.nn.logsumexp(jax.nn.log_softmax(floored) + safe_log(shares), axis=0)
@@ -94,8 +94,8 @@ def input_weights(weights: ArrayLike, log_likelihoods: ArrayLike, *, temperature
     Returns:
         `[K, N]` weights that sum to 1 for each input.
 
-    >>> print(input_weights([0.5, 0.3, 0.2], jnp.log(jnp.array([[0.01], [0.02], [0.07]]))).ravel().round(2))
-    [0.2  0.24 0.56]
+    >>> print(input_weights([0.5, 0.5], jnp.log(jnp.array([[0.01], [0.03]]))).ravel().round(2))
+    [0.25 0.75]
     """
     weights, log_likelihoods = as_float(weights), as_float(log_likelihoods)
     if log_likelihoods.ndim != 2 or weights.shape != log_likelihoods.shape[:1]:

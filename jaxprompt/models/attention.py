@@ -134,10 +134,10 @@ class Attention(nnx.Module):
         config = self.config
         if config.positions != "disentangled":
             return positions.bucket_bias(table, offsets, config, causal)
-        length = key.shape[1]
+        length = key.shape[2]
         rows = positions.disentangled_rows(config, length)
         used = table[None, rows[0] : rows[-1] + 1]  # short rows reach few offsets
         queries = self._by_head((self.position_query or self.query)(used, precision))[0] * config.score_scale
         keys = self._by_head((self.position_key or self.key)(used, precision))[0]
         chosen = jnp.asarray(rows - rows[0])[offsets + length]
-        return positions.disentangled_bias(query, self._by_head(key), queries, keys, chosen, precision)
+        return positions.disentangled_bias(query, key, queries, keys, chosen, precision)
