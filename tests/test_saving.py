@@ -10,7 +10,7 @@ from conftest import FIXTURES, LABELS, QUICK, TEXTS, TINY, WORDS, edit_json
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file, save_file
 
-from jaxprompt import JaxpromptError, PromptClassifier
+from jaxprompt import JaxpromptError, PromptClassifier, PromptGenerator
 from jaxprompt.tasks import saving
 
 
@@ -19,12 +19,23 @@ def folder(saved, tmp_path):
     return Path(shutil.copytree(saved, tmp_path / "model"))
 
 
-@pytest.mark.parametrize("name", ["words", "vectors"])
+@pytest.mark.parametrize("name", ["words", "vectors", "ensemble"])
 def test_format_1_still_opens(name):
     expected = json.loads((FIXTURES / "format-1/expected.json").read_text())
     classifier = PromptClassifier.load(FIXTURES / "format-1" / name, backbone=TINY).set_params(precision="float32")
     assert classifier.classes_.tolist() == expected[name]["classes"]
     assert_allclose(classifier.predict_proba(expected["texts"]), expected[name]["probabilities"], atol=1e-5)
+
+
+def test_a_generator_in_format_1_still_opens(family):
+    expected = json.loads((FIXTURES / "format-1/expected.json").read_text())
+    generator = PromptGenerator.load(FIXTURES / "format-1/generator", backbone=family("t5")).set_params(
+        precision="float32"
+    )
+    assert generator.beams == 2
+    assert_allclose(
+        generator.score(expected["texts"], ["good"] * len(expected["texts"])), expected["generator"], atol=1e-5
+    )
 
 
 def test_a_folder_holds_only_what_was_trained(tmp_path):
