@@ -15,6 +15,7 @@ from safetensors.numpy import load_file, save_file
 from jaxprompt import PromptClassifier
 from jaxprompt.cli import main
 from jaxprompt.engine import hardware
+from jaxprompt.tasks import choosing
 
 jax.config.update("jax_num_cpu_devices", 8)
 # Most of the suite's time goes to tracing and compiling tiny programs.
@@ -112,6 +113,14 @@ def family(tmp_path_factory):
         shutil.copy(FIXTURES / "backbone/tokenizer.json", folder)
         (folder / "tokenizer_config.json").write_text('{"mask_token": "<mask>"}')
     return lambda name: str(root / name)
+
+
+@pytest.fixture
+def tiny_defaults(monkeypatch, shallow, family):
+    """`auto` chooses among tiny models."""
+    models = {"ENCODER": shallow, "ENCODER_FOR_MANY_CLASSES": family("mpnet")}
+    for name, model in (models | dict.fromkeys(("ANSWERER", "SMALL_ANSWERER"), family("t5"))).items():
+        monkeypatch.setattr(choosing, name, model)
 
 
 @pytest.fixture

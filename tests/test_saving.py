@@ -136,7 +136,7 @@ def test_an_export_is_a_backbone_with_the_tuned_weights(fitted, tmp_path):
         fitted.export(tmp_path / "exported")
 
 
-def test_exports_agree_in_pytorch(tmp_path):
+def test_exports_agree_in_pytorch(tmp_path, tiny_defaults):
     python = os.environ.get("JAXPROMPT_TORCH_PYTHON")
     if not python:
         pytest.skip("JAXPROMPT_TORCH_PYTHON does not name a Python that has PyTorch and transformers")
@@ -146,14 +146,19 @@ def test_exports_agree_in_pytorch(tmp_path):
         {"template": '"{text|upper_first|drop_last}"{sep}{mask} {text_pair|lower|tokens:9} {mask}'},
         {"method": "finetune"},
     ]
+    set_ups = [QUICK | options | {"steps": 3} for options in set_ups] + [
+        {"template": "{text} {text_pair} {mask}"},
+        {"template": "{text} {mask}, {text_pair}", "method": "auto:encoders=none"},
+        {"model": TINY, "method": f"auto:encoders={TINY}"},
+    ]
     expected = []
     for at, options in enumerate(set_ups):
-        classifier = PromptClassifier(max_length=40, **QUICK | options | {"steps": 3}).fit(rows, LABELS)
+        classifier = PromptClassifier(max_length=40, **options | {"precision": "float32"}).fit(rows, LABELS)
         classifier.export(tmp_path / str(at))
         expected.append(classifier.predict_proba(rows))
     code = (
         "import json, runpy, sys\n"
-        "models = [runpy.run_path(f'{at}/classify.py')['classify'] for at in range(3)]\n"
+        "models = [runpy.run_path(f'{at}/classify.py')['classify'] for at in range(6)]\n"
         "print(json.dumps([[list(model(row).values()) for row in json.loads(sys.argv[1])] for model in models]))"
     )
     done = subprocess.run([python, "-c", code, json.dumps(rows)], cwd=tmp_path, capture_output=True, text=True)

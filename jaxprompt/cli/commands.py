@@ -19,7 +19,7 @@ from jaxprompt.cli.generating import Generate, Score, open_generator
 from jaxprompt.cli.hosts import Flag, Hosts
 from jaxprompt.cli.sweeps import Report, Sweep
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.tasks.options import GENERATOR, GeneratorOptions, Inference, Options, Searching, Writing
+from jaxprompt.tasks.options import GENERATOR, MASKED_MODEL, GeneratorOptions, Inference, Options, Searching, Writing
 from jaxprompt.tasks.progress import say
 
 if TYPE_CHECKING:
@@ -32,11 +32,12 @@ class _Training(Options, Reading, Hosts):
 
     dev: str | None = None
     """Labelled rows on which to choose."""
-    model: str = str(Options.model)
+    model: str | None = None
     template: Templates = ()
     words: Words = ()  # type: ignore[assignment]
     method: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME ...")] = ()
-    """Any of cloze (the default), finetune, demonstrations, supcon, retrieval, soft-prompt, prefix, p-tuning, warp,
+    """auto (the default, unless a model or a training option is given), or any of cloze, finetune,
+    demonstrations, supcon, retrieval, soft-prompt, prefix, p-tuning, warp,
     dart, offsets, calibrate, in-context, ordered, pero, ensemble, pet, genpet and cotrain. Settings follow a colon,
     as in supcon:temperature=0.1,summed=true."""
     probabilities: Files = ()
@@ -54,7 +55,7 @@ class Fit(Writing, _Training):
     kind: Literal["classifier", "generator"] = "classifier"
     """A generator learns to write each row's target. Its default model is google/flan-t5-base."""
     unlabeled: str | None = None
-    """Texts with no labels, for --method cotrain, pet or genpet, or in place of FILE for retrieval."""
+    """Texts with no labels, for --method auto, cotrain, pet or genpet, or in place of FILE for retrieval."""
     overwrite: Flag = False
     """Replace a model that is already in --out."""
 
@@ -66,7 +67,7 @@ class Fit(Writing, _Training):
         self.devices = self.connect(self.devices)
         model: PromptClassifier | PromptGenerator
         if self.kind == "generator":
-            self.model = GENERATOR if self.model == Options.model else self.model
+            self.model = self.model or GENERATOR
             model = PromptGenerator(**options_of(self, GeneratorOptions))
         else:
             _refuse_writing(self)
@@ -106,11 +107,11 @@ class Search(Searching, _Training):
 class Using(Inference, Hosts):
     """The options of a command that runs a saved classifier, or a backbone zero-shot."""
 
-    model: str = str(Options.model)
+    model: str | None = None
     template: Templates = ()
     words: Words = ()  # type: ignore[assignment]
-    backbone: str | None = None
-    """Where a saved classifier's backbone is, if it has moved."""
+    backbone: Annotated[tuple[str, ...], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="FOLDER")] = ()
+    """Where a saved classifier's backbone is, if it has moved. Repeat it if several have."""
     calibrate: Flag = False
     """Zero-shot, remove the prompt's own leaning towards some classes."""
     probabilities: Files = ()
@@ -119,12 +120,12 @@ class Using(Inference, Hosts):
         from jaxprompt.tasks.classifier import PromptClassifier
         from jaxprompt.tasks.saving import MANIFEST
 
-        folder, self.devices = Path(os.path.expanduser(self.model)), self.connect(self.devices)
+        folder, self.devices = Path(os.path.expanduser(self.model or MASKED_MODEL)), self.connect(self.devices)
         if not (folder / MANIFEST).exists():
             if self.words or self.probabilities:
                 return PromptClassifier(**options_of(self, Inference), method="calibrate" if self.calibrate else None)
             raise JaxpromptError(
-                f"{self.model} is not a saved classifier. Pass --model with a folder that `jaxprompt fit` wrote, "
+                f"{self.model or MASKED_MODEL} is not a saved classifier. Pass --model with a folder that `jaxprompt fit` wrote, "
                 "or predict zero-shot with --words, as in --words negative=terrible positive=great."
             )
         if self.words or self.probabilities or self.calibrate or self.template or self.max_length is not None:
@@ -186,12 +187,12 @@ class Evaluate(Writing, Using, Reading):
     def run(self) -> None:
         from jaxprompt.tasks.saving import saved_kind
 
-        if (self.kind or saved_kind(Path(os.path.expanduser(self.model)))) == "generator":
+        if (self.kind or (self.model and saved_kind(Path(os.path.expanduser(self.model))))) == "generator":
             if self.words or self.calibrate or self.plot or self.probabilities or self.endpoint:
                 raise JaxpromptError(
                     "A generator takes no --words, --calibrate, --plot, --probabilities or --endpoint."
                 )
-            self.model = GENERATOR if self.model == Options.model else self.model
+            self.model = self.model or GENERATOR
             generator = open_generator(self)
             report = generator.evaluate(self.table(self.data, generator, "test"), columns=self.column_map)
             print(json.dumps(report) if self.json else display.rouge(report))

@@ -4,6 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 _MOST_CLASSES_IN_A_MATRIX = 12
+_OVERALL = {
+    "accuracy": "accuracy",
+    "micro_f1": "micro F1",
+    "macro_f1": "macro F1",
+    "matthews": "Matthews",
+    "calibration_error": "calibration error",
+}
 
 
 def evaluation(report: dict[str, Any]) -> str:
@@ -12,12 +19,13 @@ def evaluation(report: dict[str, Any]) -> str:
         [name, *(f"{figures[key]:.3f}" for key in ("precision", "recall", "f1")), figures["n"]]
         for name, figures in zip(names, report["per_class"].values(), strict=True)
     ]
+    overall = (f"{title} {report[key]:.4f}" for key, title in _OVERALL.items() if key in report)
     sections = [
-        f"{report['n']} rows: accuracy {report['accuracy']:.4f}, macro F1 {report['macro_f1']:.4f}, "
-        f"Matthews {report['matthews']:.4f}",
+        f"{report['n']} rows: {', '.join(overall)}",
         _grid([["class", "precision", "recall", "f1", "n"], *per_class]),
-        _confusion(names, report["confusion"]["matrix"]),
     ]
+    if "confusion" in report:
+        sections.append(_confusion(names, report["confusion"]["matrix"]))
     if members := report.get("members"):
         lines = [f"{own['weight']:6.3f}  {own['score']:8.3f}  {own['template']!r}" for own in members]
         sections.append("\n".join(["weight  accuracy  template", *lines]))
@@ -63,7 +71,8 @@ def inspection(report: dict[str, Any]) -> str:
     for near in report["neighbours"]:
         texts = " ".join(map(_excerpt, near["input"].values()))
         lines.append(f"  neighbour   id {near['id']}, {near['label']!r} {near['share']:.3f}  {texts}")
-    lines.append(f"  prediction  {report['prediction']!r} {report['probabilities'][report['prediction']]:.3f}")
+    labels = report["prediction"] if isinstance(report["prediction"], list) else [report["prediction"]]
+    lines.append("  prediction  " + ", ".join(f"{label!r} {report['probabilities'][label]:.3f}" for label in labels))
     return "\n".join(lines)
 
 

@@ -10,6 +10,7 @@ from statistics import mean
 from typing import Any
 
 from jaxprompt.data import names
+from jaxprompt.data.labels import FLAGS, label_key
 from jaxprompt.data.names import GENERIC_FIELDS, plain
 from jaxprompt.data.table import SAMPLE_ROWS, Table, is_blank
 from jaxprompt.errors import JaxpromptError, listing, suggest
@@ -48,6 +49,16 @@ def choose_columns(
     if labelled and LABEL not in chooser.chosen:
         chooser.assign_label()
     return {role: chooser.chosen[role] for role in [*fields, *([LABEL] if labelled else [])]}
+
+
+def flag_columns(table: Table, given: Any) -> list[int]:
+    """The columns of a label that is given as several, in a list or with commas between."""
+    if isinstance(given, str) and "," in given and given not in table.columns:
+        given = [name.strip() for name in given.split(",")]
+    if not isinstance(given, list | tuple):
+        return []
+    locate = _Chooser(table, all_are_texts=False).locate
+    return list(dict.fromkeys(locate(column) % len(table.columns) for column in given))
 
 
 class _Chooser:
@@ -175,7 +186,12 @@ class _Chooser:
             self.assign(LABEL, likely[0])
         else:
             ranked = sorted(likely or free, key=lambda at: len(set(map(str, self.values(at)))))
-            raise self.unclear("which column is the label", {LABEL: ranked[0]}, ranked)
+            error = self.unclear("which column is the label", {LABEL: ranked[0]}, ranked)
+            flags = [self.table.columns[at] for at in free if set(map(label_key, self.values(at))) <= FLAGS.keys()]
+            hint = (
+                f"\nIf each is a label that a row may have, pass --columns {shlex.quote('label=' + ','.join(flags))}."
+            )
+            raise JaxpromptError(f"{error}{hint * (len(flags) > 1 and self.table.named)}")
 
     def values(self, at: int) -> list[Any]:
         return [cells[at] for cells in self.sample if at < len(cells) and not is_blank(cells[at])]

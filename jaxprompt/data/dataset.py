@@ -37,7 +37,7 @@ class Dataset:
     ) -> None:
         """Labels come from `labels` if it is given, or else from a column if `labelled`."""
         self.table = table
-        self._labels = None if labels is None else _label_list(labels)
+        self._labels = None if labels is None else self._given_labels(labels)
         self._cells = choose_columns(table, fields, labelled and labels is None, columns or {}, remembered or {})
         self.fields = tuple(role for role in self._cells if role != LABEL)
         # Counting from the end is how a user says that rows may be longer than the header.
@@ -115,6 +115,10 @@ class Dataset:
         ]
         return f"{self.table.name}: {self.size:,} rows; {', '.join([*self.table.notes, *choices])}"
 
+    def _given_labels(self, labels: Any) -> list[Any]:
+        values = as_list(labels, "The labels")
+        return [value[0] if isinstance(value, list) and len(value) == 1 else value for value in values]
+
     def _all_blank(self) -> JaxpromptError:
         problem = f"In {self.table.name}, {listing(self.blank_fields)} is blank in every row."
         return JaxpromptError(f"{problem} Choose its column with --columns.")
@@ -149,7 +153,8 @@ class Dataset:
         if is_blank(cell):
             raise self.table.fault(number, "the label is missing. Fill it in, or remove the row.")
         if not isinstance(cell, str | int | float) or (isinstance(cell, float) and math.isinf(cell)):
-            raise self.table.fault(number, f"a label is one name or number, not {listing([cell])}.")
+            several = " Only the method 'auto' learns several labels a row." * isinstance(cell, list | tuple | set)
+            raise self.table.fault(number, f"a label is one name or number, not {listing([cell])}.{several}")
         return cell.strip() if isinstance(cell, str) and self._labels is None else cell
 
     def _misshapen(self, number: int, cells: int) -> JaxpromptError:
@@ -162,8 +167,3 @@ class Dataset:
             f"{problem} Name every column, and quote any text that holds the separator. "
             "If rows really vary in length and end in their label, pass --columns label=-1.",
         )
-
-
-def _label_list(labels: Any) -> list[Any]:
-    values = as_list(labels, "The labels")
-    return [value[0] if isinstance(value, list) and len(value) == 1 else value for value in values]

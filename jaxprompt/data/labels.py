@@ -22,3 +22,7 @@ def label_key(label: Label) -> str:
 
 def sort_labels(labels: Iterable[Label]) -> list[Label]:
     return sorted(labels, key=lambda label: (isinstance(label, str), label))
+
+
+FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+"""By `label_key`, what a column that says whether a row has one label may hold."""

@@ -31,14 +31,15 @@ class Results:
 
 
 class Prediction(NamedTuple):
-    label: Label | None
-    """None for an abstention."""
+    label: Label | list[Label] | None
+    """A list where rows have several; None for an abstention."""
     probabilities: list[float]
     top: list[Label]
 
 
 class Predictions(Results):
-    def __init__(self, classes: Sequence[Label], top_k: int) -> None:
+    def __init__(self, classes: Sequence[Label], top_k: int, sets: bool = False) -> None:
+        self.sets = sets
         self.classes, self.top_k, self.reserved = classes, top_k, {"probabilities", "top"}
         self.names = [label if isinstance(label, str) else spelling(label) for label in classes]
         tops = (f"top_{rank + 1}" for rank in range(top_k))
@@ -55,7 +56,8 @@ class Predictions(Results):
         import pyarrow as pa
 
         label, shares = type_of(self.classes), pa.struct([(name, pa.float64()) for name in self.names])
-        return [("prediction", label), ("probabilities", shares), ("top", pa.list_(label))][: 3 if self.top_k else 2]
+        fields = [("prediction", pa.list_(label) if self.sets else label), ("probabilities", shares)]
+        return fields + [("top", pa.list_(label))] * bool(self.top_k)
 
     def are_ours(self, columns: set[str]) -> bool:
         pattern = re.compile(r"prediction|probabilities|probability_.+|top(_\d+)?")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -102,10 +103,14 @@ class Network:
 
     def states(self, params: Params, batch: Batch) -> Array:
         """`[R, L, D]` the output of the quiet layers, or of all layers if none is quiet."""
-        x = self.placement.by_rows(self.encoder(params).embeddings(batch.tokens, None))
+        return self.every_state(params, batch)[-1]
+
+    def every_state(self, params: Params, batch: Batch) -> list[Array]:
+        """The embeddings, and then the output of each layer up to `states`."""
+        found = [self.placement.by_rows(self.encoder(params).embeddings(batch.tokens, None))]
         for index in range(self.config.depth if self.quiet_layers is None else self.quiet_layers):
-            x = self._layer(params, index, x, batch.tokens, None, reads_only=False)
-        return x
+            found.append(self._layer(params, index, found[-1], batch.tokens, None, reads_only=False))
+        return found
 
     def keys_and_values(self, params: Params, batch: Batch) -> Array:
         """`[layers, 2, L, K]` what later tokens of a causal model need from those of the batch's first row."""
@@ -130,8 +135,10 @@ class Network:
 
     def read(self, params: Params, batch: Batch, key: Array | None = None, injection: Injection | None = None) -> Array:
         """`[B, M, D]` the last hidden states at each example's reads. Dropout is on when there is a key."""
-        x = self._read_rows(params, batch, key, injection)
-        # Every device gets every example, so a loss that compares examples sees the whole batch.
+        return self.by_example(self._read_rows(params, batch, key, injection), batch)
+
+    def by_example(self, x: Array, batch: Batch) -> Array:
+        """`[R, Q, D]` to `[B, M, D]`. Every device gets every example, so a loss that compares them sees them all."""
         return self.placement.everywhere(x).reshape(-1, x.shape[-1])[batch.slots]
 
     def text_log_probs(self, params: Params, batch: Batch, key: Array | None = None) -> Array:
@@ -193,3 +200,10 @@ class Network:
         for plugin in self.plugins:
             logits = plugin.adjust(self, params, hidden, logits)
         return logits
+
+
+def mean_states(batch: Batch, states: Array, where: Array | bool = True) -> Array:
+    """`[R, L, D]` to each example's `[B, D]` mean."""
+    members = jax.nn.one_hot(jnp.where((batch.tokens.sequences > 0) & where, batch.owners, -1), len(batch.indices))
+    totals = jnp.einsum("rlb,rld->bd", members, states, precision="highest")
+    return totals / jnp.maximum(members.sum(axis=(0, 1)), 1)[:, None]

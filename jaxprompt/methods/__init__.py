@@ -1,5 +1,6 @@
 """The published methods, each a small component of the one engine."""
 
+from jaxprompt.methods.auto import Auto
 from jaxprompt.methods.calibrate import Calibrate
 from jaxprompt.methods.cloze import Cloze
 from jaxprompt.methods.component import Component
@@ -18,6 +19,7 @@ from jaxprompt.methods.soft_prompts import PTuning, SoftPrompt, Warp
 from jaxprompt.methods.supcon import SupCon
 
 __all__ = [
+    "Auto",
     "Calibrate",
     "Cloze",
     "CoTrain",

@@ -18,7 +18,7 @@ from jaxprompt.methods import fitting
 from jaxprompt.methods.heads import WordHead
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows, row_mark
-from jaxprompt.methods.scorer import Task
+from jaxprompt.methods.scorer import Task, require_finite
 from jaxprompt.models import Source
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.template import Template
@@ -82,8 +82,7 @@ class Author(Learner):
         seeds = [int(np.random.SeedSequence([seed, row_mark(row)]).generate_state(1)[0]) for row in rows]
         vocabulary, texts = new_vocabulary(self.network, [*ends, *stops]), []
         for best, *_ in decode(self.network, self.prediction_params(), problems, decoding, vocabulary, seeds, progress):
-            if np.isnan(best.log_probability):
-                raise JaxpromptError("The model's output is not finite: its weights are damaged, or training diverged.")
+            require_finite(np.exp(best.log_probability))
             text = tokenizer.backend.decode([token for token in best.tokens if token not in ends])
             kept, stopped, _ = text.partition(stop) if stop else (text, "", "")
             texts.append(Text(kept.strip(), bool(stopped) or best.tokens[-1] in ends))

@@ -7,6 +7,7 @@ import numpy as np
 from jaxprompt.engine.prediction import Progress
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.author import Author, Pairs
+from jaxprompt.methods.scorer import require_finite
 
 
 def bartscore(author: Author, pairs: Pairs, direction: str, phrases: Sequence[str], progress: Progress) -> np.ndarray:
@@ -21,6 +22,5 @@ def bartscore(author: Author, pairs: Pairs, direction: str, phrases: Sequence[st
     rows = [row for side in sides for _ in openings for row in side.rows]
     targets = [opening + target.strip() for side in sides for opening in openings for target in side.targets]
     found = author.log_probs(Pairs(rows, targets), progress)
-    if not np.isfinite(found).all():
-        raise JaxpromptError("The model's output is not finite: its weights are damaged, or training diverged.")
+    require_finite(found)
     return (found[..., 0] / found[..., 1]).reshape(-1, len(pairs.rows)).mean(axis=0)

@@ -57,6 +57,7 @@ class Component(Plugin):
     """It cannot work with a model that only reports probabilities."""
     needs_masked_model: ClassVar[bool] = False
     needs_frozen_backbone: ClassVar[bool] = False
+    stands_alone: ClassVar[bool] = False
     writes: ClassVar[bool] = False
     """It works in a generator."""
 

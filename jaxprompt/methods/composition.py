@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from itertools import combinations
 
 from jaxprompt.errors import JaxpromptError, suggest
+from jaxprompt.methods.auto import Auto
 from jaxprompt.methods.calibrate import Calibrate
 from jaxprompt.methods.cloze import Cloze
 from jaxprompt.methods.component import Component, Framing, Situation
@@ -28,6 +29,7 @@ from jaxprompt.methods.supcon import SupCon
 COMPONENTS: dict[str, type[Component]] = {
     kind.name: kind
     for kind in (
+        Auto,
         Cloze,
         Finetune,
         Demonstrations,
@@ -82,6 +84,8 @@ def compose(method: str | Component | Sequence[str | Component] | None) -> Metho
         parts.append(Cloze())
     for first, second in combinations(parts, 2):
         refusal = f"The methods {first.name!r} and {second.name!r} cannot be combined"
+        if alone := next((part for part in (first, second) if part.stands_alone), None):
+            raise JaxpromptError(f"{refusal}: {alone.name!r} makes all of its own choices.")
         if shared := first.slots & second.slots:
             raise JaxpromptError(f"{refusal}: both decide the {min(shared)}.")
         for framing, other in ((first, second), (second, first)):

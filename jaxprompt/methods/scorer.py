@@ -6,10 +6,13 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
+from scipy.special import expit, softmax
 
+from jaxprompt.data.label_sets import SetRule
 from jaxprompt.data.labels import Label
 from jaxprompt.engine.placement import Placement
 from jaxprompt.engine.prediction import Progress, no_progress
+from jaxprompt.errors import JaxpromptError
 from jaxprompt.functional import average_log_probs
 from jaxprompt.methods.composition import Method
 from jaxprompt.methods.memory import Memory, row_mark
@@ -42,6 +45,13 @@ class Task:
     """Its place in an ensemble."""
     shared_words: tuple[ClassWords | None, ...] = ()
     """Every member's `words`, if they share one model."""
+    sets: SetRule | None = None
+    """None if each row has exactly one class."""
+
+
+def require_finite(output: np.ndarray) -> None:
+    if not np.isfinite(output).all():
+        raise JaxpromptError("The model's output is not finite: its weights are damaged, or training diverged.")
 
 
 class Scorer:
@@ -86,6 +96,10 @@ class Scorer:
     def logits(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
         chosen = self.choose(rows, draws=self.draws())
         return self.concluded(rows, chosen, self.score(list(rows) * self.draws(), chosen, progress))
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        require_finite(logits.max(axis=1))
+        return expit(logits.astype(np.float64)) if self.task.sets else softmax(logits.astype(np.float64), axis=1)
 
     def concluded(self, rows: Sequence[Row], chosen: Chosen, scores: np.ndarray) -> np.ndarray:
         """From the scores of every draw to one prediction a row."""

@@ -5,12 +5,10 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprompt.engine.network import Network
+from jaxprompt.engine.network import Network, mean_states
 from jaxprompt.engine.prediction import predict
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.heads import VectorHead
@@ -59,6 +57,4 @@ def _load(model: str, revision: str | None) -> tuple[Backbone, Filler]:
 
 
 def _mean_states(network: Network, params: Params, batch: Batch) -> Array:
-    members = jax.nn.one_hot(jnp.where(batch.tokens.sequences > 0, batch.owners, -1), len(batch.indices))
-    totals = jnp.einsum("rlb,rld->bd", members, network.states(params, batch), precision="highest")
-    return totals / jnp.maximum(members.sum(axis=(0, 1)), 1)[:, None]
+    return mean_states(batch, network.states(params, batch))

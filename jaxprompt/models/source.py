@@ -25,7 +25,7 @@ TOKENIZER_FILES = (
     "spm.model",
     "spiece.model",
 )
-_WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "model-*.safetensors")
+WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "model-*.safetensors")
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,14 @@ class Source:
         return self._folder(TOKENIZER_FILES)
 
     def weights_folder(self) -> Path:
-        return self._folder(_WEIGHT_FILES)
+        return self._folder(WEIGHT_FILES)
 
     def version(self) -> str:
         """What changes whenever the model does: the hub's commit, or a digest of a folder's files."""
         if self.revision is not None:
             return self.revision
         digest = hashlib.sha256()
-        for pattern in ("config.json", *TOKENIZER_FILES, *_WEIGHT_FILES):
+        for pattern in ("config.json", *TOKENIZER_FILES, *WEIGHT_FILES):
             for path in sorted(Path(self.name).glob(pattern)):
                 with path.open("rb") as file:
                     digest.update(hashlib.file_digest(file, "sha256").digest())

@@ -14,7 +14,7 @@ from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.memory import LabelledRows
 from jaxprompt.models import Source, locate
 from jaxprompt.sweep.grid import DEFAULT_SHOTS, Point
-from jaxprompt.tasks.options import Options
+from jaxprompt.tasks.options import MASKED_MODEL
 from jaxprompt.tasks.planning import labelled_rows
 
 Made = TypeVar("Made")
@@ -39,7 +39,7 @@ class Inputs:
 
     def backbone(self, settings: Mapping[str, Any]) -> tuple[Source, str]:
         """With its version."""
-        model = self._path(settings.get("model", Options.model))
+        model = self._path(settings.get("model", MASKED_MODEL))
         if not isinstance(model, str | os.PathLike):
             raise JaxpromptError(f"model must be a hub name or a folder, not {model!r}.")
         return self.once(("model", model), lambda: (source := locate(model), source.version()))

@@ -3,12 +3,11 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
@@ -16,10 +15,12 @@ from jaxprompt.data import Dataset, metrics, read
 from jaxprompt.data.columns import Columns
 from jaxprompt.data.dataset import Item
 from jaxprompt.data.figures import plot_destination
+from jaxprompt.data.label_sets import SetRule, open_labelled, without_flags
 from jaxprompt.data.labels import Label, label_key
 from jaxprompt.data.results import Prediction, Predictions
 from jaxprompt.data.writing import Writer
 from jaxprompt.errors import JaxpromptError
+from jaxprompt.methods.blend import Blend
 from jaxprompt.methods.committee import Committee
 from jaxprompt.methods.scorer import Scorer
 from jaxprompt.tasks import ensembling, exporting, learning, planning, searching
@@ -51,8 +52,8 @@ class PromptClassifier(ClassifierMixin, Estimator):
     ) -> Self:
         """Train from the backbone. Without `y`, the labels are a column of `X`.
 
-        `dev` is `(texts, labels)`, or data with a label column. The checkpoint that does best on it is kept.
-        `unlabeled` texts are for "cotrain" and "pet" or, with no labels at all, fill the store of "retrieval".
+        `dev` is `(texts, labels)`, or data with a label column, on which checkpoints and prompts are chosen.
+        `unlabeled` texts are for "auto", "cotrain" and "pet" or, with no labels at all, fill the store of "retrieval".
         """
         learned = learning.learn(self._options(), learning.Given(self._open, X, y, dev, unlabeled, columns))
         for name in ("prompted_", "small_", "rounds_", "teachers_"):
@@ -88,6 +89,13 @@ class PromptClassifier(ClassifierMixin, Estimator):
         return scorer.describe()
 
     @property
+    def explanation_(self) -> dict[str, Any]:
+        """What "auto" chose and why. Its `options` make the same classifier again."""
+        if not isinstance(scorer := getattr(self, "learner_", None), Blend):
+            raise NeedsTraining("Only a classifier fitted with 'auto' has an explanation.")
+        return deepcopy(scorer.explanation)
+
+    @property
     def store(self) -> Store:
         """The examples that the method predicts with. They can be edited without retraining."""
         if not hasattr(self, "learner_") or self.learner_.memory is None:
@@ -102,8 +110,20 @@ class PromptClassifier(ClassifierMixin, Estimator):
         return np.array(classes, dtype=None if {*map(type, classes)} in ({int}, {float}, {bool}) else object)
 
     def predict(self, X: Any, *, columns: Columns | None = None) -> np.ndarray:
-        """Each row's label."""
-        return self.classes_[self.predict_proba(X, columns=columns).argmax(axis=1)]
+        """Each row's label. Where rows have several: their list, or a row of 0 and 1 if they were given so."""
+        probabilities, sets = self.predict_proba(X, columns=columns), self._sets()
+        if sets is None:
+            return self.classes_[probabilities.argmax(axis=1)]
+        chosen, classes = sets.chosen(probabilities), self._classes()
+        if sets.matrix_columns:
+            return chosen[:, sets.matrix_columns].astype(int)
+        return np.fromiter((list(compress(classes, row)) for row in chosen), object, len(chosen))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. A row with several labels is right if all of them are."""
+        if (sets := self._sets()) is None or sets.matrix_columns or sample_weight is not None:
+            return super().score(X, y, sample_weight)
+        return self.evaluate(X, y, mistakes=0)["accuracy"]
 
     def predict_proba(self, X: Any, *, columns: Columns | None = None) -> np.ndarray:
         """`[rows, classes]` probabilities, in the order of `classes_`."""
@@ -124,18 +144,18 @@ class PromptClassifier(ClassifierMixin, Estimator):
         """Stream each row of `X` with its prediction to `out`, or as JSON Lines to standard output.
 
         `top_k` adds the likeliest labels in order. The prediction is left empty where the likeliest label's
-        probability is below `min_confidence`. `overwrite` lets `out` replace any file but the input.
+        probability is below `min_confidence`; where rows have several labels, it lists those that reach it.
+        `overwrite` lets `out` replace any file but the input.
         """
         check_count("top_k", top_k, 0)
         if not 0 <= min_confidence <= 1:
             raise JaxpromptError(f"min_confidence must be from 0 to 1, not {min_confidence!r}.")
-        data, classes = self._open_new(X, columns), self._classes()
-        writer = Writer(out, data, Predictions(classes, min(top_k, len(classes))), overwrite)
+        data, classes, sets = self._open_new(X, columns), self._classes(), self._sets()
+        writer = Writer(out, data, Predictions(classes, min(top_k, len(classes)), bool(sets)), overwrite)
 
         def decide(shares: list[float]) -> Prediction:
             ranked = sorted(range(len(classes)), key=shares.__getitem__, reverse=True)
-            label = classes[ranked[0]] if shares[ranked[0]] >= min_confidence else None
-            return Prediction(label, shares, [classes[at] for at in ranked[:top_k]])
+            return Prediction(self._decision(shares, min_confidence), shares, [classes[at] for at in ranked[:top_k]])
 
         chunks = (list(zip(items, map(decide, own.tolist()), strict=True)) for items, own in self._probabilities(data))
         self._write(self._learner(data.fields), writer, chunks)
@@ -148,9 +168,13 @@ class PromptClassifier(ClassifierMixin, Estimator):
         `plot` names a PNG, SVG or PDF file to draw the confusion matrix in.
         """
         check_count("mistakes", mistakes, 0)
+        if (sets := self._sets()) and plot is not None:
+            raise JaxpromptError("Rows with several labels have no confusion matrix to plot.")
         picture = None if plot is None else plot_destination(plot, metrics.CONFUSION_PLOT)
         data, classes = self._open_new(X, columns, y, labelled=True), self._classes()
         unseen = metrics.unseen_labels(data, classes)
+        if sets:
+            return metrics.evaluate_sets(self._probabilities(data), classes, unseen, mistakes, sets)
         scorer, index = self._learner(data.fields), {label_key(label): at for at, label in enumerate(classes)}
         right = np.zeros(len(scorer.members))
 
@@ -182,9 +206,9 @@ class PromptClassifier(ClassifierMixin, Estimator):
         reports = learner.inspect(texts, top_words)
         nearest = neighbours(learner, texts) if learner.task.method.filling("store") else [[] for _ in texts]
         for item, report, shares, near in zip(
-            items, reports, softmax(learner.logits(texts), axis=1), nearest, strict=True
+            items, reports, learner.probabilities(learner.logits(texts)), nearest, strict=True
         ):
-            report |= {"row": item.number, "neighbours": near[:top_words], "prediction": classes[shares.argmax()]}
+            report |= {"row": item.number, "neighbours": near[:top_words], "prediction": self._decision(shares)}
             report["probabilities"] = dict(zip(classes, shares.tolist(), strict=True))
         return reports
 
@@ -206,6 +230,16 @@ class PromptClassifier(ClassifierMixin, Estimator):
         if (words := planning.given_words(self._options())) is None:
             raise NeedsTraining("This classifier has not been trained. Fit it, or give it words to predict zero-shot.")
         return list(words)
+
+    def _sets(self) -> SetRule | None:
+        return self.learner_.task.sets if hasattr(self, "learner_") else None
+
+    def _decision(self, shares: Any, least: float = 0.0) -> Any:
+        classes = self.learner_.task.classes if hasattr(self, "learner_") else self._zero_shot.task.classes
+        if sets := self._sets():
+            return list(compress(classes, sets.chosen(np.array([shares]), least)[0]))
+        best = max(range(len(classes)), key=shares.__getitem__)
+        return classes[best] if shares[best] >= least else None
 
     def _learner(self, fields: Sequence[str]) -> Scorer:
         """The trained learner, or else a zero-shot one, which is kept until the options change."""
@@ -233,14 +267,18 @@ class PromptClassifier(ClassifierMixin, Estimator):
         columns: Columns | None,
         remembered: Columns,
         split: str,
+        several: bool | None = False,
+        classes: Sequence[Label] = (),
     ) -> Dataset:
         table = read(source, expect=self.expected_names(columns), split=split)
-        data = Dataset(table, fields, labelled=labelled, labels=labels, columns=columns, remembered=remembered)
-        return self._announced(data)
+        if labelled:
+            return self._announced(open_labelled(table, fields, labels, columns or {}, remembered, several, classes))
+        return self._announced(Dataset(table, fields, columns=without_flags(table, columns), remembered=remembered))
 
     def _open_new(self, source: Any, columns: Columns | None, labels: Any = None, labelled: bool = False) -> Dataset:
-        self._classes()
-        return self._open(source, self._fields(), labels, labelled, columns, getattr(self, "columns_", {}), "test")
+        classes, sets, remembered = self._classes(), self._sets(), getattr(self, "columns_", {})
+        names = sets.in_given_order(classes) if sets else classes
+        return self._open(source, self._fields(), labels, labelled, columns, remembered, "test", bool(sets), names)
 
     def _probabilities(
         self, data: Dataset, tally: Callable[[list[Item], np.ndarray], None] | None = None
@@ -255,8 +293,4 @@ class PromptClassifier(ClassifierMixin, Estimator):
                     logits = learner.combined(rows, each)
                 else:
                     logits = learner.logits(rows, bar.update)
-                if not np.isfinite(logits.max(axis=1)).all():
-                    raise JaxpromptError(
-                        "The model's output is not finite: its weights are damaged, or training diverged."
-                    )
-                yield items, softmax(logits.astype(np.float64), axis=1)
+                yield items, learner.probabilities(logits)

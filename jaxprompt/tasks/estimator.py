@@ -73,21 +73,22 @@ class Estimator(BaseEstimator, Options):
         cls,
         folder: PathLike,
         *,
-        backbone: PathLike | None = None,
+        backbone: PathLike | Sequence[PathLike] | None = None,
         mmap: bool = False,
         devices: int | Literal["all"] | None = None,
         shard: bool | None = None,
         endpoint: str | None = None,
         concurrency: int = Options.concurrency,
     ) -> Self:
-        """Open a saved model. `backbone` says where its backbone is, if that has moved.
+        """Open a saved model. `backbone` says where its backbone is, if that has moved; a list, if several have.
 
         `mmap` leaves the keys of a retrieval store on disk, to be read as they are searched. One made with an
         API needs its `endpoint` again: a folder never decides where texts are sent.
         """
         machine: dict[str, Any] = {"devices": devices, "shard": shard, "endpoint": endpoint, "concurrency": concurrency}
+        moved = [backbone] if isinstance(backbone, str | os.PathLike) else backbone or []
         learner, options, columns = manifest.restore(
-            Path(os.path.expanduser(folder)), backbone, mmap, Options(**machine), cls._kind
+            Path(os.path.expanduser(folder)), moved, mmap, Options(**machine), cls._kind
         )
         model = cls(**options, **machine)
         model.learner_, model.options_, model.columns_ = learner, options, columns
@@ -96,7 +97,8 @@ class Estimator(BaseEstimator, Options):
     def expected_names(self, columns: Columns | None = None) -> list[str]:
         """The column names that mark a file's header, for the `expect` of `jaxprompt.data.read`."""
         names = [*(self._fields() or ()), *(columns or {}).values(), *getattr(self, "columns_", {}).values()]
-        return [name for name in map(str, names) if not name.lstrip("-").isdigit()]
+        flags = [part for name in names if "," in str(name) for part in str(name).split(",")]
+        return [name for name in map(str, [*names, *flags]) if not name.lstrip("-").isdigit()]
 
     def _fields(self) -> Sequence[str] | None:
         return self.learner_.fields if hasattr(self, "learner_") else planning.given_fields(self._options())

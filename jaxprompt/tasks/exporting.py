@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,12 @@ from safetensors.numpy import save
 from jaxprompt.data.atomic import partial_path, require_writable
 from jaxprompt.engine.placement import to_host
 from jaxprompt.errors import JaxpromptError
+from jaxprompt.methods.blend import Blend
+from jaxprompt.methods.features import middle_layer
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.scorer import Scorer
 from jaxprompt.models.encoder import parameter_shapes
-from jaxprompt.models.source import TOKENIZER_FILES
+from jaxprompt.models.source import TOKENIZER_FILES, WEIGHT_FILES
 from jaxprompt.prompts.template import Field, Marker, Piece
 
 
@@ -27,6 +30,25 @@ def check_export_destination(folder: Path) -> None:
 
 
 def export(learner: Scorer, folder: Path) -> None:
+    write = _blend_writer(learner) if isinstance(learner, Blend) else _tuned_writer(learner)
+    if not learner.placement.writes_files:
+        return
+    check_export_destination(folder)
+    folder = folder.resolve()
+    partial = partial_path(folder.parent)
+    partial.mkdir(parents=True)
+    try:
+        write(partial)
+        if folder.exists():  # it may be someone's working directory, so it must stay the same folder
+            for file in list(partial.iterdir()):
+                shutil.move(file, folder)
+        else:
+            partial.replace(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _tuned_writer(learner: Scorer) -> Callable[[Path], None]:
     if learner.members != [learner]:
         raise JaxpromptError("An ensemble cannot be exported. Distil it into one model with the method 'pet'.")
     if not isinstance(learner, Learner) or learner.source.family.architecture is None:
@@ -37,24 +59,30 @@ def export(learner: Scorer, folder: Path) -> None:
                 f"A model made with {part.name!r} cannot be exported: transformers has no place for what it adds."
             )
     params = {name: to_host(array) for name, array in sorted(learner.params().items())}
-    if not learner.placement.writes_files:
-        return
-    check_export_destination(folder)
-    folder = folder.resolve()
-    partial = partial_path(folder.parent)
-    partial.mkdir(parents=True)
-    try:
-        _write(learner, params, partial)
-        if folder.exists():  # it may be someone's working directory, so it must stay the same folder
-            for file in list(partial.iterdir()):
-                shutil.move(file, folder)
-        else:
-            partial.replace(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    return lambda folder: _write_tuned(learner, params, folder)
 
 
-def _write(learner: Learner, params: dict[str, np.ndarray], folder: Path) -> None:
+def _blend_writer(blend: Blend) -> Callable[[Path], None]:
+    """The readers were never changed, so their own files are copied."""
+    for reader in blend.readers:
+        if reader.source.config.kind != "masked" and not reader.tokenizer.fills_spans:
+            raise JaxpromptError(f"{reader.source.name} cannot be exported. Of generative models, only T5 can.")
+
+    def write(folder: Path) -> None:
+        for at, reader in enumerate(blend.readers):
+            (own := folder / f"reader-{at}").mkdir()
+            _copy(reader.source.weights_folder(), ("config.json", *WEIGHT_FILES), own)
+            _write_prompt(reader, own)
+        head = {name.removeprefix("head."): to_host(array) for name, array in blend.changes.items()}
+        (folder / "head.safetensors").write_bytes(save(head))
+        facts = {"classes": blend.task.classes, "readers": len(blend.readers), "exclusive": not blend.task.sets}
+        (folder / "blend.json").write_text(json.dumps(facts, indent=2))
+        _write_scripts("blend.py", folder)
+
+    return write
+
+
+def _write_tuned(learner: Learner, params: dict[str, np.ndarray], folder: Path) -> None:
     source, config = learner.source, learner.backbone.config
     family = source.family
     weights = {family.checkpoint_name(name, config): params[name] for name in parameter_shapes(config)}
@@ -71,13 +99,23 @@ def _write(learner: Learner, params: dict[str, np.ndarray], folder: Path) -> Non
     (folder / "config.json").write_text(
         json.dumps(raw | {"architectures": [architecture], "dtype": "float32"}, indent=2)
     )
+    _write_prompt(learner, folder)
+    _write_scripts("tuned.py", folder)
+
+
+def _write_prompt(learner: Learner, folder: Path) -> None:
     (folder / "prompt.json").write_text(json.dumps(_prompt(learner), indent=2))
-    tokenizer_folder = source.tokenizer_folder()
-    for name in TOKENIZER_FILES:
-        if (tokenizer_folder / name).exists():
-            shutil.copyfile(tokenizer_folder / name, folder / name)
-    for name in ("classify.py", "README.md"):
-        (folder / name).write_bytes((files("jaxprompt.tasks") / "exported" / name).read_bytes())
+    _copy(learner.source.tokenizer_folder(), TOKENIZER_FILES, folder)
+
+
+def _write_scripts(classify: str, folder: Path) -> None:
+    for ours, theirs in ((classify, "classify.py"), ("prompting.py",) * 2, ("README.md",) * 2):
+        (folder / theirs).write_bytes((files("jaxprompt.tasks") / "exported" / ours).read_bytes())
+
+
+def _copy(source: Path, patterns: Sequence[str], folder: Path) -> None:
+    for path in (path for pattern in patterns for path in source.glob(pattern)):
+        shutil.copyfile(path, folder / path.name)
 
 
 def _prompt(learner: Learner) -> dict[str, Any]:
@@ -104,4 +142,6 @@ def _prompt(learner: Learner) -> dict[str, Any]:
         "passes": learner.passes,
         "room": filler.room(max(map(sum, learner.passes))),
         "spelled": tokenizer.spelled,
+        "middle_layer": middle_layer(learner.source.config.depth),
+        "generative": tokenizer.kind != "masked",
     }

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from jaxprompt.data import Dataset
 from jaxprompt.data.columns import Columns
+from jaxprompt.data.label_sets import LabelSets
 from jaxprompt.engine.trial import History
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods import fitting
+from jaxprompt.methods.auto import Auto
 from jaxprompt.methods.committee import Committee
 from jaxprompt.methods.component import PROCEDURE_SLOT
 from jaxprompt.methods.composition import compose
@@ -17,7 +19,7 @@ from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.pet import Pet
 from jaxprompt.methods.scorer import Scorer
 from jaxprompt.prompts.encoding import Row
-from jaxprompt.tasks import cotraining, ensembling, pet, planning
+from jaxprompt.tasks import choosing, cotraining, ensembling, explaining, pet, planning
 from jaxprompt.tasks.options import Options
 from jaxprompt.tasks.planning import Examples
 from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
@@ -50,6 +52,12 @@ def learn(options: Options, given: Given) -> Learned:
     procedure = compose(options.method).filling(PROCEDURE_SLOT)
     if given.X is None and (given.y is not None or given.dev is not None or given.unlabeled is None):
         raise JaxpromptError("Give labelled rows or, for 'retrieval', 'cotrain' or 'pet', unlabelled texts alone.")
+    if given.X is not None and (
+        isinstance(procedure, Auto) or not (options.method or choosing.training_options(options))
+    ):
+        return _by_default(options, procedure if isinstance(procedure, Auto) else Auto(), given)
+    if isinstance(procedure, Auto):
+        raise JaxpromptError("The method 'auto' needs labelled rows. With none, use 'retrieval', 'cotrain' or 'pet'.")
     if isinstance(procedure, Pet):
         procedure.require(given.unlabeled is not None, "unlabelled texts are needed, for the student to learn from")
         return _by_pet(options, procedure, given)
@@ -63,36 +71,52 @@ def learn(options: Options, given: Given) -> Learned:
         return _by_cotraining(options, procedure, given)
     if given.X is not None and given.unlabeled is not None:
         raise JaxpromptError(
-            "Only 'cotrain' and 'pet' take labelled rows and unlabelled texts together. Give one alone."
+            "Only 'auto', 'cotrain' and 'pet' take labelled rows and unlabelled texts together. Give one alone."
         )
-    return _from_texts(options, given) if given.X is None else _from_labels(options, given)
+    return _from_texts(options, given) if given.X is None else _from_labels(options, read_labelled(options, given))
 
 
-def read_labelled(options: Options, given: Given) -> Examples:
-    data = given.open(given.X, planning.given_fields(options), given.y, True, given.columns, {}, "train")
+def read_labelled(options: Options, given: Given, several: bool | None = False) -> Examples:
+    """`several` says whether a row may have several labels. None leaves that to the data."""
+    data = given.open(given.X, planning.given_fields(options), given.y, True, given.columns, {}, "train", several)
     classes, words = planning.classes_to_learn(data, planning.given_words(options))
-    training, checking = planning.labelled_rows(data, classes), None
+    training, checking, columns = planning.labelled_rows(data, classes), None, data.column_names()
+    sets = data.rule(training.labels, classes) if isinstance(data, LabelSets) else None
     if (dev := given.dev) is not None:
         dev_X, dev_y = dev if isinstance(dev, tuple) and len(dev) == 2 else (dev, None)
-        dev_data = given.open(dev_X, data.fields, dev_y, True, given.columns, data.column_names(), "validation")
+        names = sets.in_given_order(classes) if sets else ()
+        dev_data = given.open(dev_X, data.fields, dev_y, True, given.columns, columns, "validation", bool(sets), names)
         checking = planning.labelled_rows(dev_data, classes)
-    return Examples(data.fields, classes, words, data.column_names(), training, checking)
+    return Examples(data.fields, classes, words, columns, training, checking, sets)
 
 
-def _read_both(options: Options, given: Given) -> tuple[Examples, list[Row]]:
+def _read_both(options: Options, given: Given, several: bool | None = False) -> tuple[Examples, list[Row]]:
     """With the unlabelled texts. There may be no labelled ones."""
     if given.X is None:
         words = _required_words(options)
         known = Examples(planning.given_fields(options) or (), list(words), words, {}, None, None)
     else:
-        known = read_labelled(options, given)
+        known = read_labelled(options, given, several)
     data = given.open(given.unlabeled, known.fields or None, None, False, given.columns, known.columns, "train")
     known = known._replace(fields=data.fields, columns=data.column_names() | known.columns)
     return known, [item.fields for item in data.items()]
 
 
-def _from_labels(options: Options, given: Given) -> Learned:
-    fields, classes, words, columns, training, checking = read_labelled(options, given)
+def _by_default(options: Options, settings: Auto, given: Given) -> Learned:
+    """With no method, to name a model is to ask that it be tuned, unless the data is such as only `auto` takes."""
+    if given.unlabeled is None:
+        known, pool = read_labelled(options, given, settings.multi_label), list[Row]()
+    else:
+        known, pool = _read_both(options, given, settings.multi_label)
+    if options.model and not (options.method or pool or known.sets):
+        return _from_labels(options, known)
+    blend = choosing.fit(options, settings, known, pool)
+    say(options.verbose, explaining.as_text(blend.explanation))
+    return Learned(blend, options, known.columns)
+
+
+def _from_labels(options: Options, known: Examples) -> Learned:
+    fields, classes, words, columns, training, checking, _ = known
     scorer, history = ensembling.new_scorer(options, fields, classes, words, labelled=True), History()
     assert training is not None
     if isinstance(scorer, Committee):

@@ -1,9 +1,11 @@
 """A classifier or a generator as the contents of a saved folder, and back."""
 
-import hashlib
 import json
 import os
-from dataclasses import asdict, fields
+from collections.abc import Sequence
+from dataclasses import asdict, fields, replace
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -11,26 +13,33 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from jaxprompt import __version__
-from jaxprompt.engine.placement import to_host
+from jaxprompt.data.label_sets import SetRule
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.api_scorer import ApiScorer
 from jaxprompt.methods.author import Author
+from jaxprompt.methods.auto import Auto
+from jaxprompt.methods.blend import Blend
 from jaxprompt.methods.committee import Committee, Member
 from jaxprompt.methods.component import ENSEMBLE_SLOT
 from jaxprompt.methods.composition import COMPONENTS, compose
 from jaxprompt.methods.endpoint import Endpoint
 from jaxprompt.methods.ensemble import Ensemble
+from jaxprompt.methods.evidence import Linear
+from jaxprompt.methods.features import is_prompted
+from jaxprompt.methods.heads import CLASS_BIASES, CLASS_VECTORS
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import Memory
 from jaxprompt.methods.scorer import Scorer, Task
-from jaxprompt.models import locate
+from jaxprompt.models import Source, locate
 from jaxprompt.prompts.template import parse_template
+from jaxprompt.tasks import backbones
 from jaxprompt.tasks.options import MACHINE_OPTIONS, Options, Writing, check_options
-from jaxprompt.tasks.planning import choose_placement
+from jaxprompt.tasks.planning import given_words, words_in_order
 from jaxprompt.tasks.saving import damaged, read_folder
 from jaxprompt.tasks.tensors import memory_map, to_safetensors
 
 _BEHIND_AN_API = "api"
+_PIN = itemgetter("name", "revision", "fingerprint")
 _TRAINING_OPTIONS = [
     field.name for field in fields(Options) if field.name not in ("model", "method", "words", *MACHINE_OPTIONS)
 ]
@@ -51,7 +60,7 @@ def describe(
     task, memory, model = learner.task, learner.memory, learner.members[0]
     kind = "generator" if isinstance(learner, Author) else "classifier"
     if isinstance(model, Learner):
-        pinned = {"name": model.source.name, "revision": model.source.revision, "fingerprint": _fingerprint(model)}
+        pinned = backbones.pin(model)
     elif isinstance(model, ApiScorer):
         pinned = {"name": model.endpoint.model, "revision": None, "fingerprint": _BEHIND_AN_API}
     else:
@@ -84,11 +93,13 @@ def describe(
         manifest["members"] = [{"template": template.text, "words": None} for template in learner.templates]
     elif isinstance(learner, Committee):
         manifest["members"] = [{"template": own.task.template.text, "words": own.task.words} for own in learner.members]
+    elif isinstance(learner, Blend):
+        manifest |= _describe_blend(learner, options)
     return manifest, parts
 
 
 def restore(
-    folder: Path, backbone: str | os.PathLike[str] | None, mmap: bool, machine: Options, kind: str
+    folder: Path, moved: Sequence[str | os.PathLike[str]], mmap: bool, machine: Options, kind: str
 ) -> tuple[Scorer, dict[str, Any], dict[str, str]]:
     """The inverse of `describe`."""
     manifest, paths = read_folder(folder)
@@ -97,7 +108,7 @@ def restore(
         raise JaxpromptError(f"{folder} is a {saved_kind}, and not a {kind}. {cure}")
     try:
         pinned, columns = dict(manifest["backbone"]), dict(manifest["columns"])
-        name, revision, fingerprint = pinned["name"], pinned["revision"], pinned["fingerprint"]
+        name, _, fingerprint = _PIN(pinned)
         if unknown := [part["name"] for part in manifest["method"] if part["name"] not in COMPONENTS]:
             raise JaxpromptError(
                 f"{folder} uses the method {unknown[0]!r}, which this version lacks. Upgrade jaxprompt."
@@ -126,6 +137,13 @@ def restore(
             )
             memory = Memory(saved["rows"], np.array(saved["labels"]), np.array(saved["ids"]), saved["next_id"], arrays)
         options = {key: manifest["options"][key] for key in _SAVED_OPTIONS[kind]} | {"method": parts, "words": words}
+        if isinstance(method.framing, Auto):
+            readers = [
+                (_PIN(own["backbone"]) and own["backbone"], _reader_task(task, own)) for own in manifest["readers"]
+            ]
+            task = replace(task, words=None, sets=manifest["label_sets"] and SetRule(**manifest["label_sets"]))
+            head, explanation = Linear(changes[CLASS_VECTORS].T, changes[CLASS_BIASES]), dict(manifest["explanation"])
+            named = manifest["model_was_named"]
     except JaxpromptError:
         raise
     except (KeyError, TypeError, ValueError) as error:
@@ -149,31 +167,49 @@ def restore(
         remote = ApiScorer(task, Endpoint(machine.endpoint, name, machine.concurrency))
         return whole(remote), options | {"model": name}, columns
 
-    cure = "Pass --backbone with the folder or name of the original (in Python, load(..., backbone=))."
-    if backbone is None and revision is None and not os.path.isdir(name):
-        raise JaxpromptError(f"{folder} was trained from the backbone in {name}, which is no longer there. {cure}")
-    source = locate(name, revision) if backbone is None else locate(backbone)
-    learner = Author(source, task, [own.template for own in members]) if kind == "generator" else Learner(source, task)
-    learner.placement = choose_placement(machine, learner)
-    if _fingerprint(learner) != fingerprint:
-        raise JaxpromptError(
-            f"The weights, config or vocabulary of {learner.source.name} are not those "
-            f"that {folder} was trained from. {cure}"
+    sources = list(map(locate, moved))
+    if isinstance(method.framing, Auto):
+        found = [
+            backbones.find_again(folder, own, sources, partial(Learner, task=job), machine, alone=len(readers) == 1)
+            for own, job in readers
+        ]
+        if strangers := [source.name for source in sources if source not in [reader.source for reader in found]]:
+            raise JaxpromptError(f"{strangers[0]} is none of the backbones that {folder} was trained from.")
+        return (
+            Blend(task, found, head, explanation),
+            options | {"model": found[0].source.name if named else None},
+            columns,
         )
+
+    def make(source: Source) -> Learner:
+        return Author(source, task, [own.template for own in members]) if kind == "generator" else Learner(source, task)
+
+    learner = backbones.find_again(folder, pinned, sources, make, machine)
     return whole(learner), options | {"model": learner.source.name}, columns
 
 
-def _fingerprint(learner: Learner) -> str:
-    """A digest of what the backbone's arithmetic depends on, with a sample of its vocabulary and of every weight."""
-    config, vocabulary = (
-        learner.backbone.config,
-        learner.tokenizer.spell(range(0, learner.backbone.config.vocabulary, 7)),
-    )
-    settings = [config.heads, config.epsilon, config.activation, config.position_offset]
-    digest = hashlib.sha256(json.dumps([settings, vocabulary]).encode())
-    for _, array in sorted(learner.backbone.params.items()):
-        digest.update(to_host(array).ravel()[:: array.size // 1021 + 1].tobytes())
-    return digest.hexdigest()
+def _describe_blend(blend: Blend, options: dict[str, Any]) -> dict[str, Any]:
+    sets, words = blend.task.sets, given_words(Options(words=options["words"]))
+    return {
+        "readers": [
+            {
+                "backbone": backbones.pin(reader),
+                "prompted": is_prompted(reader),
+                "template": reader.task.template.text,
+                "max_length": reader.task.max_length,
+            }
+            for reader in blend.readers
+        ],
+        "label_sets": sets and asdict(sets),
+        "explanation": blend.explanation,
+        "words": words and list(words_in_order(words, blend.task.classes).values()),
+        "model_was_named": options["model"] is not None,
+    }
+
+
+def _reader_task(task: Task, saved: dict[str, Any]) -> Task:
+    method = compose("cloze" if saved["prompted"] else "finetune")
+    return Task(method, parse_template(saved["template"]), task.classes, None, int(saved["max_length"]), task.seed)
 
 
 def _plain(value: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from jaxprompt.errors import JaxpromptError, suggest
 
 _MOST_STEPS = 1_000_000
-GENERATOR = "google/flan-t5-base"
+MASKED_MODEL, GENERATOR = "FacebookAI/roberta-base", "google/flan-t5-base"
 LabelWords = Mapping[Any, str | Sequence[str]]
 
 
@@ -18,12 +18,13 @@ LabelWords = Mapping[Any, str | Sequence[str]]
 class Inference:
     """The options that prediction has as well as training."""
 
-    model: str | os.PathLike[str] = "FacebookAI/roberta-base"
-    """A language model's hub name or folder, or its name at `endpoint`. To predict, a saved classifier too."""
+    model: str | os.PathLike[str] | None = None
+    """A language model's hub name or folder, or its name at `endpoint`. To predict, a saved classifier too.
+    By default FacebookAI/roberta-base, or what 'auto' chooses."""
     template: str | Sequence[str] | None = None
-    """Such as '{text} It was {mask}.' Several make an ensemble. By default, a generic one."""
+    """Such as '{text} It was {mask}.' Several make an ensemble. By default, one is chosen."""
     words: LabelWords | Sequence[LabelWords] | None = None
-    """Each class's label word or words, for all templates or for each. By default, class vectors are learned."""
+    """Each class's label word or words, for all templates or for each. Training needs none."""
     max_length: int | None = None
     """The most tokens in a prompt; texts lose their tails to fit. By default 512, or the model's limit if lower."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -45,7 +46,7 @@ class Inference:
 @dataclass(eq=False, repr=False)
 class Options(Inference):
     method: Any = None
-    """A method's name, a configured method, or a list of them. By default 'cloze'."""
+    """A method's name, a configured method, or a list of them. By default 'auto' or, to tune a model, 'cloze'."""
     views: Sequence[str] | None = None
     """Other templates of the same fields, for the second views of 'supcon'. By default, generic ones."""
     recipe: Literal["short", "paper"] = "short"
@@ -86,7 +87,7 @@ class Writing:
 
 @dataclass(eq=False, repr=False)
 class GeneratorOptions(Options, Writing):
-    model: str | os.PathLike[str] = GENERATOR
+    model: str | os.PathLike[str] | None = GENERATOR
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -145,7 +146,7 @@ def check_options(options: Options) -> None:
     for name, choices in (("precision", ("auto", "float32", "bfloat16")), ("recipe", ("short", "paper"))):
         if (value := getattr(options, name)) not in choices:
             raise JaxpromptError(f"Unknown {name} {value!r}. {suggest(value, choices)}")
-    if not isinstance(options.model, str | os.PathLike):
+    if not isinstance(options.model, str | os.PathLike | None):
         raise JaxpromptError(f"model must be a hub name or a folder, not {options.model!r}.")
 
 

@@ -99,8 +99,9 @@ def distil(
 
 def _student_options(options: Options, settings: Pet, known: Examples, teachers: Committee) -> Options:
     """A student that is the teachers' own model is tuned as they were."""
+    model: Any
     kept = ["precision", "verbose", "devices", "shard", "seed", "batch_size", "recipe"]
-    model, learners = settings.student_model or Options.model, teachers.learners
+    model, learners = settings.student_model, teachers.learners
     if learners and learners[0].source.config.kind == "masked" and settings.student_model is None:
         model = options.model
         tuned = options.train_layers != 0 and not any(part.freezes_backbone for part in teachers.task.method)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxprompt.data import Dataset
+from jaxprompt.data.label_sets import LabelSets, SetRule
 from jaxprompt.data.labels import Label, label_key, sort_labels
 from jaxprompt.engine import hardware
 from jaxprompt.engine.footprint import footprint
@@ -24,7 +25,7 @@ from jaxprompt.methods.saved_scorer import SavedScorer, read_header
 from jaxprompt.methods.scorer import Scorer, Task
 from jaxprompt.models import Precision, Source, locate
 from jaxprompt.prompts.template import Template, parse_template
-from jaxprompt.tasks.options import Options, check_options
+from jaxprompt.tasks.options import MASKED_MODEL, Options, check_options
 from jaxprompt.tasks.saving import MANIFEST
 
 MOST_MEMBERS = 1000
@@ -43,6 +44,8 @@ class Examples(NamedTuple):
     columns: dict[str, str]
     train: LabelledRows | None
     dev: LabelledRows | None
+    sets: SetRule | None = None
+    """With one, the rows' labels are `[N, C]` booleans."""
 
 
 def member_options(options: Options) -> list[Options]:
@@ -123,7 +126,8 @@ def classes_to_learn(data: Dataset, words: Words | None) -> tuple[list[Label], W
     """The classes, spelled as the data spells them. `words` may add classes that have no rows."""
     seen = data.classes()
     if len(seen) < 2:
-        raise JaxpromptError(f"{data.table.name} has only the class {seen[0]!r}. Add rows of a second class.")
+        found = f"only the class {seen[0]!r}" if seen else "no labels"
+        raise JaxpromptError(f"{data.table.name} has {found}. Add rows of a second class.")
     if words is None:
         return seen, None
     by_key = {label_key(label): label for label in words}
@@ -147,6 +151,11 @@ def labelled_rows(data: Dataset, classes: Sequence[Label]) -> LabelledRows:
                 f"the label {label!r} is not among the training classes, {listing(classes)}. Correct or remove it.",
             )
     items = data.items()
+    if isinstance(data, LabelSets):
+        flags = np.zeros((len(items), len(classes)), bool)
+        for row, item in zip(flags, items, strict=True):
+            row[[index[label_key(label)] for label in item.label]] = True
+        return LabelledRows([item.fields for item in items], flags)
     return LabelledRows([item.fields for item in items], np.array([index[label_key(item.label)] for item in items]))
 
 
@@ -168,7 +177,7 @@ def new_scorer(
     task = Task(method, template, tuple(classes), tuple(words.values()), max_length, int(options.seed))
     if options.probabilities:
         return SavedScorer(task, options.probabilities)
-    if options.model == Options.model:
+    if options.model is None:
         raise JaxpromptError("With endpoint, model must be the name that the server knows its model by.")
     return ApiScorer(task, Endpoint(str(options.endpoint), str(options.model), options.concurrency))
 
@@ -190,7 +199,18 @@ def new_learner(
     source, max_length = find_backbone(options, sibling)
     label_words = tuple(words.values()) if words else None
     task = Task(method, template, tuple(classes), label_words, max_length, int(options.seed), views)
-    learner = Learner(source, task, sibling.tokenizer if sibling else None)
+    return _placed(options, Learner(source, task, sibling.tokenizer if sibling else None))
+
+
+def new_reader(options: Options, template: Template, classes: Sequence[Label], sibling: Learner | None) -> Learner:
+    """A model that stays frozen, and is given `template` as it is. It shares a `sibling`'s weights."""
+    source, longest = find_backbone(replace(options, max_length=None), sibling)
+    max_length = min(options.max_length, source.config.max_length) if options.max_length else longest
+    task = Task(compose(options.method), template, tuple(classes), None, int(max_length), int(options.seed))
+    return sibling.for_task(task) if sibling else _placed(options, Learner(source, task))
+
+
+def _placed(options: Options, learner: Learner) -> Learner:
     learner.precision = choose_precision(options)
     learner.placement = choose_placement(options, learner)
     return learner
@@ -198,17 +218,16 @@ def new_learner(
 
 def find_backbone(options: Options, sibling: Learner | None = None) -> tuple[Source, int]:
     """With the most tokens that a prompt may have."""
-    if (Path(options.model) / MANIFEST).is_file() and not (Path(options.model) / "config.json").exists():
+    model = MASKED_MODEL if options.model is None else options.model
+    if (Path(model) / MANIFEST).is_file() and not (Path(model) / "config.json").exists():
         raise JaxpromptError(
-            f"{options.model} is a saved model, and training starts from a backbone. "
+            f"{model} is a saved model, and training starts from a backbone. "
             "Open it with load, or export it to use it as a backbone."
         )
-    source = sibling.source if sibling else locate(options.model)
+    source = sibling.source if sibling else locate(model)
     longest = source.config.max_length
     if (options.max_length or 0) > longest:
-        raise JaxpromptError(
-            f"max_length={options.max_length} is more than the {longest} tokens that {options.model} reads."
-        )
+        raise JaxpromptError(f"max_length={options.max_length} is more than the {longest} tokens that {model} reads.")
     return source, int(options.max_length or min(longest, _DEFAULT_MAX_LENGTH))
 
 
@@ -227,7 +246,7 @@ def given_views(options: Options, template: Template) -> tuple[Template, ...]:
 def require_zero_shot(options: Options, unlabelled: bool) -> None:
     """Refuse a method that cannot do without labels."""
     method = compose(options.method)
-    if procedure := method.filling(PROCEDURE_SLOT):
+    if (procedure := method.filling(PROCEDURE_SLOT)) and not procedure.stands_alone:
         raise JaxpromptError(
             f"The method {procedure.name!r} needs unlabelled texts. Fit it with --unlabeled (in Python, unlabeled=)."
         )
@@ -243,7 +262,9 @@ def require_zero_shot(options: Options, unlabelled: bool) -> None:
 def choose_recipe(options: Options, rows: int, depth: int) -> Recipe:
     layers = _train_layers(options)
     if layers is not None and layers != "all" and layers > depth:
-        raise JaxpromptError(f"train_layers={layers}, but {options.model} has {depth} layers. Use fewer, or 'all'.")
+        raise JaxpromptError(
+            f"train_layers={layers}, but {options.model or MASKED_MODEL} has {depth} layers. Use fewer, or 'all'."
+        )
     recipe = RECIPES[options.recipe](
         rows, depth, batch_size=options.batch_size, train_layers=layers, steps=options.steps
     )

@@ -1,6 +1,5 @@
 """A search for prompts: propose many, screen them with no tuning, then tune the best and rank those on dev."""
 
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxprompt.data.labels import spelling
 from jaxprompt.data.metrics import accuracy_and_loss
 from jaxprompt.errors import JaxpromptError, suggest
 from jaxprompt.methods import joint_fitting
@@ -27,6 +25,7 @@ from jaxprompt.methods.template_search import require_writer, write_templates
 from jaxprompt.methods.trigger_search import find_triggers
 from jaxprompt.prompts.template import fill_soft, parse_template, with_soft_before_mask
 from jaxprompt.tasks import ensembling, planning
+from jaxprompt.tasks.explaining import as_arguments
 from jaxprompt.tasks.options import Options, Searching, check_count
 from jaxprompt.tasks.planning import Examples
 from jaxprompt.tasks.progress import progress_bar, say
@@ -137,17 +136,13 @@ class _Search:
                     accuracy, loss = accuracy_and_loss(learner.logits(self.dev.rows), self.dev.labels)
                 learner.adopt({}, None)
                 by_label = dict(zip(self.known.classes, map(list, words), strict=True))
-                pairs = (
-                    f"{label if isinstance(label, str) else spelling(label)}={','.join(own)}"
-                    for label, own in by_label.items()
-                )
                 lines[at] = {
                     "dev_accuracy": accuracy,
                     "dev_loss": loss,
                     "given": finalists[at] in self.given,
                     "template": template,
                     "words": by_label,
-                    "arguments": f"--template={shlex.quote(template)} --words {shlex.join(pairs)}",
+                    "arguments": as_arguments({"template": template, "words": by_label}),
                 }
                 bar.update()
         return [lines[at] for at in sorted(lines)]

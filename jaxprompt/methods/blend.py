@@ -1,0 +1,39 @@
+"""What `auto` makes: frozen models' features, side by side, under one linear layer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxprompt.engine.placement import to_host
+from jaxprompt.engine.prediction import Progress, no_progress
+from jaxprompt.methods.evidence import Linear
+from jaxprompt.methods.features import read_features
+from jaxprompt.methods.heads import CLASS_BIASES, CLASS_VECTORS
+from jaxprompt.methods.learner import Learner
+from jaxprompt.methods.scorer import Scorer, Task
+from jaxprompt.prompts.encoding import Row
+
+
+class Blend(Scorer):
+    def __init__(self, task: Task, readers: Sequence[Learner], head: Linear, explanation: dict[str, Any]) -> None:
+        """A prompted reader comes first."""
+        super().__init__(task)
+        self.readers, self.explanation, self.placement = list(readers), explanation, readers[0].placement
+        self.adopt({CLASS_VECTORS: np.ascontiguousarray(head.weights.T), CLASS_BIASES: head.biases}, None)
+
+    @property
+    def members(self) -> Sequence[Scorer]:
+        return self.readers
+
+    def prompts_per_row(self) -> int:
+        return len(self.readers)
+
+    def logits(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
+        features = np.concatenate(read_features(self.readers, rows, progress), axis=1)
+        return features @ to_host(self.changes[CLASS_VECTORS]).T + to_host(self.changes[CLASS_BIASES])
+
+    def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
+        """The first reader's reports, each with every reader's under `members`."""
+        each = zip(*(reader.inspect(rows, top_words) for reader in self.readers), strict=True)
+        return [reports[0] | {"members": list(reports)} for reports in each]

@@ -1,0 +1,91 @@
+"""Ways to get class scores from features. Each is linear, so any weighted sum of them is one matrix."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+_RIDGE = 1.0
+_LEAST_SPREAD = 1e-12
+
+
+class Targets(NamedTuple):
+    matrix: np.ndarray
+    """`[N, C]`, 1 where a row has a class."""
+    exclusive: bool
+    """Each row has exactly one."""
+
+    def only(self, places: np.ndarray) -> "Targets":
+        return Targets(self.matrix[places], self.exclusive)
+
+    def row_weights(self) -> np.ndarray:
+        """Exclusive classes count equally, however many rows they have. Their shares come back in as biases."""
+        weights = (
+            self.matrix @ (1 / np.maximum(self.matrix.sum(axis=0), 1)) if self.exclusive else np.ones(len(self.matrix))
+        )
+        return (weights / weights.mean()).astype(np.float32)
+
+    def shares(self) -> np.ndarray:
+        return (self.matrix.sum(axis=0) + 0.5) / (len(self.matrix) + 1)
+
+
+class Linear(NamedTuple):
+    weights: np.ndarray
+    biases: np.ndarray
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        return inputs @ self.weights + self.biases
+
+
+Rule = Callable[[np.ndarray, Targets], Linear]
+
+
+class Evidence(NamedTuple):
+    reader: int | None
+    """None if it draws on several."""
+    name: str
+    rule: Rule
+    columns: slice
+    """Of all readers' features, side by side."""
+    projection: np.ndarray | None = None
+    """Turns those columns into a few words' scores, which are then the rule's inputs."""
+
+    def inputs(self, features: np.ndarray) -> np.ndarray:
+        own = features[:, self.columns]
+        return own if self.projection is None else own @ self.projection
+
+    def over_features(self, found: Linear, width: int) -> Linear:
+        weights = np.zeros((width, len(found.biases)), np.float32)
+        weights[self.columns] = found.weights if self.projection is None else self.projection @ found.weights
+        return Linear(weights, found.biases)
+
+
+def word_projection(features: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """From features to how much each word stands out among the words, on a scale where that varies by 1."""
+    projection = (vectors - vectors.mean(axis=0)).T
+    return projection / np.sqrt((features @ projection).var(axis=0).mean() + _LEAST_SPREAD)
+
+
+def ridge(inputs: np.ndarray, targets: Targets) -> Linear:
+    """Ridge regression, on inputs scaled part of the way to equal variance."""
+    from sklearn.linear_model import Ridge
+
+    variances, shares = inputs.var(axis=0), targets.shares()
+    scale = 1 / np.sqrt(variances + variances.mean() / 2 + _LEAST_SPREAD)
+    scale /= np.sqrt(max(variances @ scale**2, 1))
+    # A label that stands alone needs a steeper slope the rarer it is, as in discriminant analysis.
+    wanted = targets.matrix if targets.exclusive else (targets.matrix - shares) / (shares * (1 - shares))
+    fitted = Ridge(_RIDGE, copy_X=False).fit(inputs * scale, wanted.astype(np.float32), targets.row_weights())
+    return Linear(scale[:, None] * fitted.coef_.T, fitted.intercept_)
+
+
+def as_named(inputs: np.ndarray, targets: Targets) -> Linear:
+    """Each class's score is its own words', less the model's leaning towards them."""
+    return Linear(np.eye(inputs.shape[1], dtype=np.float32), -targets.row_weights() @ inputs / len(inputs))
+
+
+def nearest_mean(inputs: np.ndarray, targets: Targets) -> Linear:
+    """Unlike a regression, this finds a class that lies between two others, as "neutral" does."""
+    centre, counts = targets.row_weights() @ inputs / len(inputs), targets.matrix.sum(axis=0)
+    means = (targets.matrix.T @ (inputs - centre)) / np.maximum(counts, 1)[:, None]
+    return Linear(means.T, -means @ centre - (means**2).sum(axis=1) / 2)

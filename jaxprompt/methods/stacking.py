@@ -1,0 +1,141 @@
+"""Weighing evidence by what it says of rows that it was not fitted on. The same weights calibrate the result."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, log_softmax, logit
+
+from jaxprompt.methods.evidence import Evidence, Linear, Targets, ridge
+
+_FOLDS = 8
+_MOST_ROWS_JUDGED = 4096
+# The prior over the logarithms of the weights. With a few rows it decides, and with many it fades.
+_WEIGHT_OF_REGRESSIONS, _WEIGHT_OF_WORDS = 1.0, 1.5
+_OWN_SPREAD, _SHARED_SPREAD, _BIAS_SPREAD = 1.0, 1.5, 2.0
+
+
+class Known(NamedTuple):
+    features: np.ndarray
+    targets: Targets
+
+
+class Weighing(NamedTuple):
+    weights: np.ndarray
+    """Of each piece of evidence, when its scores are scaled to vary by 1."""
+    scales: np.ndarray
+    biases: np.ndarray
+    loss: float
+    accuracy: float | None
+    accuracies: list[float | None]
+    """Of each piece alone, where classes are exclusive. None if no row could be held out."""
+
+
+def assign_folds(targets: Targets, texts: Sequence[str], seed: int) -> np.ndarray:
+    """Each class's rows are dealt out in turn. Copies of a text stay together, or they would vouch for each other."""
+    rarest = np.where(targets.matrix > 0, targets.matrix.sum(axis=0), np.inf).argmin(axis=1).tolist()
+    dealt, fold_of = Counter[int](), dict[str, int]()
+    for at in np.random.default_rng(seed).permutation(len(texts)).tolist():
+        if texts[at] not in fold_of:
+            fold_of[texts[at]] = dealt[rarest[at]] % _FOLDS
+            dealt[rarest[at]] += 1
+    return np.array([fold_of[text] for text in texts])
+
+
+def weigh(evidence: Sequence[Evidence], train: Known, folds: np.ndarray, dev: Known | None = None) -> Weighing:
+    """By cross-validation on `train`, and by `dev` too."""
+    scores, targets = _held_out(evidence, train, folds, dev)
+    sample = scores if len(scores) else _scores(evidence, train, train.features)
+    spreads = np.sqrt((sample**2).mean(axis=(0, 1)))
+    scales = np.where(spreads > 1e-5, 1 / np.maximum(spreads, 1e-5), 0)
+    scores, rules, shares = scores * scales, Counter(piece.rule for piece in evidence), train.targets.shares()
+    prior = [(_WEIGHT_OF_REGRESSIONS if own.rule is ridge else _WEIGHT_OF_WORDS) / rules[own.rule] for own in evidence]
+    biases = np.log(shares) if targets.exclusive else logit(shares)
+    weights, biases, loss = _likeliest_weights(scores, targets, np.log(prior), biases)
+    alone = [_accuracy(own, targets) if targets.exclusive else None for own in np.moveaxis(scores, 2, 0)]
+    return Weighing(weights, scales, biases, loss, _accuracy(scores @ weights + biases, targets), alone)
+
+
+def combine(evidence: Sequence[Evidence], weighing: Weighing, train: Known) -> Linear:
+    """All of the evidence, fitted on every row, as one map from features to logits."""
+    width = train.features.shape[1]
+    weights, biases = np.zeros((width, len(weighing.biases)), np.float32), weighing.biases.astype(np.float32)
+    for piece, weight in zip(evidence, (weighing.weights * weighing.scales).tolist(), strict=True):
+        found = piece.over_features(_fitted(piece, train), width)
+        weights += weight * found.weights
+        biases += weight * found.biases
+    return Linear(weights, biases)
+
+
+def self_trained(
+    evidence: Sequence[Evidence], weighing: Weighing, train: Known, head: Linear, unlabelled: np.ndarray
+) -> Linear:
+    raise NotImplementedError
+
+
+def _fitted(piece: Evidence, train: Known) -> Linear:
+    found = piece.rule(piece.inputs(train.features), train.targets)
+    return Linear(*(part - part.mean(axis=-1, keepdims=True) for part in found)) if train.targets.exclusive else found
+
+
+def _scores(evidence: Sequence[Evidence], train: Known, features: np.ndarray) -> np.ndarray:
+    """`[N, C, K]`"""
+    return np.stack([_fitted(piece, train)(piece.inputs(features)) for piece in evidence], axis=2)
+
+
+def _held_out(
+    evidence: Sequence[Evidence], train: Known, folds: np.ndarray, dev: Known | None
+) -> tuple[np.ndarray, Targets]:
+    features, targets = train
+    scores, gold = [np.zeros((0, targets.matrix.shape[1], len(evidence)))], [targets.matrix[:0]]
+    for fold in np.unique(folds):
+        rest, held = Known(features[folds != fold], targets.only(folds != fold)), np.flatnonzero(folds == fold)
+        if targets.exclusive:  # the only row of a class says nothing about the weights
+            held = held[targets.matrix[held] @ rest.targets.matrix.sum(axis=0) > 0]
+        if len(held) and len(rest.features) > 1:
+            held = _at_most(held, _MOST_ROWS_JUDGED * len(held) // len(folds) + 1)
+            scores.append(_scores(evidence, rest, features[held]))
+            gold.append(targets.matrix[held])
+    if dev is not None:
+        held = _at_most(np.arange(len(dev.features)), _MOST_ROWS_JUDGED)
+        scores.append(_scores(evidence, train, dev.features[held]))
+        gold.append(dev.targets.matrix[held])
+    return np.concatenate(scores), Targets(np.concatenate(gold), targets.exclusive)
+
+
+def _at_most(places: np.ndarray, count: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(places)[:count]
+
+
+def _likeliest_weights(
+    scores: np.ndarray, targets: Targets, prior: np.ndarray, biases: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Labels that stand alone also have their biases moved, since no softmax makes them compete."""
+    count, gold = len(prior), targets.matrix
+    precision = np.linalg.inv(_OWN_SPREAD**2 * np.eye(count) + _SHARED_SPREAD**2)
+
+    def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, moves, pull = np.exp(prior + point[:count]), point[count:], precision @ point[:count]
+        logits = scores @ weights + biases + moves
+        if targets.exclusive:
+            log_probs = log_softmax(logits, axis=1)
+            loss, errors = -(log_probs * gold).sum(), np.exp(log_probs) - gold
+        else:
+            loss, errors = (np.logaddexp(0, logits) - logits * gold).sum(), expit(logits) - gold
+        by_bias = (errors.sum(axis=0) + moves / _BIAS_SPREAD**2) * (not targets.exclusive)
+        penalty = (pull @ point[:count] + moves @ moves / _BIAS_SPREAD**2) / 2
+        return loss + penalty, np.concatenate([np.tensordot(errors, scores, 2) * weights + pull, by_bias])
+
+    start = np.zeros(count + len(biases))
+    best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=[(-12, 12)] * len(start))
+    return np.exp(prior + best.x[:count]), biases + best.x[count:], float(best.fun) / max(len(gold), 1)
+
+
+def _accuracy(logits: np.ndarray, targets: Targets) -> float | None:
+    if not len(logits):
+        return None
+    if targets.exclusive:
+        return float((logits.argmax(axis=1) == targets.matrix.argmax(axis=1)).mean())
+    return float(((logits > 0) == (targets.matrix > 0)).all(axis=1).mean())

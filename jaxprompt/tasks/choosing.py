@@ -1,0 +1,208 @@
+"""`auto`: which models read the rows, under which prompt, and how far each is believed. docs/auto.md describes it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxprompt.errors import JaxpromptError, listing
+from jaxprompt.methods import evidence, features, stacking
+from jaxprompt.methods.auto import NO_ENCODERS, Auto
+from jaxprompt.methods.blend import Blend
+from jaxprompt.methods.composition import compose
+from jaxprompt.methods.evidence import Evidence, Targets
+from jaxprompt.methods.learner import Learner
+from jaxprompt.methods.memory import LabelledRows, row_text
+from jaxprompt.methods.stacking import Known, Weighing
+from jaxprompt.prompts.encoding import Row
+from jaxprompt.prompts.questions import questions, words_from_names
+from jaxprompt.prompts.template import parse_template
+from jaxprompt.tasks import explaining, planning
+from jaxprompt.tasks.options import Options
+from jaxprompt.tasks.planning import Examples
+from jaxprompt.tasks.progress import progress_bar
+
+ENCODER = "intfloat/e5-small-v2"
+ENCODER_FOR_MANY_CLASSES = "sentence-transformers/all-mpnet-base-v2"
+ANSWERER, SMALL_ANSWERER = "google/flan-t5-base", "google/flan-t5-small"
+_MANY_CLASSES = 9
+_ROWS_TO_CHOOSE_ON, _LEAST_OF_A_CLASS = 128, 3
+_MOST_UNLABELLED = 2000
+_MOST_ANSWERS = 8
+_DECISIVE = 0.7  # the share of a model's answers that its few likeliest must have, to be taken as label words
+
+
+class Reading(NamedTuple):
+    """A reader, and what it has made of the rows."""
+
+    reader: Learner
+    train: np.ndarray
+    dev: np.ndarray
+    names: np.ndarray | None
+    """`[C, D]` each class's words, as vectors."""
+
+
+class Candidate(NamedTuple):
+    readings: list[Reading]
+    evidence: list[Evidence]
+    weighing: Weighing
+    train: Known
+    found_words: list[str] | None
+
+
+def training_options(options: Options) -> list[str]:
+    """Those given that only make sense when weights are tuned, or when the model is not one that runs here."""
+    names = ("steps", "learning_rate", "batch_size", "train_layers", "views", "endpoint", "probabilities")
+    given = [name for name in names if getattr(options, name) not in (None, (), [])]
+    several = len(planning.member_options(options)) > 1
+    return given + ["recipe"] * (options.recipe != Options.recipe) + ["several templates"] * several
+
+
+def fit(options: Options, settings: Auto, known: Examples, pool: Sequence[Row]) -> Blend:
+    if unused := training_options(options):
+        raise JaxpromptError(f"The method 'auto' tunes no weights. Leave out {listing(unused)}, or name another.")
+    train = known.train
+    assert train is not None
+    names = words_from_names(known.classes)
+    words = list(known.words.values()) if known.words else names and [(name,) for name in names]
+    kept, rivals = _readers(options, settings, known, [own[0] for own in words] if words else None)
+    chooser = _Chooser(options, known, words, known.sets is None)
+
+    sample = _sample(chooser.targets(train), options.seed) if rivals[1:] else np.arange(len(train.rows))
+    dev = known.dev and known.dev.only(_sample(chooser.targets(known.dev), options.seed, most=4 * _ROWS_TO_CHOOSE_ON))
+    readings = chooser.read([*rivals, *kept], train.only(sample).rows, dev.rows if dev else [])
+    teams = [[rival, *readings[len(rivals) :]] for rival in readings[: len(rivals)]] or [readings]
+    tried = [chooser.judge(team, train.only(sample), dev) for team in teams]
+    best = min(tried, key=lambda candidate: candidate.weighing.loss)
+
+    readers = [reading.reader for reading in best.readings]
+    if len(rest := np.setdiff1d(np.arange(len(train.rows)), sample)):
+        order = np.argsort(np.concatenate([sample, rest]))
+        whole = [
+            own._replace(train=np.concatenate([own.train, more])[order])
+            for own, more in zip(best.readings, chooser.features(readers, train.only(rest).rows), strict=True)
+        ]
+        best = chooser.judge(whole, train, dev)
+    head = stacking.combine(best.evidence, best.weighing, best.train)
+    if pool:
+        drawn = np.random.default_rng(options.seed).permutation(len(pool))[:_MOST_UNLABELLED].tolist()
+        unlabelled = np.concatenate(chooser.features(readers, [pool[at] for at in drawn]), axis=1)
+        head = stacking.self_trained(best.evidence, best.weighing, best.train, head, unlabelled)
+
+    task = replace(readers[0].task, method=compose(settings), sets=known.sets)
+    used = words if any(reading.names is not None for reading in best.readings) else None
+    return Blend(task, readers, head, explaining.explain(options, settings, known, used, best, tried))
+
+
+def _readers(
+    options: Options, settings: Auto, known: Examples, words: Sequence[str] | None
+) -> tuple[list[Learner], list[Learner]]:
+    """Those that always read, and the rivals of which one joins them."""
+    fields, template = known.fields, planning.given_template(options)
+    asked_for, pair = bool(template or options.model or settings.prompt), len(fields) > 1 and not template
+    settings.require(
+        settings.prompt is not False or not (template or options.model), "a model or template needs prompt"
+    )
+    prompts = asked_for or (settings.prompt is None and (pair or not settings.fast or settings.encoders == NO_ENCODERS))
+
+    def new(model: object, method: str, text: str, sibling: Learner | None = None) -> Learner:
+        own = replace(options, model=str(model), method=method, template=None, words=None)
+        return planning.new_reader(own, parse_template(text), known.classes, sibling)
+
+    def encoder(name: str) -> Learner:
+        opening = "query: " if re.search(r"(^|[/-])e5-", name) else ""  # E5 was trained with it
+        return new(name, "finetune", opening + " ".join(f"{{{field}}}" for field in fields))
+
+    # An encoder says what a pair is about, which is seldom what is asked of it.
+    default = NO_ENCODERS if pair and prompts else ENCODER
+    kept = [encoder(name.strip()) for name in (settings.encoders or default).split(",") if name != NO_ENCODERS]
+    if not prompts:
+        return kept, []
+    model = options.model or (SMALL_ANSWERER if settings.fast else ANSWERER)
+    generic = compose("cloze").framing.template(template, fields).text
+    first = new(model, "cloze", "{text} {mask}" if template is None else generic)
+    if template or first.source.config.kind == "masked":
+        rivals = [new(model, "cloze", generic, first)]
+    else:
+        rivals = [new(model, "cloze", text, first) for text in questions(fields, words)]
+    if len(known.classes) >= _MANY_CLASSES and not (asked_for or pair or settings.encoders):
+        rivals.append(encoder(ENCODER_FOR_MANY_CLASSES))
+    return kept, rivals
+
+
+class _Chooser:
+    def __init__(
+        self, options: Options, known: Examples, words: Sequence[Sequence[str]] | None, exclusive: bool
+    ) -> None:
+        self.options, self.known, self.words, self.exclusive = options, known, words, exclusive
+
+    def targets(self, data: LabelledRows) -> Targets:
+        matrix = np.arange(len(self.known.classes)) == data.labels[:, None] if self.exclusive else data.labels
+        return Targets(matrix.astype(np.float32), self.exclusive)
+
+    def features(self, readers: Sequence[Learner], rows: Sequence[Row]) -> list[np.ndarray]:
+        with progress_bar(self.options.verbose, "Reading", len(rows) * len(readers), "prompt") as bar:
+            return features.read_features(readers, rows, bar.update)
+
+    def read(self, readers: Sequence[Learner], train: Sequence[Row], dev: Sequence[Row]) -> list[Reading]:
+        return [
+            Reading(reader, own[: len(train)], own[len(train) :], self._name_vectors(reader))
+            for reader, own in zip(readers, self.features(readers, [*train, *dev]), strict=True)
+        ]
+
+    def judge(self, readings: list[Reading], train: LabelledRows, dev: LabelledRows | None) -> Candidate:
+        known = Known(np.concatenate([own.train for own in readings], axis=1), self.targets(train))
+        checking = dev and Known(np.concatenate([own.dev for own in readings], axis=1), self.targets(dev))
+        pieces, found_words = _evidence(readings, known)
+        folds = stacking.assign_folds(known.targets, list(map(row_text, train.rows)), self.options.seed)
+        return Candidate(readings, pieces, stacking.weigh(pieces, known, folds, checking), known, found_words)
+
+    def _name_vectors(self, reader: Learner) -> np.ndarray | None:
+        """A name such as "duplicate" is no answer to a question about a pair, unless the prompt offers it."""
+        if not (words := self.words):
+            return None
+        template = reader.task.template
+        if len(template.fields) > 1 and not self.known.words and not all(own[0] in template.text for own in words):
+            return None
+        vectors = iter(features.word_vectors(reader, [word for own in words for word in own]))
+        return np.stack([np.mean([next(vectors) for _ in own], axis=0) for own in words])
+
+
+def _evidence(readings: Sequence[Reading], known: Known) -> tuple[list[Evidence], list[str] | None]:
+    """With each class's likeliest answer, if the model keeps to a few. None of the projections depends on a label."""
+    pieces, by_name, found_words, start = [], [], None, 0
+    (matrix, exclusive), width = known.targets, known.features.shape[1]
+    for at, (reader, own, _, names) in enumerate(readings):
+        half, prompted = own.shape[1] // 2, features.is_prompted(reader)
+        first, second = slice(start, start + half), slice(start + half, start := start + 2 * half)
+        titles = ("answer state", "text states") if prompted else ("embedding", "middle layer")
+        pieces += [
+            Evidence(at, title, evidence.ridge, part) for title, part in zip(titles, (first, second), strict=True)
+        ]
+        if names is not None:
+            projection = evidence.word_projection(own[:, :half], names)
+            pieces.append(Evidence(at, "label words", evidence.as_named, first, projection))
+            by_name.append(np.pad(projection, ((first.start, width - first.stop), (0, 0))))
+        if prompted and exclusive:
+            answers, vectors, share = features.likeliest_answers(
+                reader, own, np.clip(matrix.shape[1], 3, _MOST_ANSWERS)
+            )
+            if share >= _DECISIVE:
+                projection = evidence.word_projection(own[:, :half], vectors)
+                pieces.append(piece := Evidence(at, "pattern of answers", evidence.nearest_mean, first, projection))
+                means = evidence.nearest_mean(piece.inputs(known.features), known.targets).weights
+                found_words = [answers[best] for best in means.argmax(axis=0).tolist()]
+    if by_name and exclusive:
+        together = np.concatenate(by_name, axis=1)
+        pieces.append(Evidence(None, "pattern of label words", evidence.nearest_mean, slice(None), together))
+    return pieces, found_words
+
+
+def _sample(targets: Targets, seed: int, most: int = _ROWS_TO_CHOOSE_ON) -> np.ndarray:
+    """About `most` places, in order, with a few of every class."""
+    order = np.random.default_rng(seed).permutation(len(targets.matrix))
+    few = [order[column[order] > 0][:_LEAST_OF_A_CLASS] for column in targets.matrix.T]
+    chosen = np.unique(np.concatenate(few))
+    return np.union1d(chosen, order[~np.isin(order, chosen)][: max(0, most - len(chosen))])

@@ -1,0 +1,101 @@
+"""What `auto` chose, as data, as text, and as the options that make the same model again."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from jaxprompt.data.labels import Label, spelling
+from jaxprompt.errors import listing
+from jaxprompt.methods.auto import NO_ENCODERS, Auto
+from jaxprompt.methods.features import is_prompted
+from jaxprompt.methods.learner import Learner
+from jaxprompt.tasks.options import Options
+from jaxprompt.tasks.planning import Examples
+
+if TYPE_CHECKING:
+    from jaxprompt.tasks.choosing import Candidate
+
+_MOST_WORDS_REPEATED = 12  # more than this are derived again
+
+
+def explain(
+    options: Options,
+    settings: Auto,
+    known: Examples,
+    words: Sequence[Sequence[str]] | None,
+    best: "Candidate",
+    tried: Sequence["Candidate"],
+) -> dict[str, Any]:
+    """docs/auto.md lists the keys."""
+    readers, weighing = [reading.reader for reading in best.readings], best.weighing
+    shown = words or (best.found_words and [[word] for word in best.found_words])
+    by_label = shown and {_name(label): list(own) for label, own in zip(known.classes, shown, strict=True)}
+    encoders = ",".join(reader.source.name for reader in readers if not is_prompted(reader)) or NO_ENCODERS
+    method = f"auto:encoders={encoders}" + ",prompt=false" * (not is_prompted(readers[0]))
+    if settings.multi_label is not None:
+        method += f",multi_label={str(settings.multi_label).lower()}"
+    again: dict[str, Any] = {"method": method} | (_named(readers[0]) if is_prompted(readers[0]) else {})
+    if words and (known.words or len(words) <= _MOST_WORDS_REPEATED):
+        again["words"] = by_label
+    again |= {name: int(value) for name in ("max_length", "seed") if (value := getattr(options, name))}
+    weights = weighing.weights * (weighing.scales > 0)
+    return {
+        "options": again,
+        "arguments": as_arguments(again),
+        "words": by_label or None,
+        "words_from": "given" if known.words else "names" if words else "answers" if shown else None,
+        "accuracy": weighing.accuracy,
+        "evidence": [
+            {
+                "model": None if piece.reader is None else readers[piece.reader].source.name,
+                "evidence": piece.name,
+                "share": share,
+                "accuracy": accuracy,
+            }
+            for piece, share, accuracy in zip(
+                best.evidence, (weights / (weights.sum() or 1)).tolist(), weighing.accuracies, strict=True
+            )
+        ],
+        "tried": [
+            _named(own.readings[0].reader) | {"loss": own.weighing.loss, "accuracy": own.weighing.accuracy}
+            for own in sorted(tried, key=lambda own: own.weighing.loss)
+        ],
+    }
+
+
+def as_text(explanation: Mapping[str, Any]) -> str:
+    def figure(value: float | None) -> str:
+        return "" if value is None else f"{value:.3f}"
+
+    lines = ["share  held-out accuracy  evidence"]
+    for own in explanation["evidence"]:
+        source = f" of {own['model']}" if own["model"] else ""
+        lines.append(f"{own['share']:5.2f}  {figure(own['accuracy']):>17}  {own['evidence']}{source}")
+    lines.append(f" 1.00  {figure(explanation['accuracy']):>17}  all together")
+    if explanation["words_from"] == "answers":
+        pairs = (f"{label}={own[0]}" for label, own in explanation["words"].items())
+        lines.append(f"The model's own answer that marks each class: {listing(pairs)}")
+    return "\n".join([*lines, f"The same choice as options: {printable(explanation['arguments'])}"])
+
+
+def as_arguments(options: Mapping[str, Any]) -> str:
+    """Python's options as the command line's."""
+    parts = []
+    for name, value in options.items():
+        if name == "words":
+            parts.append(f"--words {shlex.join(_name(label) + '=' + ','.join(own) for label, own in value.items())}")
+        else:
+            parts.append(f"--{name.replace('_', '-')}={shlex.quote(str(value))}")
+    return " ".join(parts)
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
+
+
+def _name(label: Label) -> str:
+    return label if isinstance(label, str) else spelling(label)
+
+
+def _named(reader: Learner) -> dict[str, Any]:
+    return {"model": reader.source.name, "template": reader.task.template.text}

@@ -1,0 +1,205 @@
+import json
+import shlex
+import shutil
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+from conftest import LABELS, TEXTS, TINY, WORDS, write_csv
+from numpy.testing import assert_allclose
+from scipy.special import softmax
+from sklearn.base import clone
+
+from jaxprompt import JaxpromptError, PromptClassifier
+from jaxprompt.data.metrics import calibration_error
+from jaxprompt.methods import evidence, stacking
+from jaxprompt.methods.evidence import Evidence, Targets
+from jaxprompt.methods.stacking import Known
+from jaxprompt.prompts.questions import questions, words_from_names
+from jaxprompt.prompts.template import parse_template
+
+pytestmark = pytest.mark.usefixtures("tiny_defaults")
+PLAIN = {"precision": "float32", "verbose": False}
+FAST = PLAIN | {"method": "auto:fast=true"}
+
+
+def clusters(counts, gap, seed=0, width=12):
+    """Features whose first half tells the classes apart, and whose second half is noise."""
+    labels = np.repeat(np.arange(len(counts)), counts)
+    features = np.random.default_rng(seed).normal(size=(len(labels), 2 * width)).astype(np.float32)
+    features[np.arange(len(labels)), labels] += gap
+    return Known(features, Targets(np.eye(len(counts), dtype=np.float32)[labels], True))
+
+
+def stacked(train, dev=None, texts=None):
+    pieces = [Evidence(0, "", evidence.ridge, part) for part in (slice(0, 12), slice(12, 24))]
+    folds = stacking.assign_folds(train.targets, texts or list(map(str, range(len(train.features)))), 0)
+    weighing = stacking.weigh(pieces, train, folds, dev)
+    return weighing, stacking.combine(pieces, weighing, train)
+
+
+@pytest.mark.parametrize("counts", [(40, 40, 40), (200, 30, 10)])
+def test_stacking_ignores_noise_and_is_calibrated(counts):
+    weighing, head = stacked(clusters(counts, 2))
+    features, (gold, _) = clusters([20 * count for count in counts], 2, seed=1)
+    shares = softmax(head(features), axis=1)
+    right = shares.argmax(axis=1) == gold.argmax(axis=1)
+    assert weighing.weights[0] > 4 * weighing.weights[1]
+    assert right.mean() > 0.8
+    assert calibration_error(shares.max(axis=1), right) < 0.06
+    assert_allclose(shares.mean(axis=0), gold.mean(axis=0), atol=0.05)
+
+
+def test_copies_of_a_row_do_not_vouch_for_each_other():
+    features, targets = clusters((8, 8), 0)
+    places = np.tile(np.arange(16), 4)
+    copies = Known(features[places], targets.only(places))
+    assert stacked(copies, texts=list(map(str, places)))[0].accuracy < 0.75 < stacked(copies)[0].accuracy
+
+
+def test_dev_rows_weigh_the_evidence_where_training_rows_cannot():
+    train = clusters((1, 1), 6)
+    assert stacked(train)[0].accuracy is None
+    weighing, _ = stacked(train, clusters((50, 50), 6, seed=1))
+    assert weighing.accuracy > 0.9
+    assert weighing.weights[0] > 2 * weighing.weights[1]
+
+
+def test_nearest_mean_finds_a_middle_class():
+    inputs = np.repeat([[-1.0], [0.0], [1.0]], 2, axis=0)
+    found = evidence.nearest_mean(inputs, Targets(np.repeat(np.eye(3), 2, axis=0), True))
+    assert found(inputs).argmax(axis=1).tolist() == [0, 0, 1, 1, 2, 2]
+
+
+def test_calibration_error():
+    assert calibration_error([0.95, 0.95, 0.55, 1.0], [True, False, True, True]) == pytest.approx((0.9 + 0.45) / 4)
+
+
+@pytest.mark.parametrize(
+    ("names", "words"),
+    [
+        (["Sci/Tech", "NOT_SPAM", "cardLost"], ["sci tech", "not spam", "card lost"]),
+        (["windows 7", "windows 10", "mac", "linux"], ["windows 7", "windows 10", "mac", "linux"]),
+        (["好", "差"], ["好", "差"]),
+        *[(names, None) for names in ([0, 1], [False, True], ["A", "B"], ["no", "yes"], ["class 1", "class 2"])],
+    ],
+)
+def test_words_from_names(names, words):
+    assert words_from_names(names) == words
+
+
+def test_a_word_in_a_question_stays_text():
+    template = parse_template(questions(["text"], ["{mask}", "{secret}"])[0])
+    assert (template.fields, template.masks) == (("text",), 1)
+
+
+def test_the_default_explains_itself_in_options_that_repeat_it(run, train_csv, tmp_path):
+    status, _, errors = run("fit", train_csv, "--out", tmp_path / "first", "--precision", "float32")
+    assert status == 0
+    first = PromptClassifier.load(tmp_path / "first").set_params(**PLAIN)
+    explanation, expected = first.explanation_, first.predict_proba(TEXTS)
+    assert first.predict(TEXTS).tolist() == LABELS
+    assert explanation["words"] == {"negative": ["negative"], "positive": ["positive"]}
+    assert explanation["options"]["template"] == explanation["tried"][0]["template"]
+    assert len(explanation["tried"]) == 3
+    assert sum(own["share"] for own in explanation["evidence"]) == pytest.approx(1)
+    assert "red red" not in (tmp_path / "first/jaxprompt.json").read_text()
+
+    printed = errors.partition("The same choice as options: ")[2].splitlines()[0]
+    assert run("fit", train_csv, "--out", tmp_path / "again", "--precision=float32", *shlex.split(printed))[0] == 0
+    repeats = [
+        PromptClassifier.load(tmp_path / "again").set_params(**PLAIN),
+        PromptClassifier(**explanation["options"], **PLAIN).fit(TEXTS, LABELS),
+        clone(first).fit(TEXTS, LABELS),
+    ]
+    for again in repeats:
+        assert_allclose(again.predict_proba(TEXTS), expected, atol=1e-3)
+    assert "members" in json.loads(run("inspect", train_csv, "--model", tmp_path / "first", "--json")[1])[0]
+
+
+def test_what_is_given_is_used(family):
+    template, numbers = "{text} So? {mask}", [0, 1] * 4
+    given = PromptClassifier(template=template, words={0: "bad", 1: "good", 2: "so so"}, **PLAIN).fit(TEXTS, numbers)
+    assert given.explanation_["options"] | {"method": 0} == {
+        "method": 0,
+        "model": family("t5"),
+        "template": template,
+        "words": {"0": ["bad"], "1": ["good"], "2": ["so so"]},
+    }
+    assert given.predict(TEXTS).tolist() == numbers
+    assert given.predict_proba(TEXTS).shape == (8, 3)
+
+
+def test_dev_and_unlabelled_rows_are_used():
+    def fitted(**given):
+        return PromptClassifier(**FAST).fit(TEXTS, LABELS, **given)
+
+    plain, doubted = fitted(), fitted(dev=(TEXTS, LABELS[::-1]))
+    assert doubted.predict_proba(TEXTS).max() < plain.predict_proba(TEXTS).max()
+    taught = fitted(unlabeled=[f"{text} today" for text in TEXTS])
+    assert taught.predict(TEXTS).tolist() == LABELS
+    assert np.abs(taught.predict_proba(TEXTS) - plain.predict_proba(TEXTS)).max() > 1e-4
+
+
+def test_many_classes_and_more_rows_than_choose_the_prompt(family):
+    letters = "abcdefghijkl"
+    labels = [at % 12 for at in range(156)]
+    texts = [f"{' '.join(letters[label] * 4)} {at // 12}" for at, label in enumerate(labels)]
+    classifier = PromptClassifier(**PLAIN).fit(texts, labels)
+    assert family("mpnet") in [own["model"] for own in classifier.explanation_["tried"]]
+    assert classifier.explanation_["accuracy"] > 0.9
+    assert classifier.score(texts, labels) > 0.9
+
+
+def test_a_pair_is_read_by_the_prompted_model_alone(family):
+    classifier = PromptClassifier(**FAST).fit([(text, "it is") for text in TEXTS], LABELS)
+    assert [reader.source.name for reader in classifier.learner_.readers] == [family("t5")]
+    assert len(classifier.explanation_["tried"]) == 4
+
+
+def test_a_prediction_does_not_depend_on_its_neighbours(family):
+    classifier = PromptClassifier(family("gpt2"), "{text} is {mask}", method="auto:encoders=none", **PLAIN)
+    together = classifier.fit(TEXTS, LABELS).predict_proba([*TEXTS, "", "red " * 5000])
+    assert_allclose(classifier.predict_proba(TEXTS[2:3]), together[2:3], atol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{"model": TINY}, {"steps": 2}, {"train_layers": 0}])
+def test_a_model_or_a_training_option_asks_for_tuning(options, monkeypatch):
+    monkeypatch.setattr("jaxprompt.tasks.learning._from_labels", Mock(side_effect=InterruptedError))
+    with pytest.raises(InterruptedError):
+        PromptClassifier(**options | PLAIN).fit(TEXTS, LABELS)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "auto", "steps": 3}, "tunes no weights. Leave out 'steps'"),
+        ({"method": ["auto", "supcon"]}, "all of its own choices"),
+        ({"method": "auto:encoders=none,prompt=false"}, "some model must read"),
+        ({"method": "auto:prompt=false", "template": "{text} {mask}"}, "needs prompt"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(JaxpromptError, match=message):
+        PromptClassifier(**options).fit(TEXTS, LABELS)
+
+
+def test_auto_needs_labels():
+    with pytest.raises(JaxpromptError, match="needs labelled rows"):
+        PromptClassifier(words=WORDS, method="auto").predict(TEXTS)
+    with pytest.raises(JaxpromptError, match="needs labelled rows"):
+        PromptClassifier(words=WORDS, method="auto").fit(unlabeled=TEXTS)
+
+
+def test_backbones_that_have_moved_are_told_apart(run, shallow, family, tmp_path):
+    t5, encoder = (shutil.copytree(own, tmp_path / name) for name, own in (("t5", family("t5")), ("encoder", shallow)))
+    classifier = PromptClassifier(t5, method=f"auto:encoders={encoder}", **PLAIN).fit(TEXTS, LABELS)
+    classifier.save(tmp_path / "model")
+    shutil.rmtree(t5), shutil.rmtree(encoder)
+    with pytest.raises(JaxpromptError, match="no longer there"):
+        PromptClassifier.load(tmp_path / "model", backbone=shallow)
+    with pytest.raises(JaxpromptError, match="none of the backbones"):
+        PromptClassifier.load(tmp_path / "model", backbone=[shallow, family("t5"), TINY])
+    data = write_csv(tmp_path / "test.csv", [["text", "label"], *zip(TEXTS, LABELS, strict=True)])
+    moved = "--backbone", shallow, "--backbone", family("t5")
+    assert json.loads(run("evaluate", *moved, data, "--model", tmp_path / "model", "--json")[1])["accuracy"] == 1
