@@ -1,4 +1,4 @@
-"""jaxprompt beside tuned PyTorch and SetFit, on the same token ids, one after the other on one machine.
+"""jaxprompt beside tuned PyTorch, on the same token ids, one after the other on one machine.
 
     python experiments/benchmark.py --torch-python .venv-torch/bin/python
     python experiments/benchmark.py --random        # random weights and tokens: no network, no data
@@ -13,7 +13,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -74,89 +73,50 @@ def run_side(python: str, script: str, work: Path) -> dict:
     return json.loads(output.stdout.splitlines()[-1])
 
 
-def timed_process(command: list) -> tuple[float, float]:
-    """Seconds and peak gigabytes."""
-    began = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(command, env=ENVIRONMENT, stdout=sys.stderr).pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed.")
-    return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9
-
-
-def whole_fits(torch_python: str, scratch: Path) -> None:
-    """From starting Python to a saved model, with nothing compiled beforehand. Scoring is not timed."""
-    from jaxprompt.data.presets import PRESETS
-
-    task, folder = PRESETS["sst2"], data_folder() / "SST-2"
-    train, test = folder / "16-13/train.tsv", folder / "test.tsv"
-    ours, theirs = [sys.executable, "-m", "jaxprompt"], [torch_python, HERE / "speed/setfit_side.py"]
-    prompt = ["--template", task.template, "--words", *(f"{label}={word}" for label, word in task.words.items())]
-    systems = {
-        "jaxprompt fit": (
-            [*ours, "fit", train, "--out", scratch / "ours", "--model", MODEL, *prompt],
-            [*ours, "evaluate", test, "--model", scratch / "ours", "--json"],
-        ),
-        "SetFit": ([*theirs, "fit", train, scratch / "theirs"], [*theirs, "evaluate", test, scratch / "theirs"]),
-    }
-    subprocess.run([*theirs, "download"], check=True, stdout=sys.stderr)
-    print("\n| Whole process | Seconds | Peak GB | Accuracy |\n|---|---|---|---|")
-    for name, (fit, evaluate) in systems.items():
-        seconds, memory = timed_process(fit)
-        report = subprocess.run(evaluate, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True, check=True).stdout
-        accuracy = json.loads(report.splitlines()[-1])["accuracy"]
-        print(f"| {name} | {seconds:.1f} | {memory:.2f} | {100 * accuracy:.1f} |", flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--random", action="store_true")
-    parser.add_argument("--torch-python", default=sys.executable, help="a Python with torch, transformers and setfit")
-    parser.add_argument(
-        "--only", choices=["engine", "fit"], help="the engine beside PyTorch, or the command beside SetFit"
-    )
+    parser.add_argument("--torch-python", default=sys.executable, help="a Python with torch and transformers")
     arguments = parser.parse_args()
     probe = [sys.executable, "-c", "import jax, sys; sys.exit(jax.default_backend() != 'cpu')"]
     accelerated = subprocess.run(probe).returncode != 0
 
     with tempfile.TemporaryDirectory() as scratch:
-        if arguments.only != "fit":
-            work = (random_work if arguments.random else real_work)(*((20_000, 2_000) if accelerated else (256, 32)))
-            work |= {
-                "accelerated": accelerated,
-                "steps": 1000 if accelerated else 20,
-                "supcon_steps": 100 if accelerated else 8,
-                "together": 16 if accelerated else 2,
-                "word_ids": [6587, 372],
-                "mask": MASK,
-            }
-            (path := Path(scratch) / "work.json").write_text(json.dumps(work))
-            ours, theirs = (
-                run_side(sys.executable, "jax_side.py", path),
-                run_side(arguments.torch_python, "torch_side.py", path),
-            )
-            print(ours["system"], theirs["system"], sep="\n")
-            for name in ("train", "short", "long"):
-                print(f"{name}: {len(work[name])} rows, {sum(map(len, work[name]))} tokens")
-            print(f"a fit: {work['steps']} steps; a trial-step: {work['together']} trials side by side in jaxprompt\n")
-            print("| Seconds | jaxprompt float32 | bf16 | PyTorch float32 | bf16 | Gain on float32 | on bf16 |")
-            print("|---" * 7 + "|")
-            for cell in theirs["float32"]:
-                own_cell = cell.partition(",")[0]
-                times = [
-                    side[precision].get(name)
-                    for side, name in ((ours, own_cell), (theirs, cell))
-                    for precision in ("float32", "bfloat16")
-                ]
-                ratios = [other and other / ours[ours["default"]][own_cell] for other in times[2:]]
-                shown = [f"{value:.3g}" if value else "-" for value in times] + [
-                    f"{value:.2f}x" if value else "-" for value in ratios
-                ]
-                print(f"| {cell} | {' | '.join(shown)} |", flush=True)
-            if not arguments.random:
-                gap = np.abs(np.subtract(ours["logits"], theirs["logits"])).max()
-                print(f"\nLargest difference between the two sides' float32 logits: {gap:.1e}")
-        if arguments.only != "engine" and not arguments.random:
-            whole_fits(arguments.torch_python, Path(scratch))
+        work = (random_work if arguments.random else real_work)(*((20_000, 2_000) if accelerated else (256, 32)))
+        work |= {
+            "accelerated": accelerated,
+            "steps": 1000 if accelerated else 20,
+            "supcon_steps": 100 if accelerated else 8,
+            "together": 16 if accelerated else 2,
+            "word_ids": [6587, 372],
+            "mask": MASK,
+        }
+        (path := Path(scratch) / "work.json").write_text(json.dumps(work))
+        ours, theirs = (
+            run_side(sys.executable, "jax_side.py", path),
+            run_side(arguments.torch_python, "torch_side.py", path),
+        )
+        print(ours["system"], theirs["system"], sep="\n")
+        for name in ("train", "short", "long"):
+            print(f"{name}: {len(work[name])} rows, {sum(map(len, work[name]))} tokens")
+        print(f"a fit: {work['steps']} steps; a trial-step: {work['together']} trials side by side in jaxprompt\n")
+        print("| Seconds | jaxprompt float32 | bf16 | PyTorch float32 | bf16 | Gain on float32 | on bf16 |")
+        print("|---" * 7 + "|")
+        for cell in theirs["float32"]:
+            own_cell = cell.partition(",")[0]
+            times = [
+                side[precision].get(name)
+                for side, name in ((ours, own_cell), (theirs, cell))
+                for precision in ("float32", "bfloat16")
+            ]
+            ratios = [other and other / ours[ours["default"]][own_cell] for other in times[2:]]
+            shown = [f"{value:.3g}" if value else "-" for value in times] + [
+                f"{value:.2f}x" if value else "-" for value in ratios
+            ]
+            print(f"| {cell} | {' | '.join(shown)} |", flush=True)
+        if not arguments.random:
+            gap = np.abs(np.subtract(ours["logits"], theirs["logits"])).max()
+            print(f"\nLargest difference between the two sides' float32 logits: {gap:.1e}")
 
 
 if __name__ == "__main__":

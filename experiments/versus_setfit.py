@@ -13,15 +13,18 @@ import sys
 import tempfile
 import time
 from itertools import product
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 from named_tasks import TASKS, named_rows
 
+from jaxprompt.data.metrics import calibration_error
+
 HERE = Path(__file__).parent
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE.parent), "JAX_ENABLE_COMPILATION_CACHE": "false"}
 SYSTEMS = ("setfit", "auto", "fast", "integers")
-MOST_SETFIT_STEPS = {"sst5": 40, "emotion": 48, "trec": 120, "banking77": 40}
+MOST_SETFIT_STEPS = {"sst5": 40, "emotion": 48, "trec": 120, "banking77": 40, "rte": 9}
 
 
 def measure(system: str, task: str, shots: int, arguments: argparse.Namespace) -> dict:
@@ -42,6 +45,40 @@ def measure(system: str, task: str, shots: int, arguments: argparse.Namespace) -
         command = [python, HERE / f"speed/{side}_side.py", path]
         output = subprocess.run(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True, check=True).stdout
     return json.loads(output.splitlines()[-1]) | {"gold": [classes.index(label) for _, label in test]}
+
+
+def accuracy(line: dict) -> float:
+    return 100 * float(np.mean(np.argmax(line["probabilities"], axis=1) == line["gold"]))
+
+
+def calibration(line: dict) -> float:
+    shares = np.array(line["probabilities"])
+    return 100 * calibration_error(shares.max(axis=1), shares.argmax(axis=1) == line["gold"])
+
+
+def report(lines: list[dict]) -> None:
+    """A table for each measure, with a row for each system and number of shots."""
+    cells = {(line["system"], line["shots"], line["task"]): line for line in lines}
+    tasks = [task for task in TASKS if any(task == line["task"] for line in lines)]
+    measures = {
+        "Accuracy": accuracy,
+        "Calibration error": calibration,
+        "Fit, s": itemgetter("fit_seconds"),
+        "Predict, s": itemgetter("predict_seconds"),
+        "Peak GB": itemgetter("gigabytes"),
+    }
+    for title, figure in measures.items():
+        print(f"\n| {title} | Shots | {' | '.join(tasks)} | Mean |\n" + "|---" * (len(tasks) + 3) + "|")
+        for shots, system in product((8, 16), SYSTEMS):
+            if all((system, shots, task) in cells for task in tasks):
+                row = [figure(cells[system, shots, task]) for task in tasks]
+                print(f"| {system} | {shots} | {' | '.join(f'{value:.1f}' for value in [*row, np.mean(row)])} |")
+    for line in lines:
+        if left := line.get("default_steps", 0) - line.get("steps", 0):
+            print(
+                f"SetFit took {line['steps']} of {line['default_steps']:,} steps on {line['task']} at {line['shots']} "
+                f"shots. At that pace all would take {line['fit_seconds'] + left * line['step_seconds']:,.0f} s."
+            )
 
 
 def main() -> None:
@@ -65,6 +102,7 @@ def main() -> None:
             lines.append(cell | measure(system, task, shots, arguments))
             with arguments.out.open("a") as file:
                 print(json.dumps(lines[-1]), file=file)
+    report(lines)
 
 
 if __name__ == "__main__":

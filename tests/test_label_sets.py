@@ -88,7 +88,8 @@ def test_the_command_line(run, tmp_path):
     assert [json.loads(line)["prediction"] for line in run("predict", flags, *model)[1].splitlines()] == SETS
     assert "prediction  'red'" in run("inspect", flags, *model)[1]
     for suffix in ("csv", "parquet", "xlsx"):
-        assert run("predict", flags, *model, "--out", out := tmp_path / f"out.{suffix}")[0] == 0
+        out = tmp_path / f"out.{suffix}"
+        assert run("predict", flags, *model, "--out", out)[0] == 0
         report = run("evaluate", out, *model, "--json", "--columns", "label=prediction")[1]
         assert json.loads(report)["accuracy"] == 1
     assert "no confusion matrix" in run("evaluate", flags, *model, "--plot", tmp_path / "a.png")[2]

@@ -36,8 +36,8 @@ class _Training(Options, Reading, Hosts):
     template: Templates = ()
     words: Words = ()  # type: ignore[assignment]
     method: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME ...")] = ()
-    """auto (the default, unless a model or a training option is given), or any of cloze, finetune,
-    demonstrations, supcon, retrieval, soft-prompt, prefix, p-tuning, warp,
+    """By default auto or, with a model or a training option, cloze. Otherwise any of finetune, demonstrations,
+    supcon, retrieval, soft-prompt, prefix, p-tuning, warp,
     dart, offsets, calibrate, in-context, ordered, pero, ensemble, pet, genpet and cotrain. Settings follow a colon,
     as in supcon:temperature=0.1,summed=true."""
     probabilities: Files = ()
@@ -125,8 +125,8 @@ class Using(Inference, Hosts):
             if self.words or self.probabilities:
                 return PromptClassifier(**options_of(self, Inference), method="calibrate" if self.calibrate else None)
             raise JaxpromptError(
-                f"{self.model or MASKED_MODEL} is not a saved classifier. Pass --model with a folder that `jaxprompt fit` wrote, "
-                "or predict zero-shot with --words, as in --words negative=terrible positive=great."
+                f"{self.model or MASKED_MODEL} is not a saved classifier. Pass --model with a folder that "
+                "`jaxprompt fit` wrote, or predict zero-shot, as with --words negative=terrible positive=great."
             )
         if self.words or self.probabilities or self.calibrate or self.template or self.max_length is not None:
             raise JaxpromptError(

@@ -67,16 +67,26 @@ def word_projection(features: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 
 
 def ridge(inputs: np.ndarray, targets: Targets) -> Linear:
-    """Ridge regression, on inputs scaled part of the way to equal variance."""
+    """Ridge regression on the classes."""
     from sklearn.linear_model import Ridge
 
-    variances, shares = inputs.var(axis=0), targets.shares()
-    scale = 1 / np.sqrt(variances + variances.mean() / 2 + _LEAST_SPREAD)
-    scale /= np.sqrt(max(variances @ scale**2, 1))
+    scale, shares = _evening(inputs), targets.shares()
     # A label that stands alone needs a steeper slope the rarer it is, as in discriminant analysis.
     wanted = targets.matrix if targets.exclusive else (targets.matrix - shares) / (shares * (1 - shares))
     fitted = Ridge(_RIDGE, copy_X=False).fit(inputs * scale, wanted.astype(np.float32), targets.row_weights())
     return Linear(scale[:, None] * fitted.coef_.T, fitted.intercept_)
+
+
+def discriminant(inputs: np.ndarray, targets: Targets) -> Linear:
+    """The nearest class mean, where directions in which the rows of a class differ count for less."""
+    scale = _evening(inputs)
+    centre, means = _class_means(inputs := inputs * scale, targets)
+    spread = inputs - centre - targets.matrix @ means
+    if len(spread) < len(scale):  # the same solution from the smaller system
+        weights = (means.T - spread.T @ _regularised_solve(spread @ spread.T, spread @ means.T)) / _RIDGE
+    else:
+        weights = _regularised_solve(spread.T @ spread, means.T)
+    return Linear(scale[:, None] * weights, -centre @ weights - (means * weights.T).sum(axis=1) / 2)
 
 
 def as_named(inputs: np.ndarray, targets: Targets) -> Linear:
@@ -86,6 +96,22 @@ def as_named(inputs: np.ndarray, targets: Targets) -> Linear:
 
 def nearest_mean(inputs: np.ndarray, targets: Targets) -> Linear:
     """Unlike a regression, this finds a class that lies between two others, as "neutral" does."""
-    centre, counts = targets.row_weights() @ inputs / len(inputs), targets.matrix.sum(axis=0)
-    means = (targets.matrix.T @ (inputs - centre)) / np.maximum(counts, 1)[:, None]
+    centre, means = _class_means(inputs, targets)
     return Linear(means.T, -means @ centre - (means**2).sum(axis=1) / 2)
+
+
+def _class_means(inputs: np.ndarray, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
+    """Their centre, and each one's offset from it."""
+    centre = targets.row_weights() @ inputs / len(inputs)
+    return centre, (targets.matrix.T @ (inputs - centre)) / np.maximum(targets.matrix.sum(axis=0), 1)[:, None]
+
+
+def _evening(inputs: np.ndarray) -> np.ndarray:
+    """Scales that take the inputs part of the way to equal variance, and to a total variance of 1."""
+    variances = inputs.var(axis=0)
+    scale = 1 / np.sqrt(variances + variances.mean() / 2 + _LEAST_SPREAD)
+    return scale / np.sqrt(max(variances @ scale**2, 1))
+
+
+def _regularised_solve(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.linalg.solve(gram + _RIDGE * np.eye(len(gram), dtype=gram.dtype), right)

@@ -1,7 +1,7 @@
 """What a frozen model makes of a row: two vectors, side by side.
 
 A prompted model gives the vector that it would choose its answer with, and the mean of its last states.
-A sentence encoder gives the mean of its last states, and of those two thirds of the way up, which keep more of the form.
+A sentence encoder gives the mean of its last states, and of those two thirds of the way up, which show more form.
 """
 
 from collections.abc import Sequence
@@ -82,7 +82,7 @@ def _likeliest(features: Array, table: Array, biases: Array, count: int) -> tupl
 
 def _features(network: Network, params: Params, batch: Batch) -> Array:
     config, states = network.config, network.every_state(params, batch)
-    read = batch.tokens.types == ENCODED if config.kind == "encoder-decoder" else True
+    read = jnp.asarray(batch.tokens.types) == ENCODED if config.kind == "encoder-decoder" else True
     last = _unit(mean_states(batch, states[-1], read))
     if not config.mlm_head:
         return jnp.concatenate([last, _unit(mean_states(batch, states[middle_layer(config.depth)]))], axis=1)

@@ -49,7 +49,7 @@ class Task:
     """None if each row has exactly one class."""
 
 
-def require_finite(output: np.ndarray) -> None:
+def require_finite(output: np.ndarray | float) -> None:
     if not np.isfinite(output).all():
         raise JaxpromptError("The model's output is not finite: its weights are damaged, or training diverged.")
 

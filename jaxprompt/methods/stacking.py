@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit, log_softmax, logit
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import expit, log_softmax, logit, softmax
 
-from jaxprompt.methods.evidence import Evidence, Linear, Targets, ridge
+from jaxprompt.methods.evidence import Evidence, Linear, Targets
 
 _FOLDS = 8
 _MOST_ROWS_JUDGED = 4096
 # The prior over the logarithms of the weights. With a few rows it decides, and with many it fades.
-_WEIGHT_OF_REGRESSIONS, _WEIGHT_OF_WORDS = 1.0, 1.5
+_WEIGHT_OF_FEATURES, _WEIGHT_OF_WORDS = 1.0, 1.5
 _OWN_SPREAD, _SHARED_SPREAD, _BIAS_SPREAD = 1.0, 1.5, 2.0
 
 
@@ -50,8 +50,9 @@ def weigh(evidence: Sequence[Evidence], train: Known, folds: np.ndarray, dev: Kn
     sample = scores if len(scores) else _scores(evidence, train, train.features)
     spreads = np.sqrt((sample**2).mean(axis=(0, 1)))
     scales = np.where(spreads > 1e-5, 1 / np.maximum(spreads, 1e-5), 0)
-    scores, rules, shares = scores * scales, Counter(piece.rule for piece in evidence), train.targets.shares()
-    prior = [(_WEIGHT_OF_REGRESSIONS if own.rule is ridge else _WEIGHT_OF_WORDS) / rules[own.rule] for own in evidence]
+    scores, shares = scores * scales, train.targets.shares()
+    kinds = [piece.projection is None or piece.rule for piece in evidence]  # each kind shares one prior weight
+    prior = [(_WEIGHT_OF_FEATURES if kind is True else _WEIGHT_OF_WORDS) / kinds.count(kind) for kind in kinds]
     biases = np.log(shares) if targets.exclusive else logit(shares)
     weights, biases, loss = _likeliest_weights(scores, targets, np.log(prior), biases)
     alone = [_accuracy(own, targets) if targets.exclusive else None for own in np.moveaxis(scores, 2, 0)]
@@ -72,7 +73,24 @@ def combine(evidence: Sequence[Evidence], weighing: Weighing, train: Known) -> L
 def self_trained(
     evidence: Sequence[Evidence], weighing: Weighing, train: Known, head: Linear, unlabelled: np.ndarray
 ) -> Linear:
-    raise NotImplementedError
+    """Fit again, with the surer half of each predicted class among the `unlabelled` rows taken as true.
+
+    That makes a model bolder than it has become right, so it is scaled back to its earlier mean confidence.
+    """
+    exclusive, logits = train.targets.exclusive, head(unlabelled)
+
+    def confidences(logits: np.ndarray) -> np.ndarray:
+        return softmax(logits, axis=1).max(axis=1) if exclusive else expit(np.abs(logits)).prod(axis=1)
+
+    guesses, order = logits.argmax(axis=1), np.argsort(-confidences(logits), kind="stable")
+    by_class = (order[guesses[order] == label] for label in np.unique(guesses))
+    taken = np.concatenate([own[: (len(own) + 1) // 2] for own in by_class])
+    believed = guesses[taken, None] == np.arange(logits.shape[1]) if exclusive else logits[taken] > 0
+    targets = Targets(np.concatenate([train.targets.matrix, believed]), exclusive)
+    taught = combine(evidence, weighing, Known(np.concatenate([train.features, unlabelled[taken]]), targets))
+    bolder, wanted = taught(unlabelled), confidences(logits).mean()
+    scale = minimize_scalar(lambda own: abs(confidences(own * bolder).mean() - wanted), bounds=(0.1, 1)).x
+    return Linear(*(np.float32(scale) * part for part in taught))
 
 
 def _fitted(piece: Evidence, train: Known) -> Linear:

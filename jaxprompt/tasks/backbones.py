@@ -38,7 +38,8 @@ def find_again(
         learner.placement = choose_placement(machine, learner)
         if _fingerprint(learner) != pinned["fingerprint"]:
             raise JaxpromptError(
-                f"The weights, config or vocabulary of {source.name} are not those that {folder} was trained from. {_CURE}"
+                f"The weights, config or vocabulary of {source.name} are not those "
+                f"that {folder} was trained from. {_CURE}"
             )
         return learner
 

@@ -66,7 +66,7 @@ def fit(options: Options, settings: Auto, known: Examples, pool: Sequence[Row]) 
     train = known.train
     assert train is not None
     names = words_from_names(known.classes)
-    words = list(known.words.values()) if known.words else names and [(name,) for name in names]
+    words = list(known.words.values()) if known.words else [(name,) for name in names] if names else None
     kept, rivals = _readers(options, settings, known, [own[0] for own in words] if words else None)
     chooser = _Chooser(options, known, words, known.sets is None)
 
@@ -178,9 +178,9 @@ def _evidence(readings: Sequence[Reading], known: Known) -> tuple[list[Evidence]
         half, prompted = own.shape[1] // 2, features.is_prompted(reader)
         first, second = slice(start, start + half), slice(start + half, start := start + 2 * half)
         titles = ("answer state", "text states") if prompted else ("embedding", "middle layer")
-        pieces += [
-            Evidence(at, title, evidence.ridge, part) for title, part in zip(titles, (first, second), strict=True)
-        ]
+        for title, part in zip(titles, (first, second), strict=True):
+            pieces.append(Evidence(at, f"regression on the {title}", evidence.ridge, part))
+            pieces += [Evidence(at, f"discriminant on the {title}", evidence.discriminant, part)] * exclusive
         if names is not None:
             projection = evidence.word_projection(own[:, :half], names)
             pieces.append(Evidence(at, "label words", evidence.as_named, first, projection))

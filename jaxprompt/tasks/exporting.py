@@ -106,6 +106,7 @@ def _write_tuned(learner: Learner, params: dict[str, np.ndarray], folder: Path) 
 def _write_prompt(learner: Learner, folder: Path) -> None:
     (folder / "prompt.json").write_text(json.dumps(_prompt(learner), indent=2))
     _copy(learner.source.tokenizer_folder(), TOKENIZER_FILES, folder)
+    learner.tokenizer.backend.save(str(folder / "tokenizer.json"))  # with no padding or truncation of its own
 
 
 def _write_scripts(classify: str, folder: Path) -> None:

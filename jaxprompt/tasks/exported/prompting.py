@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoTokenizer
+from tokenizers import Tokenizer
 
 Row = str | dict[str, str]
 FILTERS: dict[str, Callable[[str], str]] = {
@@ -23,7 +23,8 @@ class Prompt:
         self.facts = json.loads((folder / "prompt.json").read_text())
         self.pieces = self.facts["pieces"]
         self.has_mask = any("mask" in piece for piece in self.pieces)
-        self.tokenizer = AutoTokenizer.from_pretrained(folder, split_special_tokens=True)
+        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokenizer.encode_special_tokens = True  # so that a text never turns into one
 
     def inputs(self, row: Row, masks: list[int], config: Any) -> tuple[dict[str, torch.Tensor], list[int]]:
         """With the places of the masks, or of the first token if there are none. `masks` has each one's length."""
@@ -58,7 +59,7 @@ class Prompt:
         for name in field["filters"]:
             text = FILTERS[name](text)
         spaced = " " + text if field["space"] and text else text
-        ids = self.tokenizer.encode(spaced, add_special_tokens=False, verbose=False)
+        ids = self.tokenizer.encode(spaced, add_special_tokens=False).ids
         return [piece for index in ids for piece in self.facts["spelled"].get(str(index), [index])][
             : field["max_tokens"]
         ]
