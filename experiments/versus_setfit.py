@@ -24,7 +24,7 @@ from jaxprompt.data.metrics import calibration_error
 HERE = Path(__file__).parent
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE.parent), "JAX_ENABLE_COMPILATION_CACHE": "false"}
 SYSTEMS = ("setfit", "auto", "fast", "integers")
-MOST_SETFIT_STEPS = {"sst5": 40, "emotion": 48, "trec": 120, "banking77": 40, "rte": 9}
+MOST_SETFIT_STEPS = {"sst5": 40, "emotion": 40, "trec": 120, "banking77": 40, "rte": 9}
 
 
 def measure(system: str, task: str, shots: int, arguments: argparse.Namespace) -> dict:

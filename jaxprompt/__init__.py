@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from jaxprompt.tasks.classifier import PromptClassifier
     from jaxprompt.tasks.generator import PromptGenerator
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["JaxpromptError", "PromptClassifier", "PromptGenerator"]
 
 _TASKS = {"PromptClassifier": "classifier", "PromptGenerator": "generator"}

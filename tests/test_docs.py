@@ -21,7 +21,7 @@ def run_examples(page, monkeypatch, generative=None):
     return module
 
 
-def test_the_readme(monkeypatch, tmp_path):
+def test_the_readme(monkeypatch, tmp_path, tiny_defaults):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     assert run_examples("README.md", monkeypatch).clf.history_.losses
