@@ -1,6 +1,7 @@
 import json
 import shlex
 import shutil
+import subprocess
 from unittest.mock import Mock
 
 import numpy as np
@@ -17,6 +18,7 @@ from jaxprompt.methods.evidence import Evidence, Targets
 from jaxprompt.methods.stacking import Known
 from jaxprompt.prompts.questions import questions, words_from_names
 from jaxprompt.prompts.template import parse_template
+from jaxprompt.tasks.explaining import as_arguments
 
 pytestmark = pytest.mark.usefixtures("tiny_defaults")
 PLAIN = {"precision": "float32", "verbose": False}
@@ -128,6 +130,13 @@ def test_the_default_explains_itself_in_options_that_repeat_it(run, train_csv, t
     assert "members" in json.loads(run("inspect", train_csv, "--model", tmp_path / "first", "--json")[1])[0]
 
 
+def test_arguments_survive_a_shell():
+    template = "{text}\n'$(x)' \\ \x1b é {mask}"
+    command = f"printf %s {as_arguments({'template': template})}"
+    assert command.isprintable()
+    assert subprocess.run(["bash", "-c", command], capture_output=True).stdout.decode() == f"--template={template}"
+
+
 def test_what_is_given_is_used(family):
     template, numbers = "{text} So? {mask}", [0, 1] * 4
     given = PromptClassifier(template=template, words={0: "bad", 1: "good", 2: "so so"}, **PLAIN).fit(TEXTS, numbers)
@@ -174,7 +183,9 @@ def test_a_prediction_does_not_depend_on_its_neighbours(family):
     assert_allclose(classifier.predict_proba(TEXTS[2:3]), together[2:3], atol=1e-4)
 
 
-@pytest.mark.parametrize("options", [{"model": TINY}, {"steps": 2}, {"train_layers": 0}])
+@pytest.mark.parametrize(
+    "options", [{"model": TINY}, {"steps": np.int64(2)}, {"train_layers": 0}, {"template": "{text} {mask} {mask}"}]
+)
 def test_a_model_or_a_training_option_asks_for_tuning(options, monkeypatch):
     monkeypatch.setattr("jaxprompt.tasks.learning._from_labels", Mock(side_effect=InterruptedError))
     with pytest.raises(InterruptedError):

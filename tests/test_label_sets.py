@@ -22,7 +22,19 @@ def opened(source, several=None, labels=None, **columns):
     return open_labelled(read(source), None, labels, columns, {}, several)
 
 
-@pytest.mark.parametrize("spell", ["|".join, "; ".join, ", ".join, str, json.dumps])
+@pytest.mark.parametrize(
+    "spell",
+    [
+        "|".join,
+        "; ".join,
+        ", ".join,
+        str,
+        json.dumps,
+        lambda own: str(np.array(own)),
+        lambda own: str(tuple(own)),
+        lambda own: "".join(f"{label};" for label in own),
+    ],
+)
 def test_the_ways_a_table_spells_a_set(spell, tmp_path):
     data = opened(write_csv(tmp_path / "a.csv", [["text", "labels"], *zip(TEXTS, map(spell, SETS), strict=True)]))
     assert [list(item.label) for item in data] == SETS
@@ -42,6 +54,25 @@ def test_columns_of_flags(tmp_path):
 def test_a_mark_within_a_name_is_no_separator_unless_that_is_said(labels):
     assert not isinstance(opened(TEXTS[:3], labels=labels), LabelSets)
     assert len(next(iter(opened(TEXTS[:3], True, labels))).label) == 2
+
+
+@pytest.mark.parametrize("spell", [list, str, json.dumps])
+def test_a_column_of_vectors_is_a_matrix(spell):
+    data = opened([{"text": text, "labels": spell(row)} for text, row in zip(TEXTS, MATRIX.tolist(), strict=True)])
+    assert [item.label for item in data][:4] == [(0,), (1,), (0, 1), ()]
+
+
+def test_numbers_that_are_joined():
+    assert [item.label for item in opened(TEXTS[:3], labels=iter([1, 2, "1;2"]))] == [(1,), (2,), ("1", "2")]
+    with pytest.raises(JaxpromptError, match="'4,5' may be one number, or two labels"):
+        opened(TEXTS[:3], labels=["4", "4,5", "5"])
+
+
+def test_a_named_matrix_takes_only_flags():
+    frame = pd.DataFrame({"b": ["yes", None], "a": [0, 1]})
+    assert [item.label for item in opened(TEXTS[:2], labels=frame)] == [("b",), ("a",)]
+    with pytest.raises(JaxpromptError, match="row 2: each column is a label"):
+        opened(TEXTS[:2], labels=frame.assign(a=[0, 2]))
 
 
 def test_a_column_vector_is_one_label_a_row():
@@ -76,7 +107,7 @@ def test_labels_come_back_as_they_were_given(tmp_path):
     for matrix in (MATRIX, pd.DataFrame(MATRIX, columns=["red", "blue"])):
         PromptClassifier(**FAST).fit(TEXTS, matrix, dev=(TEXTS, MATRIX)).save(tmp_path / "model", overwrite=True)
         loaded = PromptClassifier.load(tmp_path / "model")
-        assert loaded.predict(TEXTS).tolist() == MATRIX.tolist()
+        assert loaded.predict(TEXTS).tolist() == loaded.predict_proba(TEXTS).round().tolist() == MATRIX.tolist()
         assert loaded.score(TEXTS, MATRIX) == loaded.evaluate(TEXTS, MATRIX)["micro_f1"] == 1
 
 

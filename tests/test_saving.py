@@ -31,7 +31,9 @@ def test_format_1_still_opens(name):
 def test_a_blend_in_format_1_still_opens(name, family):
     expected, moved = json.loads((FIXTURES / "format-1/expected.json").read_text()), [TINY, family("t5")]
     classifier = PromptClassifier.load(FIXTURES / "format-1" / name, backbone=moved[: 2 if name == "auto" else 1])
-    assert_allclose(classifier.set_params(precision="float32").predict_proba(expected["texts"]), expected[name], atol=1e-4)
+    assert_allclose(
+        classifier.set_params(precision="float32").predict_proba(expected["texts"]), expected[name], atol=1e-4
+    )
 
 
 def test_a_generator_in_format_1_still_opens(family):

@@ -49,9 +49,7 @@ def rouge(report: dict[str, Any]) -> str:
 
 def prompts(lines: Sequence[dict[str, Any]]) -> str:
     shown = [
-        f"{own['dev_accuracy']:12.3f}  {own['dev_loss']:8.3f}  "
-        + (own["arguments"] if own["arguments"].replace("\n", "").isprintable() else repr(own["arguments"]))
-        + "  # given" * own["given"]
+        f"{own['dev_accuracy']:12.3f}  {own['dev_loss']:8.3f}  {own['arguments']}" + "  # given" * own["given"]
         for own in lines
     ]
     return "\n".join(["dev accuracy  dev loss  for jaxprompt fit", *shown])

@@ -1,9 +1,11 @@
 """Rows that have any number of labels: as lists, as text such as `a|b`, or as columns of 0 and 1."""
 
 import ast
+import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from jaxprompt.errors import JaxpromptError, listing
 
 _SEPARATORS = "|;,"
 _COLLECTIONS = (list, tuple, set, frozenset)
+_ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++\.?\d*+"""
 _LONGEST_LIST = 100_000
 
 
@@ -26,11 +29,8 @@ class SetRule:
 
     never_empty: bool
     """Every training row had a label, so a row gets its likeliest one at least."""
-    matrix_columns: Sequence[int] = ()
-    """If the labels were given as a matrix of 0 and 1, the class of each column. They come back as one."""
-
-    def in_given_order(self, classes: Sequence[Label]) -> Sequence[Label]:
-        return [classes[at] for at in self.matrix_columns] or classes
+    as_matrix: bool = False
+    """The labels were given as a matrix of 0 and 1, and come back as one. The classes keep its order."""
 
     def chosen(self, probabilities: np.ndarray, threshold: float = 0.0) -> np.ndarray:
         """`[N, C]` booleans. A `threshold` replaces the whole rule."""
@@ -47,15 +47,16 @@ class LabelSets(Dataset):
         self._separator, self.matrix_columns = separator, list[Label]()
         super().__init__(table, fields, labelled=True, **given)
 
-    def rule(self, flags: np.ndarray, classes: Sequence[Label]) -> SetRule:
-        """For a model that learns these rows, whose labels are `flags`."""
-        return SetRule(bool(flags.any(axis=1).all()), [classes.index(name) for name in self.matrix_columns])
+    def describe(self) -> str:
+        return f"{super().describe()}, several labels a row" + f" with {self._separator!r} between" * bool(
+            self._separator
+        )
 
     def _given_labels(self, labels: Any) -> list[Any]:
         return list(labels)
 
     def _label(self, number: int, cell: Any) -> Any:
-        if isinstance(cell := _unwritten(cell), str):
+        if isinstance(cell := _unwritten(cell), str) and cell.strip():
             cell = [part.strip() for part in cell.split(self._separator)] if self._separator else [cell]
         one = super()._label
         listed = cell if isinstance(cell, _COLLECTIONS) else [cell]
@@ -76,53 +77,69 @@ def open_labelled(
     classes: Sequence[Label] = (),
 ) -> Dataset:
     """`LabelSets` if `several`, or if that is None and the labels look so. `classes` are those already known."""
-    names = list[Label]()
     if several is False or not isinstance(columns, Mapping):
         return Dataset(table, fields, labelled=True, labels=labels, columns=columns, remembered=remembered)
+    flagged, named = list[Label](), None
     if labels is not None:
-        values, names = _python_labels(labels, classes)
-        found = several or names or any(isinstance(own, _COLLECTIONS) and len(own) != 1 for own in values)
+        named = list(labels.columns) if hasattr(labels, "columns") else None
+        values = as_list(labels.toarray() if hasattr(labels, "toarray") else labels, "The labels")
+        labels = values  # it may have been an iterator
+        found = any(isinstance(own, _COLLECTIONS) and not (isinstance(own, list) and len(own) == 1) for own in values)
     else:
         flags = flag_columns(table, columns.get(LABEL))
         if several and LABEL not in columns:
             with suppress(JaxpromptError):  # this file may hold its labels in another way
                 flags = flag_columns(table, remembered.get(LABEL))
         if flags:
-            table, names = _with_flags_joined(table, flags), [table.columns[at] for at in flags]
+            table, flagged = _with_flags_joined(table, flags), [table.columns[at] for at in flags]
             columns = {**columns, LABEL: len(table.columns)}
         at = choose_columns(table, fields, True, columns, remembered)[LABEL]
         values = [cells[at] for _, cells in table.records() if at < len(cells)]
-        found = several or any(isinstance(own, _COLLECTIONS) for own in values)
-    texts = {own for own in values if isinstance(own, str) and own.strip()}
-    lists = {text for text in texts if _unwritten(text) is not text}
-    separator = _separator(texts - lists, classes, surely=bool(several))
-    if not (found or separator or (lists and lists == texts)):
+        found = any(isinstance(own, _COLLECTIONS) for own in values)
+    parsed = {text: _unwritten(text) for text in {own for own in values if isinstance(own, str)}}
+    values = [parsed[own] if isinstance(own, str) else own for own in values]
+    single = {own for own in values if isinstance(own, str | int | float) and not is_blank(own)}
+    separator = _separator(single, classes, surely=bool(several))
+    if not (several or found or separator or any(own is not text for text, own in parsed.items())):
         return open_labelled(table, fields, labels, columns, remembered, False)
-    given = {"labels": None if labels is None else values, "columns": columns, "remembered": remembered}
+    names, rows = _from_matrix(values, named, classes) if not flagged else ([], values)
+    if names and labels is None:
+        columns, labels = {**columns, LABEL: at + (at >= 0)}, rows
+    given = {"labels": None if labels is None else rows, "columns": columns, "remembered": remembered}
     data = LabelSets(table, fields, separator, **given)
-    data.matrix_columns = [] if labels is None else names
+    data.matrix_columns = names
     if not classes:  # a column that is all 0 is still a class
-        data.first_rows = {name: data.first_rows.get(name, 1) for name in names} or data.first_rows
+        data.first_rows = {name: data.first_rows.get(name, 1) for name in names or flagged} or data.first_rows
     return data
 
 
 def without_flags(table: Table, columns: Columns | None) -> Columns | None:
     """For rows whose labels are not wanted, though `columns` may name them."""
-    if isinstance(columns, Mapping) and flag_columns(table, columns.get(LABEL)):
+    label = columns.get(LABEL) if isinstance(columns, Mapping) else None
+    if columns and (isinstance(label, list | tuple) or ("," in str(label) and label not in table.columns)):
         return {role: column for role, column in columns.items() if role != LABEL}
     return columns
 
 
-def _python_labels(labels: Any, classes: Sequence[Label]) -> tuple[list[Any], list[Label]]:
-    """Each row's labels and, if they came as a matrix of 0 and 1, its columns' classes."""
-    named = list(labels.columns) if hasattr(labels, "columns") else None
-    rows = as_list(labels.toarray() if hasattr(labels, "toarray") else labels, "The labels")
+def _from_matrix(rows: list[Any], named: list[Label] | None, classes: Sequence[Label]) -> tuple[list[Label], list[Any]]:
+    """If the rows are a matrix of 0 and 1: its columns' classes, and each row's. Otherwise the rows as they are."""
     width = len(rows[0]) if rows and isinstance(rows[0], list | tuple) else 0
-    flags = all(isinstance(row, list | tuple) and len(row) == width and all(x in (0, 1) for x in row) for row in rows)
-    if width < 2 or not flags or (classes and not named and width != len(classes)):
-        return rows, []
+    if width < 2 or not all(isinstance(row, list | tuple) and len(row) == width for row in rows):
+        return [], rows
+    flags = [list(map(_flag, row)) for row in rows]
+    if wrong := next((number for number, row in enumerate(flags, 1) if None in row), None):
+        if named:
+            raise JaxpromptError(f"The labels, row {wrong}: each column is a label, so a cell must be 0 or 1.")
+        return [], rows
+    if classes and not named and width != len(classes):
+        raise JaxpromptError(f"The labels are a matrix of {width} columns, and there are {len(classes)} classes.")
     names = named or list(classes or range(width))
-    return [[name for name, flag in zip(names, row, strict=True) if flag] for row in rows], names
+    return names, [list(compress(names, row)) for row in flags]
+
+
+def _flag(cell: Any) -> bool | None:
+    """None if it is neither."""
+    return False if is_blank(cell) else FLAGS.get(label_key(cell))
 
 
 def _with_flags_joined(table: Table, flags: Sequence[int]) -> Table:
@@ -132,7 +149,7 @@ def _with_flags_joined(table: Table, flags: Sequence[int]) -> Table:
         number, cells = record
         if len(cells) != len(table.columns):
             raise table.fault(number, f"it has {len(cells)} cells, and not {len(table.columns)}.")
-        values = {table.columns[at]: 0 if is_blank(cells[at]) else FLAGS.get(label_key(cells[at])) for at in flags}
+        values = {table.columns[at]: _flag(cells[at]) for at in flags}
         if wrong := [name for name, value in values.items() if value is None]:
             raise table.fault(number, f"{listing(wrong)} must be 0 or 1, true or false, or yes or no.")
         return Record(number, [*cells, [name for name, value in values.items() if value]])
@@ -142,19 +159,30 @@ def _with_flags_joined(table: Table, flags: Sequence[int]) -> Table:
 
 
 def _unwritten(cell: Any) -> Any:
-    """The list that text such as `["a", "b"]` spells, which is how pandas writes one into a CSV file."""
-    if isinstance(cell, str) and cell.strip()[:1] + cell.strip()[-1:] == "[]" and len(cell) < _LONGEST_LIST:
+    """The labels that text such as `["a", "b"]` spells, which is how pandas writes a list, a set or an array."""
+    text = cell.strip() if isinstance(cell, str) else ""
+    if text[:1] + text[-1:] in ("[]", "()", "{}") and len(text) < _LONGEST_LIST:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return ast.literal_eval(cell.strip())
+            items = re.fullmatch(rf"[\s,]*((?:{_ITEM})(?:[\s,]+(?:{_ITEM}))*+)?[\s,]*", text[1:-1])
+            if items and (text[0] == "[" or "," in text or not text[1:-1].isdigit()):  # "(1)" is a name
+                return [ast.literal_eval(item) for item in re.findall(_ITEM, text)]
     return cell
 
 
-def _separator(texts: Collection[str], classes: Sequence[Label], surely: bool) -> str:
+def _separator(labels: Collection[Label], classes: Sequence[Label], surely: bool) -> str:
     """Unless there `surely` are sets, a mark counts only if it joins labels that also stand alone."""
-    alone = set(map(label_key, texts))
-    unknown = alone - set(map(label_key, classes))
+    unknown = set(map(label_key, labels)) - set(map(label_key, classes))
     for mark in _SEPARATORS:
-        joined = ({label_key(part) for part in text.split(mark)} for text in unknown if mark in text)
-        if any(surely or (len(parts) > 1 and parts <= alone) for parts in joined):
+        marked = [text for text in unknown if mark in text]
+        alone = {label_key(str(label).strip(f"{mark} ")) for label in labels}
+        joined = ({label_key(part) for part in text.split(mark)} - {""} for text in marked)
+        if marked and surely:
+            return mark
+        if any(len(parts) > 1 and parts <= alone for parts in joined):
+            if mark == "," and all(re.fullmatch(r"-?\d+,\d+", text) for text in marked):
+                raise JaxpromptError(
+                    f"A label such as {min(marked)!r} may be one number, or two labels. "
+                    "Say which, with the method auto:multi_label=false or auto:multi_label=true."
+                )
             return mark
     return ""

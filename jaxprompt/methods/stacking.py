@@ -50,7 +50,7 @@ def weigh(evidence: Sequence[Evidence], train: Known, folds: np.ndarray, dev: Kn
     sample = scores if len(scores) else _scores(evidence, train, train.features)
     spreads = np.sqrt((sample**2).mean(axis=(0, 1)))
     scales = np.where(spreads > 1e-5, 1 / np.maximum(spreads, 1e-5), 0)
-    scores, shares = scores * scales, train.targets.shares()
+    scores, shares = scores * scales.astype(np.float32), train.targets.shares()
     kinds = [piece.projection is None or piece.rule for piece in evidence]  # each kind shares one prior weight
     prior = [(_WEIGHT_OF_FEATURES if kind is True else _WEIGHT_OF_WORDS) / kinds.count(kind) for kind in kinds]
     biases = np.log(shares) if targets.exclusive else logit(shares)
@@ -100,14 +100,14 @@ def _fitted(piece: Evidence, train: Known) -> Linear:
 
 def _scores(evidence: Sequence[Evidence], train: Known, features: np.ndarray) -> np.ndarray:
     """`[N, C, K]`"""
-    return np.stack([_fitted(piece, train)(piece.inputs(features)) for piece in evidence], axis=2)
+    return np.stack([_fitted(piece, train)(piece.inputs(features)) for piece in evidence], axis=2).astype(np.float32)
 
 
 def _held_out(
     evidence: Sequence[Evidence], train: Known, folds: np.ndarray, dev: Known | None
 ) -> tuple[np.ndarray, Targets]:
     features, targets = train
-    scores, gold = [np.zeros((0, targets.matrix.shape[1], len(evidence)))], [targets.matrix[:0]]
+    scores, gold = [np.zeros((0, targets.matrix.shape[1], len(evidence)), np.float32)], [targets.matrix[:0]]
     for fold in np.unique(folds):
         rest, held = Known(features[folds != fold], targets.only(folds != fold)), np.flatnonzero(folds == fold)
         if targets.exclusive:  # the only row of a class says nothing about the weights
@@ -136,7 +136,7 @@ def _likeliest_weights(
 
     def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
         weights, moves, pull = np.exp(prior + point[:count]), point[count:], precision @ point[:count]
-        logits = scores @ weights + biases + moves
+        logits = np.einsum("nck,k->nc", scores, weights) + biases + moves  # einsum casts without a copy
         if targets.exclusive:
             log_probs = log_softmax(logits, axis=1)
             loss, errors = -(log_probs * gold).sum(), np.exp(log_probs) - gold
@@ -144,7 +144,7 @@ def _likeliest_weights(
             loss, errors = (np.logaddexp(0, logits) - logits * gold).sum(), expit(logits) - gold
         by_bias = (errors.sum(axis=0) + moves / _BIAS_SPREAD**2) * (not targets.exclusive)
         penalty = (pull @ point[:count] + moves @ moves / _BIAS_SPREAD**2) / 2
-        return loss + penalty, np.concatenate([np.tensordot(errors, scores, 2) * weights + pull, by_bias])
+        return loss + penalty, np.concatenate([np.einsum("nc,nck->k", errors, scores) * weights + pull, by_bias])
 
     start = np.zeros(count + len(biases))
     best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=[(-12, 12)] * len(start))

@@ -29,6 +29,7 @@ ENCODER_FOR_MANY_CLASSES = "sentence-transformers/all-mpnet-base-v2"
 ANSWERER, SMALL_ANSWERER = "google/flan-t5-base", "google/flan-t5-small"
 _MANY_CLASSES = 9
 _ROWS_TO_CHOOSE_ON, _LEAST_OF_A_CLASS = 128, 3
+_ROWS_TO_WEIGH_ON = 8192
 _MOST_UNLABELLED = 2000
 _MOST_ANSWERS = 8
 _DECISIVE = 0.7  # the share of a model's answers that its few likeliest must have, to be taken as label words
@@ -55,9 +56,10 @@ class Candidate(NamedTuple):
 def training_options(options: Options) -> list[str]:
     """Those given that only make sense when weights are tuned, or when the model is not one that runs here."""
     names = ("steps", "learning_rate", "batch_size", "train_layers", "views", "endpoint", "probabilities")
-    given = [name for name in names if getattr(options, name) not in (None, (), [])]
-    several = len(planning.member_options(options)) > 1
-    return given + ["recipe"] * (options.recipe != Options.recipe) + ["several templates"] * several
+    given = [name for name in names if (value := getattr(options, name)) is not None and np.size(value)]
+    several, template = len(planning.member_options(options)) > 1, planning.given_template(options)
+    given += ["recipe"] * (options.recipe != Options.recipe) + ["several templates"] * several
+    return given + ["several masks"] * bool(template and template.masks > 1 and not options.method)
 
 
 def fit(options: Options, settings: Auto, known: Examples, pool: Sequence[Row]) -> Blend:
@@ -156,15 +158,18 @@ class _Chooser:
         known = Known(np.concatenate([own.train for own in readings], axis=1), self.targets(train))
         checking = dev and Known(np.concatenate([own.dev for own in readings], axis=1), self.targets(dev))
         pieces, found_words = _evidence(readings, known)
-        folds = stacking.assign_folds(known.targets, list(map(row_text, train.rows)), self.options.seed)
-        return Candidate(readings, pieces, stacking.weigh(pieces, known, folds, checking), known, found_words)
+        places = _sample(known.targets, self.options.seed, _ROWS_TO_WEIGH_ON)
+        some = Known(known.features[places], known.targets.only(places))
+        folds = stacking.assign_folds(some.targets, list(map(row_text, train.only(places).rows)), self.options.seed)
+        return Candidate(readings, pieces, stacking.weigh(pieces, some, folds, checking), known, found_words)
 
     def _name_vectors(self, reader: Learner) -> np.ndarray | None:
         """A name such as "duplicate" is no answer to a question about a pair, unless the prompt offers it."""
         if not (words := self.words):
             return None
         template = reader.task.template
-        if len(template.fields) > 1 and not self.known.words and not all(own[0] in template.text for own in words):
+        offered = self.known.words or all(own[0] in template.text for own in words)
+        if len(template.fields) > 1 and not (offered and features.is_prompted(reader)):
             return None
         vectors = iter(features.word_vectors(reader, [word for own in words for word in own]))
         return np.stack([np.mean([next(vectors) for _ in own], axis=0) for own in words])

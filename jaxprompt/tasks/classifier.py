@@ -115,13 +115,13 @@ class PromptClassifier(ClassifierMixin, Estimator):
         if sets is None:
             return self.classes_[probabilities.argmax(axis=1)]
         chosen, classes = sets.chosen(probabilities), self._classes()
-        if sets.matrix_columns:
-            return chosen[:, sets.matrix_columns].astype(int)
+        if sets.as_matrix:
+            return chosen.astype(int)
         return np.fromiter((list(compress(classes, row)) for row in chosen), object, len(chosen))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. A row with several labels is right if all of them are."""
-        if (sets := self._sets()) is None or sets.matrix_columns or sample_weight is not None:
+        if (sets := self._sets()) is None or sets.as_matrix or sample_weight is not None:
             return super().score(X, y, sample_weight)
         return self.evaluate(X, y, mistakes=0)["accuracy"]
 
@@ -277,8 +277,7 @@ class PromptClassifier(ClassifierMixin, Estimator):
 
     def _open_new(self, source: Any, columns: Columns | None, labels: Any = None, labelled: bool = False) -> Dataset:
         classes, sets, remembered = self._classes(), self._sets(), getattr(self, "columns_", {})
-        names = sets.in_given_order(classes) if sets else classes
-        return self._open(source, self._fields(), labels, labelled, columns, remembered, "test", bool(sets), names)
+        return self._open(source, self._fields(), labels, labelled, columns, remembered, "test", bool(sets), classes)
 
     def _probabilities(
         self, data: Dataset, tally: Callable[[list[Item], np.ndarray], None] | None = None

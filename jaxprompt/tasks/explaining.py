@@ -75,7 +75,7 @@ def as_text(explanation: Mapping[str, Any]) -> str:
     if explanation["words_from"] == "answers":
         pairs = (f"{label}={own[0]}" for label, own in explanation["words"].items())
         lines.append(f"The model's own answer that marks each class: {listing(pairs)}")
-    return "\n".join([*lines, f"The same choice as options: {printable(explanation['arguments'])}"])
+    return "\n".join([*lines, f"The same choice as options: {explanation['arguments']}"])
 
 
 def as_arguments(options: Mapping[str, Any]) -> str:
@@ -83,14 +83,25 @@ def as_arguments(options: Mapping[str, Any]) -> str:
     parts = []
     for name, value in options.items():
         if name == "words":
-            parts.append(f"--words {shlex.join(_name(label) + '=' + ','.join(own) for label, own in value.items())}")
+            parts.append(
+                f"--words {' '.join(_quoted(_name(label) + '=' + ','.join(own)) for label, own in value.items())}"
+            )
         else:
-            parts.append(f"--{name.replace('_', '-')}={shlex.quote(str(value))}")
+            parts.append(f"--{name.replace('_', '-')}={_quoted(str(value))}")
     return " ".join(parts)
 
 
-def printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)
+def _quoted(text: str) -> str:
+    """For a shell. A line break or a control character is spelled out, as bash and zsh read it."""
+    if text.isprintable():
+        return shlex.quote(text)
+    letters = (
+        own
+        if own.isprintable() and own not in "'\\"
+        else "".join(f"\\x{byte:02x}" for byte in own.encode(errors="replace"))
+        for own in text
+    )
+    return f"$'{''.join(letters)}'"
 
 
 def _name(label: Label) -> str:

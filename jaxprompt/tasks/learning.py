@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from jaxprompt.data import Dataset
 from jaxprompt.data.columns import Columns
-from jaxprompt.data.label_sets import LabelSets
+from jaxprompt.data.label_sets import LabelSets, SetRule
 from jaxprompt.engine.trial import History
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods import fitting
@@ -80,12 +80,16 @@ def read_labelled(options: Options, given: Given, several: bool | None = False) 
     """`several` says whether a row may have several labels. None leaves that to the data."""
     data = given.open(given.X, planning.given_fields(options), given.y, True, given.columns, {}, "train", several)
     classes, words = planning.classes_to_learn(data, planning.given_words(options))
+    if matrix := getattr(data, "matrix_columns", None):
+        classes = [*matrix, *(label for label in classes if label not in matrix)]
+        words = words and planning.words_in_order(words, classes)
     training, checking, columns = planning.labelled_rows(data, classes), None, data.column_names()
-    sets = data.rule(training.labels, classes) if isinstance(data, LabelSets) else None
+    sets = SetRule(bool(training.labels.any(axis=1).all()), bool(matrix)) if isinstance(data, LabelSets) else None
     if (dev := given.dev) is not None:
         dev_X, dev_y = dev if isinstance(dev, tuple) and len(dev) == 2 else (dev, None)
-        names = sets.in_given_order(classes) if sets else ()
-        dev_data = given.open(dev_X, data.fields, dev_y, True, given.columns, columns, "validation", bool(sets), names)
+        dev_data = given.open(
+            dev_X, data.fields, dev_y, True, given.columns, columns, "validation", bool(sets), classes
+        )
         checking = planning.labelled_rows(dev_data, classes)
     return Examples(data.fields, classes, words, columns, training, checking, sets)
 

@@ -142,7 +142,9 @@ class _Search:
                     "given": finalists[at] in self.given,
                     "template": template,
                     "words": by_label,
-                    "arguments": as_arguments({"template": template, "words": by_label}),
+                    "arguments": as_arguments(
+                        {"model": self.learner.source.name, "template": template, "words": by_label}
+                    ),
                 }
                 bar.update()
         return [lines[at] for at in sorted(lines)]
