@@ -40,8 +40,8 @@ def fit(shallow):
         ("cloze", {}, {"devices": 3}),
         ("cloze", {"train_layers": "all"}, {"shard": True}),
         ("supcon", {}, {"devices": 3}),
-        ("supcon", {}, {}),
-        (RETRIEVAL, {}, {}),
+        pytest.param("supcon", {}, {}, marks=pytest.mark.thorough),
+        pytest.param(RETRIEVAL, {}, {}, marks=pytest.mark.thorough),
         (f"{RETRIEVAL},neural=true", {}, {"devices": 3, "shard": True}),
     ],
 )
@@ -115,6 +115,7 @@ def test_devices_that_are_not_there(options, message):
         PromptClassifier(**OPTIONS | options).fit(TEXTS, LABELS)
 
 
+@pytest.mark.thorough
 def test_two_hosts_fit_one_model(fit, shallow, tmp_path):
     train = write_csv(tmp_path / "train.csv", [["text", "label"], *zip(TEXTS, LABELS, strict=True)])
     prompt = ["--template", TEMPLATE, "--words", *(f"{label}={word}" for label, word in WORDS.items())]

@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from conftest import LABELS, QUICK, TEMPLATE, TEXTS, TINY, WORDS
+from conftest import LABELS, QUICK, TEMPLATE, TEXTS, THOROUGH, TINY, WORDS
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
 from scipy.special import softmax
@@ -47,7 +47,7 @@ def shown(classifier, text):
     return classifier.inspect([text])[0]["prompt"]
 
 
-@pytest.mark.parametrize("pair", [pair for pair in PAIRS if pair not in REFUSED], ids="+".join)
+@pytest.mark.parametrize("pair", [pair for pair in PAIRS if pair not in REFUSED][:: 1 if THOROUGH else 4], ids="+".join)
 def test_every_allowed_pair_trains_and_survives_saving(pair, shallow, tmp_path):
     # One tuned layer, or none beside a trained prompt, keeps compilation short.
     method = ["retrieval:neural=true" if name == "retrieval" else name for name in pair]
@@ -91,7 +91,10 @@ def test_mistakes(method, options, message):
 
 @pytest.mark.parametrize(
     ("method", "layers"),
-    [(["demonstrations", "supcon", "retrieval"], "all"), (["supcon:summed=true", "retrieval:neural=false"], 1)],
+    [
+        pytest.param(["demonstrations", "supcon", "retrieval"], "all", marks=pytest.mark.thorough),
+        (["supcon:summed=true", "retrieval:neural=false"], 1),
+    ],
 )
 def test_shortcuts_leave_composed_methods_unchanged(method, layers, monkeypatch):
     options = {

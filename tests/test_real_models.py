@@ -48,7 +48,9 @@ def test_zero_shot_sst2_matches_pytorch(rows, data_folder):
     assert rows < 872 or (probabilities.argmax(1) == [int(item.label) for item in items]).sum() == 678
 
 
-@pytest.mark.parametrize("name", REFERENCES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.thorough] * ("distil" not in name)) for name in REFERENCES]
+)
 def test_other_families_match_pytorch(name):
     apply, params = models.load(name)
     tokens = prompts.encode(name, "{text} It was {mask} today", [case["text"] for case in REFERENCES[name]])
