@@ -38,7 +38,7 @@ def measure(system: str, task: str, shots: int, arguments: argparse.Namespace) -
             "test": [texts for texts, _ in test],
             "folder": f"{scratch}/model",
             "most_steps": None if arguments.uncapped else MOST_SETFIT_STEPS.get(task),
-            "method": "auto:effort=fast" if system == "fast" else None,
+            "method": "auto:fast=true" if system == "fast" else None,
         }
         (path := Path(scratch) / "work.json").write_text(json.dumps(work | {"began": time.time()}))
         python, side = (arguments.torch_python, "setfit") if system == "setfit" else (sys.executable, "auto")
