@@ -11,11 +11,38 @@ from jaxprompt.errors import JaxpromptError
 if TYPE_CHECKING:
     from jaxprompt.tasks.classifier import PromptClassifier
     from jaxprompt.tasks.generator import PromptGenerator
+    from jaxprompt.tasks.mention_tasks import EntityTyper, RelationExtractor
+    from jaxprompt.tasks.probe import FactProbe
+    from jaxprompt.tasks.tagger import EntityTagger
 
 __version__ = "0.4.0"
-__all__ = ["JaxpromptError", "PromptClassifier", "PromptGenerator"]
+__all__ = [
+    "EntityTagger",
+    "EntityTyper",
+    "FactProbe",
+    "JaxpromptError",
+    "PromptClassifier",
+    "PromptGenerator",
+    "RelationExtractor",
+]
 
-_TASKS = {"PromptClassifier": "classifier", "PromptGenerator": "generator"}
+KINDS = {
+    "classifier": "PromptClassifier",
+    "generator": "PromptGenerator",
+    "relation": "RelationExtractor",
+    "typing": "EntityTyper",
+    "ner": "EntityTagger",
+    "probe": "FactProbe",
+}
+"""The class for each value of `--kind`."""
+_TASKS = {
+    "PromptClassifier": "classifier",
+    "PromptGenerator": "generator",
+    "RelationExtractor": "mention_tasks",
+    "EntityTyper": "mention_tasks",
+    "EntityTagger": "tagger",
+    "FactProbe": "probe",
+}
 _SUBPACKAGES = ("functional", "models", "prompts", "data", "engine", "methods", "sweep")
 
 

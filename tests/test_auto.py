@@ -16,7 +16,8 @@ from jaxprompt.data.metrics import calibration_error
 from jaxprompt.methods import evidence, stacking
 from jaxprompt.methods.evidence import Evidence, Targets
 from jaxprompt.methods.stacking import Known
-from jaxprompt.prompts.questions import questions, words_from_names
+from jaxprompt.prompts.class_names import words_from_names
+from jaxprompt.prompts.questions import questions
 from jaxprompt.prompts.template import parse_template
 from jaxprompt.tasks.explaining import as_arguments
 

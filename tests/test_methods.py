@@ -25,7 +25,8 @@ DATA = LabelledRows([{"text": text} for text in TEXTS], np.arange(8) % 2)
 SOFT = {"soft-prompt", "p-tuning", "warp", "dart"}
 MASKED = {"cloze", "demonstrations", "supcon", "retrieval", "warp", "dart", "calibrate", "in-context"}
 RIVALS = [SOFT, {"demonstrations", "in-context"}, {"retrieval", "calibrate"}]
-TESTED_APART = ("auto", "cotrain", "ensemble", "pet", "genpet", "offsets", "ordered", "pero")
+TESTED_APART = ("cotrain", "ensemble", "pet", "genpet", "offsets", "ordered", "pero", "auto", "kpt", "lotclass", "pada")
+TESTED_APART += ("ptr", "knowprompt", "virtual-words", "spans")
 PAIRS = list(combinations([name for name in COMPONENTS if name not in TESTED_APART], 2))
 REFUSED = [
     pair

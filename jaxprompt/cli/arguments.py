@@ -1,8 +1,9 @@
 """The options that several commands share, and their way into Python's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Annotated, Any
+from inspect import signature
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import tyro
 
@@ -33,7 +34,14 @@ class Reading:
         if self.header and self.no_header:
             raise JaxpromptError("Pass --header or --no-header, not both.")
         header = True if self.header else False if self.no_header else None
-        return read(source, header=header, sheet=self.sheet, expect=model.expected_names(self.column_map), split=split)
+        return read(
+            source,
+            header=header,
+            sheet=self.sheet,
+            expect=model.expected_names(self.column_map),
+            split=split,
+            annotated=model._annotated,
+        )
 
     @property
     def column_map(self) -> dict[str, str]:
@@ -43,6 +51,7 @@ class Reading:
 FILE_ARGUMENT = tyro.conf.arg(
     metavar="FILE", help="CSV, TSV, JSON, JSONL, Parquet, xlsx, one text a line, - for standard input, or tfds:NAME."
 )
+Kind = Literal["classifier", "generator", "relation", "typing", "ner", "probe"]
 Files = Annotated[
     tuple[str, ...], tyro.conf.arg(metavar="FILE ...", help="Saved probabilities, which stand in for a model.")
 ]
@@ -82,3 +91,11 @@ def pairs_of(option: str, items: Sequence[str], example: str) -> dict[str, str]:
             raise JaxpromptError(f"{option} names {key!r} twice.")
         pairs[key] = value
     return pairs
+
+
+def taken_by(call: Callable[..., Any], kind: str, **given: tuple[Any, Any]) -> dict[str, Any]:
+    """Of options as `(value, default)`, those that were set. It is an error if `call` has no use for one."""
+    parameters, chosen = signature(call).parameters, {name: own[0] for name, own in given.items() if own[0] != own[1]}
+    for name in chosen.keys() - parameters.keys() if "settings" not in parameters else ():
+        raise JaxpromptError(f"--{name.replace('_', '-')} is not for --kind {kind}.")
+    return chosen

@@ -8,22 +8,30 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any
 
 import tyro
 from tyro.conf import Positional
 
+import jaxprompt
 from jaxprompt.cli import display
-from jaxprompt.cli.arguments import FILE_ARGUMENT, Files, Reading, Templates, Words, options_of, pairs_of
+from jaxprompt.cli.arguments import (
+    FILE_ARGUMENT,
+    Files,
+    Kind,
+    Reading,
+    Templates,
+    Words,
+    options_of,
+    pairs_of,
+    taken_by,
+)
 from jaxprompt.cli.generating import Generate, Score, open_generator
 from jaxprompt.cli.hosts import Flag, Hosts
 from jaxprompt.cli.sweeps import Report, Sweep
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.tasks.options import GENERATOR, MASKED_MODEL, GeneratorOptions, Inference, Options, Searching, Writing
 from jaxprompt.tasks.progress import say
-
-if TYPE_CHECKING:
-    from jaxprompt.tasks.classifier import PromptClassifier
 
 
 @dataclass(kw_only=True)
@@ -37,8 +45,8 @@ class _Training(Options, Reading, Hosts):
     words: Words = ()  # type: ignore[assignment]
     method: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME ...")] = ()
     """By default auto or, with a model or a training option, cloze. Otherwise any of finetune, demonstrations,
-    supcon, retrieval, soft-prompt, prefix, p-tuning, warp,
-    dart, offsets, calibrate, in-context, ordered, pero, ensemble, pet, genpet and cotrain. Settings follow a colon,
+    supcon, retrieval, soft-prompt, prefix, p-tuning, warp, dart, offsets, calibrate, in-context, ordered, pero,
+    ensemble, pet, genpet, cotrain, kpt, lotclass, pada, ptr, knowprompt and virtual-words. Settings follow a colon,
     as in supcon:temperature=0.1,summed=true."""
     probabilities: Files = ()
     views: Annotated[tuple[str, ...], tyro.conf.arg(metavar="TEMPLATE ...")] = ()
@@ -47,34 +55,35 @@ class _Training(Options, Reading, Hosts):
 
 @dataclass(kw_only=True)
 class Fit(Writing, _Training):
-    """Train a classifier or a generator, and save it."""
+    """Train a model, and save it."""
 
     data: Annotated[Positional[str | None], FILE_ARGUMENT] = None
     out: Path
     """The folder to save the model in."""
-    kind: Literal["classifier", "generator"] = "classifier"
-    """A generator learns to write each row's target. Its default model is google/flan-t5-base."""
+    kind: Kind = "classifier"
+    """What a row has: a label, a text to write, a relation, an entity's type, entities to find, or a fact's object."""
     unlabeled: str | None = None
-    """Texts with no labels, for --method auto, cotrain, pet or genpet, or in place of FILE for retrieval."""
+    """Texts with no labels, beside FILE or in its place, for the methods that learn from them."""
     overwrite: Flag = False
     """Replace a model that is already in --out."""
 
     def run(self) -> None:
-        from jaxprompt import PromptClassifier, PromptGenerator
         from jaxprompt.tasks.saving import check_destination
 
         check_destination(Path(os.path.expanduser(self.out)), self.overwrite)
         self.devices = self.connect(self.devices)
-        model: PromptClassifier | PromptGenerator
         if self.kind == "generator":
             self.model = self.model or GENERATOR
-            model = PromptGenerator(**options_of(self, GeneratorOptions))
         else:
             _refuse_writing(self)
-            model = PromptClassifier(**options_of(self, Options))
+        model = _estimator(self.kind)(**options_of(self, GeneratorOptions if self.kind == "generator" else Options))
         sources = ((self.data, "train"), (self.dev, "validation"), (self.unlabeled, "train"))
         data, dev, unlabeled = (None if name is None else self.table(name, model, split) for name, split in sources)
-        model.fit(data, dev=dev, unlabeled=unlabeled, columns=self.column_map)
+        model.fit(
+            data,
+            columns=self.column_map,
+            **taken_by(model.fit, self.kind, dev=(dev, None), unlabeled=(unlabeled, None)),
+        )
         model.save(self.out, overwrite=self.overwrite)
         say(self.verbose, f"Saved the model in {self.out}.")
 
@@ -115,26 +124,37 @@ class Using(Inference, Hosts):
     calibrate: Flag = False
     """Zero-shot, remove the prompt's own leaning towards some classes."""
     probabilities: Files = ()
+    kind: Kind | None = None
+    """Of a backbone that is used zero-shot. A saved model knows its own."""
 
-    def classifier(self) -> "PromptClassifier":
-        from jaxprompt.tasks.classifier import PromptClassifier
-        from jaxprompt.tasks.saving import MANIFEST
+    def saved_kind(self) -> str | None:
+        from jaxprompt.tasks.saving import saved_kind
 
-        folder, self.devices = Path(os.path.expanduser(self.model or MASKED_MODEL)), self.connect(self.devices)
-        if not (folder / MANIFEST).exists():
-            if self.words or self.probabilities:
-                return PromptClassifier(**options_of(self, Inference), method="calibrate" if self.calibrate else None)
+        return saved_kind(Path(os.path.expanduser(self.model))) if self.model else None
+
+    def chosen_kind(self) -> str:
+        return self.kind or self.saved_kind() or "classifier"
+
+    def open(self, command: str) -> Any:
+        """The model whose method `command` is to be called."""
+        kind, self.devices = self.chosen_kind(), self.connect(self.devices)
+        estimator = _estimator("classifier" if kind == "generator" or kind not in jaxprompt.KINDS else kind)
+        if not hasattr(estimator, command):
+            raise JaxpromptError(f"There is no {command} for --kind {kind}.")
+        if self.saved_kind() is None:
+            if self.words or self.probabilities or kind == "probe":
+                return estimator(**options_of(self, Inference), method="calibrate" if self.calibrate else None)
             raise JaxpromptError(
-                f"{self.model or MASKED_MODEL} is not a saved classifier. Pass --model with a folder that "
-                "`jaxprompt fit` wrote, or predict zero-shot, as with --words negative=terrible positive=great."
+                f"{self.model or MASKED_MODEL} is not a saved classifier. Pass --model with a folder that `jaxprompt fit` "
+                "wrote, or predict zero-shot with --words, as in --words negative=terrible positive=great."
             )
         if self.words or self.probabilities or self.calibrate or self.template or self.max_length is not None:
             raise JaxpromptError(
                 f"{self.model} has its own prompt. "
                 "Leave out --template, --words, --max-length, --calibrate and --probabilities."
             )
-        return PromptClassifier.load(
-            folder,
+        return estimator.load(
+            self.model,
             backbone=self.backbone,
             mmap=True,
             devices=self.devices,
@@ -159,20 +179,15 @@ class Predict(Using, Reading):
     """Let --out replace a file that holds more than earlier predictions."""
 
     def run(self) -> None:
-        classifier = self.classifier()
-        classifier.predict_file(
-            self.table(self.data, classifier, "test"),
-            self.out,
-            columns=self.column_map,
-            top_k=self.top_k,
-            min_confidence=self.min_confidence,
-            overwrite=self.overwrite,
-        )
+        model = self.open("predict_file")
+        given = {"top_k": (self.top_k, 0), "min_confidence": (self.min_confidence, 0)}
+        settings, data = taken_by(model.predict_file, self.chosen_kind(), **given), self.table(self.data, model, "test")
+        model.predict_file(data, self.out, columns=self.column_map, overwrite=self.overwrite, **settings)
 
 
 @dataclass(kw_only=True)
 class Evaluate(Writing, Using, Reading):
-    """Score a classifier on labelled rows and show where it is wrong, or a generator by ROUGE."""
+    """Score a model on labelled rows, and show where a classifier is wrong."""
 
     data: Annotated[Positional[str], FILE_ARGUMENT]
     json: Flag = False
@@ -181,13 +196,9 @@ class Evaluate(Writing, Using, Reading):
     """How many of the most confident mistakes to list."""
     plot: Path | None = None
     """Draw the confusion matrix in this .png, .svg or .pdf file."""
-    kind: Literal["classifier", "generator"] | None = None
-    """Of a backbone that is used zero-shot. A saved model knows its own."""
 
     def run(self) -> None:
-        from jaxprompt.tasks.saving import saved_kind
-
-        if (self.kind or (self.model and saved_kind(Path(os.path.expanduser(self.model))))) == "generator":
+        if (kind := self.chosen_kind()) == "generator":
             if self.words or self.calibrate or self.plot or self.probabilities or self.endpoint:
                 raise JaxpromptError(
                     "A generator takes no --words, --calibrate, --plot, --probabilities or --endpoint."
@@ -198,10 +209,10 @@ class Evaluate(Writing, Using, Reading):
             print(json.dumps(report) if self.json else display.rouge(report))
             return
         _refuse_writing(self)
-        classifier = self.classifier()
-        data = self.table(self.data, classifier, "test")
-        report = classifier.evaluate(data, columns=self.column_map, mistakes=self.mistakes, plot=self.plot)
-        print(json.dumps(report) if self.json else display.evaluation(report))
+        model = self.open("evaluate")
+        settings = taken_by(model.evaluate, kind, mistakes=(self.mistakes, Evaluate.mistakes), plot=(self.plot, None))
+        report = model.evaluate(self.table(self.data, model, "test"), columns=self.column_map, **settings)
+        print(json.dumps(report) if self.json else (display.facts if kind == "probe" else display.evaluation)(report))
 
 
 @dataclass(kw_only=True)
@@ -217,7 +228,7 @@ class Inspect(Using, Reading):
     """Print one JSON list."""
 
     def run(self) -> None:
-        classifier = self.classifier()
+        classifier = self.open("inspect")
         data = self.table(self.data, classifier, "test")
         reports = classifier.inspect(data, columns=self.column_map, rows=self.rows, top_words=self.top_words)
         print(json.dumps(reports) if self.json else "\n\n".join(map(display.inspection, reports)))
@@ -231,7 +242,7 @@ class Export(Using):
     """A new or empty folder."""
 
     def run(self) -> None:
-        self.classifier().export(self.out)
+        self.open("export").export(self.out)
         say(self.verbose, f"Exported to {self.out}. Its README.md shows how to use it.")
 
 
@@ -253,12 +264,14 @@ class EditStore(Reading):
     """The address of its model, if that is behind an API."""
 
     def run(self) -> None:
-        from jaxprompt.tasks.classifier import PromptClassifier
+        from jaxprompt.tasks.saving import saved_kind
 
         labels = pairs_of("--relabel", self.relabel, "12=positive")
         if not all(key.isdecimal() for key in labels):
             raise JaxpromptError("--relabel takes an id and a label, as in --relabel 12=positive.")
-        classifier = PromptClassifier.load(self.model, backbone=self.backbone, endpoint=self.endpoint)
+        kind = saved_kind(Path(os.path.expanduser(self.model)))
+        estimator = _estimator(str(kind) if kind in ("relation", "typing") else "classifier")
+        classifier = estimator.load(self.model, backbone=self.backbone, endpoint=self.endpoint)
         store = classifier.store
         if not (self.add or labels or self.remove):
             print(*map(json.dumps, store), sep="\n")
@@ -283,6 +296,10 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "sweep": Sweep,
     "report": Report,
 }
+
+
+def _estimator(kind: str) -> Any:
+    return getattr(jaxprompt, jaxprompt.KINDS[kind])
 
 
 def _refuse_writing(command: Writing) -> None:

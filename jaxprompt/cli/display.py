@@ -5,6 +5,9 @@ from typing import Any
 
 _MOST_CLASSES_IN_A_MATRIX = 12
 _OVERALL = {
+    "f1": "F1",
+    "precision": "precision",
+    "recall": "recall",
     "accuracy": "accuracy",
     "micro_f1": "micro F1",
     "macro_f1": "macro F1",
@@ -29,10 +32,10 @@ def evaluation(report: dict[str, Any]) -> str:
     if members := report.get("members"):
         lines = [f"{own['weight']:6.3f}  {own['score']:8.3f}  {own['template']!r}" for own in members]
         sections.append("\n".join(["weight  accuracy  template", *lines]))
-    if unseen := report["unseen_labels"]:
+    if unseen := report.get("unseen_labels"):
         counts = ", ".join(f"{label!r} ({count})" for label, count in unseen.items())
         sections.append(f"Labels that the model never saw, whose rows count as wrong: {counts}")
-    if report["mistakes"]:
+    if report.get("mistakes"):
         lines = [
             f"  row {mistake['row']}: {mistake['label']!r} taken for {mistake['prediction']!r} "
             f"({mistake['confidence']:.3f})  {' '.join(map(_excerpt, mistake['input'].values()))}"
@@ -40,6 +43,13 @@ def evaluation(report: dict[str, Any]) -> str:
         ]
         sections.append("\n".join(["Most confident mistakes:", *lines]))
     return "\n\n".join(sections)
+
+
+def facts(report: dict[str, Any]) -> str:
+    keys = [key for key in report if key.startswith("p_at_")]
+    rows = [*((repr(name), own) for name, own in report["per_relation"].items()), ("mean", report)]
+    figures = ([name, *(f"{own[key]:.3f}" for key in keys), own["n"]] for name, own in rows)
+    return _grid([["relation", *(key.replace("p_at_", "P@") for key in keys), "n"], *figures])
 
 
 def rouge(report: dict[str, Any]) -> str:

@@ -28,8 +28,6 @@ def choose_columns(
     With `fields` None, the table decides between one text and a pair. `remembered` holds the column names
     that were chosen in training, and is used where this table has them too.
     """
-    if not isinstance(given, Mapping):
-        raise JaxpromptError(f"columns must be a dictionary, such as {{'text': 'sentence'}}, not {given!r}.")
     # Unlabelled tuples from Python hold nothing but texts, however short or repeated.
     chooser = _Chooser(table, all_are_texts=table.file is None and not labelled)
     allowed = [*(fields or GENERIC_FIELDS), LABEL]
@@ -38,7 +36,7 @@ def choose_columns(
             role = fields[0]
         if role not in allowed:
             raise JaxpromptError(f"--columns names {role!r}, which is not a field here. {suggest(role, allowed)}")
-        chooser.assign(role, chooser.locate(column))
+        chooser.assign(role, locate_column(table, column))
     for role, column in remembered.items():
         chooser.assign_by_name(role, [plain(column)])
     for field in fields or ():
@@ -51,14 +49,27 @@ def choose_columns(
     return {role: chooser.chosen[role] for role in [*fields, *([LABEL] if labelled else [])]}
 
 
+def locate_column(table: Table, column: str | int) -> int:
+    columns, text = table.columns, str(column)
+    if isinstance(column, str) and column in columns:
+        return columns.index(column)
+    if re.fullmatch(r"-?\d+", text):
+        if not 0 < abs(int(text)) <= len(columns):
+            raise JaxpromptError(f"{table.name} has no column {text}. Count from 1 to {len(columns)}; -1 is the last.")
+        return int(text) - (int(text) > 0)
+    found = [at for at, name in enumerate(columns) if plain(name) == plain(text)]
+    if len(found) != 1:
+        raise JaxpromptError(f"{table.name} has no column {text!r}. {suggest(text, columns)}")
+    return found[0]
+
+
 def flag_columns(table: Table, given: Any) -> list[int]:
     """The columns of a label that is given as several, in a list or with commas between."""
     if isinstance(given, str) and "," in given and given not in table.columns:
         given = [name.strip() for name in given.split(",")]
     if not isinstance(given, list | tuple):
         return []
-    locate = _Chooser(table, all_are_texts=False).locate
-    return list(dict.fromkeys(locate(column) % len(table.columns) for column in given))
+    return list(dict.fromkeys(locate_column(table, column) % len(table.columns) for column in given))
 
 
 class _Chooser:
@@ -68,21 +79,6 @@ class _Chooser:
         if not self.sample:
             raise JaxpromptError(f"{table.name} has no rows.")
         self.chosen: dict[str, int] = {}
-
-    def locate(self, column: str | int) -> int:
-        columns, text = self.table.columns, str(column)
-        if isinstance(column, str) and column in columns:
-            return columns.index(column)
-        if re.fullmatch(r"-?\d+", text):
-            if not 0 < abs(int(text)) <= len(columns):
-                raise JaxpromptError(
-                    f"{self.table.name} has no column {text}. Count from 1 to {len(columns)}; -1 is the last."
-                )
-            return int(text) - (int(text) > 0)
-        found = [at for at, name in enumerate(columns) if plain(name) == plain(text)]
-        if len(found) != 1:
-            raise JaxpromptError(f"{self.table.name} has no column {text!r}. {suggest(text, columns)}")
-        return found[0]
 
     def assign(self, role: str, index: int) -> None:
         if index % len(self.table.columns) not in self.free():

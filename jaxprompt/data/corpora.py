@@ -4,10 +4,11 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxprompt.data import mentions
 from jaxprompt.data.columns import LABEL, Columns
 from jaxprompt.data.dataset import Dataset
 from jaxprompt.data.presets import Preset, find_preset
@@ -40,7 +41,15 @@ def load_split(task: str, shots: Shots = 16, seed: int = 13) -> Split:
 class Corpus:
     """From the user's own files, or anything else that `read` takes."""
 
-    def __init__(self, name: str, sources: Mapping[str, Any], fields: Sequence[str] | None, columns: Columns) -> None:
+    def __init__(
+        self,
+        name: str,
+        sources: Mapping[str, Any],
+        fields: Sequence[str] | None,
+        columns: Columns,
+        kind: str = "classifier",
+    ) -> None:
+        self._kind = kind
         self._name, self._sources, self._fields, self._columns = name, sources, fields, columns
         self._remembered: Columns = {}
         self._splits: dict[tuple[Shots, int], tuple[Rows, Rows]] = {}
@@ -76,7 +85,7 @@ class Corpus:
     def _draw(self, shots: Shots, seed: int) -> tuple[Rows, Rows]:
         labels, dev = [record.cells[-1] for record in self.pool.records], self._dev
         try:
-            drawn = draw_split(labels, shots, seed, dev=dev is None)
+            drawn = draw_split(labels, shots, seed, dev=dev is None, exact=self._kind == "classifier")
         except JaxpromptError as error:
             raise JaxpromptError(f"In {self.pool.name}, {error}") from None
         return self.pool.take(drawn.train), dev or self.pool.take(drawn.dev)
@@ -87,8 +96,13 @@ class Corpus:
         fields = self.pool.fields if part != "train" and "train" in self._sources else self._fields
         names = map(str, [*(fields or ()), *self._columns.values(), *self._remembered.values()])
         expect = [name for name in names if not name.lstrip("-").isdigit()]
-        table = read(self._sources[part], expect=expect, split="validation" if part == "dev" else part)
-        data = Dataset(table, fields, labelled=True, columns=self._columns, remembered=self._remembered)
+        annotated, split = self._kind != "classifier", "validation" if part == "dev" else part
+        table = read(
+            self._sources[part], expect=expect + mentions.column_names() * annotated, split=split, annotated=annotated
+        )
+        data = (partial(mentions.Mentions, self._kind) if annotated else Dataset)(
+            table, fields, labelled=True, columns=self._columns, remembered=self._remembered
+        )
         self._remembered = self._remembered or data.column_names()
         return Rows.of(data)
 

@@ -1,7 +1,7 @@
 """A table seen as texts and labels, with every row checked."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxprompt.data import limits
@@ -25,6 +25,9 @@ class Item(NamedTuple):
 class Dataset:
     """Making one reads the whole table once, so that mistakes are found before any model loads."""
 
+    open_classes = False
+    """Other rows may well have classes that the training rows lack."""
+
     def __init__(
         self,
         table: Table,
@@ -38,14 +41,15 @@ class Dataset:
         """Labels come from `labels` if it is given, or else from a column if `labelled`."""
         self.table = table
         self._labels = None if labels is None else self._given_labels(labels)
-        self._cells = choose_columns(table, fields, labelled and labels is None, columns or {}, remembered or {})
-        self.fields = tuple(role for role in self._cells if role != LABEL)
+        if not isinstance(columns or {}, Mapping):
+            raise JaxpromptError(f"columns must be a dictionary, such as {{'text': 'sentence'}}, not {columns!r}.")
+        self._cells, self.fields = self._choose(fields, labelled and labels is None, columns or {}, remembered or {})
         # Counting from the end is how a user says that rows may be longer than the header.
         self._ragged = any(str(column).startswith("-") for column in (columns or {}).values())
         self.size, self.width = 0, len(table.columns)
         self.first_rows: dict[Label, int] = {}
         """The first row of each distinct label."""
-        blank, kinds = set(self.fields), set[bool]()
+        blank, kinds = self._needed_fields(), set[bool]()
         for item in self:
             blank = {field for field in blank if is_blank(item.fields[field])}
             self.size, self.width = self.size + 1, max(self.width, len(item.cells))
@@ -62,7 +66,7 @@ class Dataset:
         for number, cells in self.table.records():
             if len(cells) != width and not (self._ragged and len(cells) > width):
                 raise self._misshapen(number, len(cells))
-            fields = {field: self._text(number, field, cells[self._cells[field]]) for field in self.fields}
+            fields = self._texts(number, cells)
             label: Label | None
             if LABEL in self._cells:
                 label = self._label(number, cells[self._cells[LABEL]])
@@ -114,6 +118,24 @@ class Dataset:
             for role, at in self._cells.items()
         ]
         return f"{self.table.name}: {self.size:,} rows; {', '.join([*self.table.notes, *choices])}"
+
+    def dev_metric(self, classes: Sequence[Label]) -> Callable[..., float] | None:
+        """What a checkpoint is chosen by, if not accuracy."""
+        return None
+
+    def _choose(
+        self, fields: Sequence[str] | None, labelled: bool, given: Columns, remembered: Columns
+    ) -> tuple[dict[str, int], tuple[str, ...]]:
+        """The cell of each role, and the fields."""
+        cells = choose_columns(self.table, fields, labelled, given, remembered)
+        return cells, tuple(role for role in cells if role != LABEL)
+
+    def _needed_fields(self) -> set[str]:
+        """Those that cannot be blank in every row."""
+        return set(self.fields)
+
+    def _texts(self, number: int, cells: Sequence[Any]) -> dict[str, str]:
+        return {field: self._text(number, field, cells[self._cells[field]]) for field in self.fields}
 
     def _given_labels(self, labels: Any) -> list[Any]:
         values = as_list(labels, "The labels")

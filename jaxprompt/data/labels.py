@@ -26,3 +26,7 @@ def sort_labels(labels: Iterable[Label]) -> list[Label]:
 
 FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 """By `label_key`, what a column that says whether a row has one label may hold."""
+
+
+def is_no_relation(label: object) -> bool:
+    return re.sub(r"[\W_]", "", str(label).casefold()) in ("other", "norelation", "na", "none")

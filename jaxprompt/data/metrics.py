@@ -11,21 +11,28 @@ import numpy as np
 from jaxprompt.data.dataset import Dataset, Item
 from jaxprompt.data.figures import drawing
 from jaxprompt.data.label_sets import SetRule
-from jaxprompt.data.labels import Label, label_key, spelling
+from jaxprompt.data.labels import Label, is_no_relation, label_key, spelling
 from jaxprompt.errors import JaxpromptError, listing
 
 CONFUSION_PLOT = "jaxprompt confusion matrix"
 
 
-SCORES = ("accuracy", "macro_f1", "matthews", "f1")
+SCORES = ("accuracy", "macro_f1", "matthews", "f1", "micro_f1")
 
 
-def score(metric: str, gold: Any, predicted: Any) -> float:
-    """One of `SCORES`, from class numbers. "f1" is that of class 1, the second of two."""
+def score(metric: str, gold: Any, predicted: Any, classes: Sequence[Label] = ()) -> float:
+    """One of `SCORES`, from class numbers.
+
+    "f1" is that of class 1, the second of two. "micro_f1" leaves out those of `classes` that mean no relation.
+    """
     from sklearn.metrics import f1_score, matthews_corrcoef
 
     if metric == "accuracy":
         return float(np.mean(np.equal(gold, predicted)))
+    if metric == "micro_f1":
+        ignored = [at for at, label in enumerate(classes) if is_no_relation(label)]
+        wanted, found = (~np.isin(own, ignored) for own in (gold, predicted))
+        return float(2 * (np.equal(gold, predicted) & wanted).sum() / max(wanted.sum() + found.sum(), 1))
     if metric == "matthews":
         return float(matthews_corrcoef(gold, predicted)) if len(np.union1d(gold, predicted)) > 1 else 0.0
     return float(f1_score(gold, predicted, average="binary" if metric == "f1" else "macro", zero_division=0.0))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxprompt.data import names
+from jaxprompt.data.annotated_files import read_annotated
 from jaxprompt.data.binary_files import read_parquet, read_workbook
 from jaxprompt.data.delimited import read_delimited
 from jaxprompt.data.header import with_first_row_as_header
@@ -34,6 +35,7 @@ def read(
     sheet: str | None = None,
     expect: Iterable[str] = (),
     split: str = "train",
+    annotated: bool = False,
 ) -> Table:
     """Open a file, `-` (standard input), `tfds:NAME`, or data held in Python. Rows stream when they are asked for.
 
@@ -43,6 +45,7 @@ def read(
         sheet: the sheet to read, of a workbook that has several.
         expect: column names, beyond the usual ones, that mark a row as the header.
         split: the TFDS split to use when the name gives none.
+        annotated: whether a text file may be in CoNLL's or SemEval's layout.
     """
     if isinstance(source, Table):
         return source
@@ -54,7 +57,7 @@ def read(
         return read_tfds(name, split)
     path = Path(os.path.expanduser(name))
     if os.path.isfile(path) and name != "-":
-        table = _read_file(path, name, path.suffix.lower(), known, header, sheet)
+        table = _read_file(path, name, path.suffix.lower(), known, header, sheet, annotated)
         table.file = path.stat()
         return table
     if os.path.isdir(path):
@@ -67,13 +70,13 @@ def read(
         atexit.register(os.unlink, copy.name)
         with nullcontext(sys.stdin.buffer) if name == "-" else path.open("rb") as pipe:
             shutil.copyfileobj(pipe, copy)
-    table = _read_file(Path(copy.name), "standard input" if name == "-" else name, "", known, header, sheet)
+    table = _read_file(Path(copy.name), "standard input" if name == "-" else name, "", known, header, sheet, annotated)
     table.file = os.fstat(0) if name == "-" else path.stat()
     return table
 
 
 def _read_file(
-    path: Path, name: str, suffix: str, known: frozenset[str], header: bool | None, sheet: str | None
+    path: Path, name: str, suffix: str, known: frozenset[str], header: bool | None, sheet: str | None, annotated: bool
 ) -> Table:
     with path.open("rb") as file:
         start = file.read(4)
@@ -87,6 +90,8 @@ def _read_file(
     text = TextFile(path, name)
     if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json(text):
         table = with_first_row_as_header(read_json(text, known), known, header)
+    elif annotated and (found := read_annotated(text)):
+        table = found
     else:
         table = read_delimited(text, known, header, named_as_table=suffix in (".csv", ".tsv", ".tab", ".psv"))
     if text.encoding == "cp1252":

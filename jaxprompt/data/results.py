@@ -62,3 +62,20 @@ class Predictions(Results):
     def are_ours(self, columns: set[str]) -> bool:
         pattern = re.compile(r"prediction|probabilities|probability_.+|top(_\d+)?")
         return len(columns) > 1 and all(map(pattern.fullmatch, columns))
+
+
+class Ranking(Results):
+    """The likeliest of an open set of answers. A result has their probabilities, in order."""
+
+    def __init__(self) -> None:
+        self.flat_names = ["prediction", "top", "probabilities"]
+        self.reserved = set(self.flat_names)
+
+    def flat(self, result: dict[str, float]) -> list[Any]:
+        return [next(iter(result)), list(result), list(result.values())]
+
+    def nested(self, result: dict[str, float]) -> dict[str, Any]:
+        return dict(zip(self.flat_names, self.flat(result), strict=True))
+
+    def arrow_fields(self, type_of: ArrowType) -> list[tuple[str, Any]]:
+        return [(name, type_of([value])) for name, value in self.nested({"a": 1.0}).items()]

@@ -62,10 +62,10 @@ class Drawn(NamedTuple):
     dev: list[int]
 
 
-def draw_split(labels: Sequence[Label], shots: Shots, seed: int, dev: bool = True) -> Drawn:
+def draw_split(labels: Sequence[Label], shots: Shots, seed: int, dev: bool = True, exact: bool = True) -> Drawn:
     """Shuffle, then take each class's first `shots` rows to train on and, with `dev`, as many again to check on.
 
-    With "all", a fifth of each class is held back instead, up to 250 rows.
+    With "all", a fifth of each class is held back instead, up to 250 rows. Unless `exact`, a class may have fewer.
 
     >>> draw_split([0, 1, 0, 1, 1, 0, 0, 1, 1, 0], 2, 42)
     Drawn(train=[8, 1, 5, 0], dev=[7, 4, 2, 9])
@@ -80,7 +80,7 @@ def draw_split(labels: Sequence[Label], shots: Shots, seed: int, dev: bool = Tru
             trained = max(1, len(places) - checked)
         else:
             trained, checked = shots, dev * shots
-        if trained + checked > len(places):
+        if exact and trained + checked > len(places):
             raise JaxpromptError(
                 f"the class {labels[places[0]]!r} has {len(places)} rows, and shots={shots!r} needs {trained + checked}"
                 f"{', with those for dev' if dev else ''}. Use fewer shots, or 'all', or add rows."

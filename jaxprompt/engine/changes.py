@@ -44,3 +44,13 @@ def apply_changes(params: Params, changes: Params) -> Params:
         if name + ROWS_SUFFIX in changes:
             merged[name] = params[name].at[changes[name + ROWS_SUFFIX]].set(changes[name])
     return merged
+
+
+def followed_by(params: Params, earlier: Params, later: Params) -> Params:
+    """Two fits of the same layers as one. Each may have trained other rows of a vocabulary table."""
+    changes, tables = dict(later), apply_changes(apply_changes(params, earlier), later)
+    for name in VOCABULARY_TABLES:
+        if name + ROWS_SUFFIX in later:
+            rows = np.union1d(earlier[name + ROWS_SUFFIX], later[name + ROWS_SUFFIX])
+            changes[name], changes[name + ROWS_SUFFIX] = tables[name][rows], rows
+    return changes

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -113,11 +114,21 @@ def interleave(objectives: Sequence[Objective], seed: int) -> Objective:
 
 
 def classification_loss(network: Network, params: Params, batch: Batch, labels: Array, key: Array) -> Array:
-    real, hidden = jnp.asarray(batch.indices) >= 0, network.hidden(params, batch, key)
+    return weighed_loss(network, params, batch, network.hidden(params, batch, key), labels)
+
+
+def weighed_loss(network: Network, params: Params, batch: Batch, hidden: Array, labels: Array) -> Array:
+    """The mean cross-entropy, as the plugins would have it."""
+    real = jnp.asarray(batch.indices) >= 0
     losses = verbalizer_loss(network.classify(params, hidden, batch), None, labels, where=real)
     for plugin in network.plugins:
         losses = plugin.weigh(network, params, batch, hidden, labels, losses)
     return losses.mean(where=real)
+
+
+def soft_target_loss(network: Network, params: Params, batch: Batch, targets: Array, key: Array) -> Array:
+    log_probs = jax.nn.log_softmax(network.classify(params, network.hidden(params, batch, key), batch))
+    return -jnp.sum(targets * log_probs, axis=1).mean(where=jnp.asarray(batch.indices) >= 0)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,9 @@ from jaxprompt.functional.ensembling import (
     top_k_weights,
     vote_log_probs,
 )
+from jaxprompt.functional.extraction import ptr_loss, ptr_scores, structured_loss
 from jaxprompt.functional.knn import knn_interpolate, knn_log_probs, knn_search
+from jaxprompt.functional.knowledge import kpt_logits, sharpened_targets, word_relevance
 from jaxprompt.functional.prompt_encoders import lstm_prompt, mlp_prefixes
 from jaxprompt.functional.retrieval import knn_guided_loss, knn_search_by_class, neural_demonstrations
 from jaxprompt.functional.searching import global_entropy, hotflip_scores, local_entropy, token_log_probs, word_set_loss
@@ -38,6 +40,7 @@ __all__ = [
     "knn_log_probs",
     "knn_search",
     "knn_search_by_class",
+    "kpt_logits",
     "label_model_logits",
     "label_model_start",
     "learn_weights",
@@ -46,13 +49,18 @@ __all__ = [
     "mix_log_probs",
     "mlp_prefixes",
     "neural_demonstrations",
+    "ptr_loss",
+    "ptr_scores",
     "select_confident",
+    "sharpened_targets",
     "soft_verbalizer_logits",
+    "structured_loss",
     "supcon_features",
     "supcon_loss",
     "token_log_probs",
     "top_k_weights",
     "verbalizer_loss",
     "vote_log_probs",
+    "word_relevance",
     "word_set_loss",
 ]

@@ -10,10 +10,14 @@ from jaxprompt.methods.demonstrations import Demonstrations
 from jaxprompt.methods.ensemble import Ensemble
 from jaxprompt.methods.finetune import Finetune
 from jaxprompt.methods.in_context import InContext
+from jaxprompt.methods.kpt import Kpt
+from jaxprompt.methods.lotclass import LotClass
 from jaxprompt.methods.ordering import Ordered
 from jaxprompt.methods.pero import Pero
 from jaxprompt.methods.pet import GenPet, Pet
 from jaxprompt.methods.prefix import Prefix
+from jaxprompt.methods.procedures import Pada, Spans
+from jaxprompt.methods.relations import KnowPrompt, Ptr, VirtualWords
 from jaxprompt.methods.retrieval import Retrieval
 from jaxprompt.methods.soft_prompts import PTuning, SoftPrompt, Warp
 from jaxprompt.methods.supcon import SupCon
@@ -30,14 +34,21 @@ __all__ = [
     "Finetune",
     "GenPet",
     "InContext",
+    "KnowPrompt",
+    "Kpt",
+    "LotClass",
     "Offsets",
     "Ordered",
     "PTuning",
+    "Pada",
     "Pero",
     "Pet",
     "Prefix",
+    "Ptr",
     "Retrieval",
     "SoftPrompt",
+    "Spans",
     "SupCon",
+    "VirtualWords",
     "Warp",
 ]

@@ -4,13 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, get_args, get_origin
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, get_args, get_origin
 
 import numpy as np
 from numpy.random import Generator
 
-from jaxprompt.engine.network import Plugin
+from jaxprompt.data.labels import Label
+from jaxprompt.engine.network import Head, Plugin
 from jaxprompt.engine.objective import Objective
+from jaxprompt.engine.prediction import Progress
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Answered, Preamble, Row
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from jaxprompt.methods.scorer import Chosen, Scorer
 
 PROCEDURE_SLOT, ENSEMBLE_SLOT, EXAMPLES_SLOT = "procedure", "way to combine prompts", "use of the stored examples"
+WORDS_SLOT = "label words"
+ClassWords: TypeAlias = tuple[tuple[str, ...], ...]
 
 
 class Situation(NamedTuple):
@@ -58,6 +62,13 @@ class Component(Plugin):
     needs_masked_model: ClassVar[bool] = False
     needs_frozen_backbone: ClassVar[bool] = False
     stands_alone: ClassVar[bool] = False
+    """It composes with no other method."""
+    supplies_words: ClassVar[bool] = False
+    """It has `label_words`."""
+    first_tokens: ClassVar[bool] = False
+    """A label word stands for its first token."""
+    takes_support: ClassVar[bool] = False
+    """It can `prepare` on unlabelled texts, and then train on labelled ones."""
     writes: ClassVar[bool] = False
     """It works in a generator."""
 
@@ -79,6 +90,14 @@ class Component(Plugin):
     def preamble(self) -> Preamble | None:
         """What puts demonstrations before the prompt."""
         return None
+
+    @property
+    def head(self) -> Head | None:
+        """What scores the label words, if not their mean."""
+        return None
+
+    def label_words(self, classes: Sequence[Label], given: ClassWords | None, tokenizer: Tokenizer) -> ClassWords:
+        raise NotImplementedError
 
     def draws(self, dev: bool) -> int:
         """How many random prompts a prediction averages over."""
@@ -112,6 +131,13 @@ class Component(Plugin):
     def initial_params(self, learner: "Learner", random: Generator) -> Params:
         """The parameters that it adds and trains."""
         return {}
+
+    def prepare(self, learner: "Learner", rows: Sequence[Row], progress: Progress) -> Params:
+        """Arrays that it works out from some texts with the untrained model, and that are then fixed."""
+        return {}
+
+    def learn_unlabelled(self, learner: "Learner", rows: Sequence[Row], progress: Progress) -> None:
+        """The whole of a fit that has no labels."""
 
     def shape_objective(self, learner: "Learner", data: "LabelledRows", objective: Objective) -> Objective:
         """Add losses or stages."""

@@ -18,10 +18,14 @@ from jaxprompt.methods.demonstrations import Demonstrations
 from jaxprompt.methods.ensemble import Ensemble
 from jaxprompt.methods.finetune import Finetune
 from jaxprompt.methods.in_context import InContext
+from jaxprompt.methods.kpt import Kpt
+from jaxprompt.methods.lotclass import LotClass
 from jaxprompt.methods.ordering import Ordered
 from jaxprompt.methods.pero import Pero
 from jaxprompt.methods.pet import GenPet, Pet
 from jaxprompt.methods.prefix import Prefix
+from jaxprompt.methods.procedures import Pada, Spans
+from jaxprompt.methods.relations import KnowPrompt, Ptr, VirtualWords
 from jaxprompt.methods.retrieval import Retrieval
 from jaxprompt.methods.soft_prompts import PTuning, SoftPrompt, Warp
 from jaxprompt.methods.supcon import SupCon
@@ -49,6 +53,13 @@ COMPONENTS: dict[str, type[Component]] = {
         GenPet,
         Ordered,
         Pero,
+        Ptr,
+        KnowPrompt,
+        VirtualWords,
+        Kpt,
+        LotClass,
+        Pada,
+        Spans,
     )
 }
 
@@ -84,7 +95,8 @@ def compose(method: str | Component | Sequence[str | Component] | None) -> Metho
         parts.append(Cloze())
     for first, second in combinations(parts, 2):
         refusal = f"The methods {first.name!r} and {second.name!r} cannot be combined"
-        if alone := next((part for part in (first, second) if part.stands_alone), None):
+        alone = next((part for part in (first, second) if part.stands_alone), None)
+        if alone and Cloze() not in (first, second):
             raise JaxpromptError(f"{refusal}: {alone.name!r} makes all of its own choices.")
         if shared := first.slots & second.slots:
             raise JaxpromptError(f"{refusal}: both decide the {min(shared)}.")

@@ -15,4 +15,6 @@ class Finetune(Framing):
     uses_mask = False
 
     def template(self, given: Template | None, fields: Sequence[str]) -> Template:
+        if given and not given.masks and any(getattr(piece, "keeps", None) == "all" for piece in given.pieces):
+            return given  # the pieces of one sentence, around its entities
         return parse_template("{sep}".join(f"{{{field}}}" for field in fields))

@@ -11,8 +11,8 @@ from jax import Array
 from jaxprompt.engine.course import Metric
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.objective import Labelled, Objective, Visit
-from jaxprompt.engine.placement import STORE_KEYS, to_host
-from jaxprompt.engine.prediction import predict
+from jaxprompt.engine.placement import to_host
+from jaxprompt.engine.prediction import no_progress, predict
 from jaxprompt.engine.recipe import Recipe
 from jaxprompt.engine.shortcuts import StateCache
 from jaxprompt.engine.training import train
@@ -21,7 +21,6 @@ from jaxprompt.functional import class_mean_weights
 from jaxprompt.methods.heads import CLASS_BIASES, CLASS_VECTORS, VectorHead
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows, new_memory
-from jaxprompt.methods.retrieval import Retrieval, keys_and_logits
 from jaxprompt.methods.scorer import Scorer
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Row
@@ -108,6 +107,7 @@ def add_parameters(
         rates.update(dict.fromkeys(arrays, rate))
 
     for part, rate in own_rates.items():
+        add(part.prepare(learner, learner.support or data.rows, no_progress), 0.0)
         add(part.initial_params(learner, random), rate)
     if isinstance(learner.head, VectorHead):
         rate = next((own_rates[part] for part in method if part.soft_verbalizer), recipe.learning_rate)
@@ -129,12 +129,8 @@ def conclude(scorer: Scorer, changes: Params, dev: LabelledRows | None) -> None:
 
 
 def fit_unlabelled(learner: Learner, rows: Sequence[Row], progress: Callable[[int], object]) -> None:
-    """Store the rows under the untrained model's own predictions. No parameter changes."""
-    both = learner.run(learner.examples(rows), keys_and_logits, progress)
-    keys, logits = np.split(both, [learner.source.config.width], axis=1)
-    retrieval = next(part for part in learner.task.method if isinstance(part, Retrieval))
-    memory = new_memory(LabelledRows(rows, retrieval.pseudo_labels(logits)))
-    learner.adopt({}, replace(memory, arrays={STORE_KEYS: keys.copy()}))
+    for part in learner.task.method:
+        part.learn_unlabelled(learner, rows, progress)
 
 
 def _redraw(learner: Learner, data: LabelledRows, visits: Sequence[Visit]) -> Labelled:

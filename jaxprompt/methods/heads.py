@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprompt.engine.network import WORD_IDS
+from jaxprompt.engine.network import WORD_IDS, Network
 from jaxprompt.functional import soft_verbalizer_logits
 from jaxprompt.models import Params, Precision
 from jaxprompt.models.encoder import Encoder
+from jaxprompt.prompts.packing import Batch
 
 WORD_WEIGHTS = "head.word_weights"
 CLASS_VECTORS = "head.class_vectors"
@@ -46,3 +47,8 @@ class VectorHead:
 
 def class_count(params: Params) -> int:
     return params[CLASS_BIASES if CLASS_BIASES in params else WORD_WEIGHTS].shape[-1]
+
+
+def vocabulary_logits(network: Network, params: Params, batch: Batch) -> Array:
+    """`[B, V]` at each example's first mask."""
+    return network.encoder(params).word_logits(network.hidden(params, batch), None, network.precision)[:, 0]

@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 
 def inspect_rows(learner: "Learner", rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
     """Each row's prompt, with one token at each mask, and the likeliest words there."""
-    filler, tokenizer, masks = learner.filler, learner.tokenizer, learner.task.template.masks
+    filler, tokenizer, masks = learner.filler, learner.tokenizer, learner.filler.template.masks
     reports: list[dict[str, Any]] = []
     examples = []
     for row, (kept, shown) in zip(rows, filler.fit(rows, learner.passes, learner.demonstrations(rows)), strict=True):
         prompt = filler.join(kept, [[tokenizer.mask]] * masks, shown)
         whole = tokenizer.encode([field.render(row[field.name]) for field in filler.fields])
         truncated = {
-            field.name: {"tokens": len(ids) - len(part), "text": tokenizer.decode(ids[len(part) :])}
+            field.name: {"tokens": len(ids) - len(part), "text": tokenizer.decode(_lost(ids, part, field.keeps))}
             for field, ids, part in zip(filler.fields, whole, kept, strict=True)
             if len(ids) > len(part)
         }
@@ -55,3 +55,8 @@ def inspect_rows(learner: "Learner", rows: Sequence[Row], top_words: int) -> lis
 def _word_probabilities(network: Network, params: Params, batch: Batch) -> Array:
     hidden = network.hidden(params, batch)
     return jax.nn.softmax(network.encoder(params).word_logits(hidden, None, network.precision))
+
+
+def _lost(ids: list[int], kept: list[int], keeps: str) -> list[int]:
+    start = {"end": 0, "ends": len(kept) // 2}.get(keeps, len(kept))
+    return ids[start : start + len(ids) - len(kept)]

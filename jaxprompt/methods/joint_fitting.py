@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,7 +14,7 @@ from jaxprompt import functional as F
 from jaxprompt.engine.course import draw_course, plan_layout
 from jaxprompt.engine.footprint import footprint
 from jaxprompt.engine.network import Network
-from jaxprompt.engine.objective import Labelled, Objective, Term, Visit, interleave
+from jaxprompt.engine.objective import Labelled, Objective, Term, Visit, interleave, soft_target_loss
 from jaxprompt.engine.recipe import Recipe
 from jaxprompt.engine.shortcuts import StateCache
 from jaxprompt.engine.training import train, train_together
@@ -113,7 +112,7 @@ def fit_mixture(
         shares = responsibilities()
         weights = shares.mean(axis=1)
         lessons = [
-            Lesson(learner, data, partial(with_targets, weighted_loss, own[:, None] * right), learner.changes)
+            Lesson(learner, data, partial(with_targets, soft_target_loss, own[:, None] * right), learner.changes)
             for learner, own in zip(learners, shares, strict=True)
         ]
         history.losses += dict(fit_apart(lessons, None, recipe, watch))[0].losses
@@ -129,11 +128,6 @@ def with_targets(loss: Any, targets: np.ndarray, objective: Objective) -> Object
         return Labelled(draw(visits).examples, targets[[visit.example for visit in visits]])
 
     return objective.with_task(Term(loss, draw_targets))
-
-
-def weighted_loss(network: Network, params: Params, batch: Batch, targets: Array, key: Array) -> Array:
-    log_probs = jax.nn.log_softmax(network.classify(params, network.hidden(params, batch, key), batch))
-    return -jnp.sum(targets * log_probs, axis=1).mean(where=jnp.asarray(batch.indices) >= 0)
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ class Learner(Scorer):
         self.rewrite: Rewrite | None = None
         self.lead: Learner | None = None
         """The member of an ensemble whose weights it shares."""
+        self.support: Sequence[Row] = ()
+        """Unlabelled texts for the method to prepare on, in place of the training rows."""
         self._read: list[Backbone] = []
 
         method, template = task.method, task.template
@@ -59,11 +61,13 @@ class Learner(Scorer):
         if task.words is not None:
             members = [dict(zip(task.classes, own, strict=True)) for own in task.shared_words or [task.words] if own]
             features = any(part.reads_features for part in method)
-            self.verbalizer = build_verbalizer(members, self.tokenizer, template.masks, single_first=features)
+            first_tokens = any(part.first_tokens for part in method)
+            self.verbalizer = build_verbalizer(members, self.tokenizer, template.masks, features, first_tokens)
             if any(part.soft_verbalizer for part in method):
                 self.head = VectorHead(uses_mlm=True)
             else:
-                self.head, self.passes = WordHead(self.verbalizer.needs_vocabulary), self.verbalizer.passes
+                own = next(filter(None, (part.head for part in method)), None)
+                self.head, self.passes = own or WordHead(self.verbalizer.needs_vocabulary), self.verbalizer.passes
         member, classes = task.member if task.shared_words else 0, len(task.classes)
         self.answers = self.verbalizer.answers[member * classes :][:classes] if self.verbalizer else []
 

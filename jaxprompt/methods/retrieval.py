@@ -14,10 +14,11 @@ from jaxprompt import functional as F
 from jaxprompt.engine.network import Injection, Network
 from jaxprompt.engine.objective import Objective, Refresh
 from jaxprompt.engine.placement import STORE_KEYS
+from jaxprompt.engine.prediction import Progress
 from jaxprompt.methods.calibrate import CORRECTION_SLOT
 from jaxprompt.methods.component import EXAMPLES_SLOT, Component, Situation
 from jaxprompt.methods.heads import class_count
-from jaxprompt.methods.memory import STORE_LABELS, LabelledRows
+from jaxprompt.methods.memory import STORE_LABELS, LabelledRows, new_memory
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.packing import Batch
@@ -78,6 +79,13 @@ class Retrieval(Component):
 
     def pseudo_labels(self, logits: np.ndarray) -> np.ndarray:
         return (logits - logits.mean(axis=0) if self.centre else logits).argmax(axis=1)
+
+    def learn_unlabelled(self, learner: "Learner", rows: Sequence[Row], progress: Progress) -> None:
+        """Store the rows under the untrained model's own predictions. No parameter changes."""
+        both = learner.run(learner.examples(rows), keys_and_logits, progress)
+        keys, logits = np.split(both, [learner.source.config.width], axis=1)
+        memory = new_memory(LabelledRows(rows, self.pseudo_labels(logits)))
+        learner.adopt({}, replace(memory, arrays={STORE_KEYS: keys.copy()}))
 
     def tail(self, answers: Sequence[Sequence[list[int]]]) -> list[int]:
         """A slot for each class's retrieved vector, then the first token of its label word."""

@@ -14,6 +14,7 @@ from jaxprompt.engine.placement import Placement
 from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.functional import average_log_probs
+from jaxprompt.methods.component import ClassWords
 from jaxprompt.methods.composition import Method
 from jaxprompt.methods.memory import Memory, row_mark
 from jaxprompt.models import Params, Precision
@@ -22,7 +23,6 @@ from jaxprompt.prompts.template import Template
 
 Chosen: TypeAlias = Sequence[Sequence[int]]
 """For each prompt, the places in the memory of its demonstrations."""
-ClassWords: TypeAlias = tuple[tuple[str, ...], ...]
 FLOOR = 1e-12
 """The least probability whose logarithm is taken."""
 DROPPED = -1

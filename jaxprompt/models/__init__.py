@@ -11,6 +11,7 @@ from jaxprompt.models.encoder import assemble, random_params, token_noise
 from jaxprompt.models.source import Source, locate
 
 __all__ = [
+    "AnyArray",
     "Backbone",
     "Config",
     "Params",

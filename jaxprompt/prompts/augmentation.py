@@ -2,8 +2,10 @@
 
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 from numpy.random import Generator
 
@@ -12,6 +14,7 @@ from jaxprompt.errors import JaxpromptError
 Synonyms = Callable[[str], Sequence[str]]
 EDITS = {"sr": ("sr",), "ri": ("ri",), "rs": ("rs",), "rd": ("rd",), "eda": ("sr", "ri", "rs", "rd")}
 _INSERTION_TRIES = 10
+_SENSES = 3
 _WORDNET_LOCK = threading.Lock()  # a sweep's threads would share its open files
 
 
@@ -22,16 +25,33 @@ def clean(text: str) -> list[str]:
 
 @cache
 def wordnet_synonyms(word: str) -> tuple[str, ...]:
+    with _wordnet() as wordnet:
+        names = {" ".join(clean(name)) for sense in wordnet.synsets(word) for name in sense.lemma_names()}
+    return tuple(sorted(names - {word, ""}))
+
+
+def wordnet_relatives(name: str) -> list[str]:
+    """Single words for the first senses of a name's words: synonyms, derived forms, narrower terms and their topic's."""
+    with _wordnet() as wordnet:
+        senses = [sense for word in clean(name) for sense in wordnet.synsets(word)[:_SENSES]]
+        lemmas = [lemma for sense in senses for lemma in sense.lemmas()]
+        derived = [form for lemma in lemmas for form in lemma.derivationally_related_forms()]
+        near = [own for sense in senses for own in (*sense.similar_tos(), *sense.hyponyms(), *sense.in_topic_domains())]
+        words = [lemma.name() for lemma in (*lemmas, *derived)] + sorted(own.lemma_names()[0] for own in near)
+    return [word for word in dict.fromkeys(words) if word.isalpha()]
+
+
+@contextmanager
+def _wordnet() -> Iterator[Any]:
     try:
         from nltk.corpus import wordnet
 
         with _WORDNET_LOCK:
-            names = {" ".join(clean(name)) for sense in wordnet.synsets(word) for name in sense.lemma_names()}
+            yield wordnet
     except (ImportError, LookupError):
         raise JaxpromptError(
-            "Synonyms need WordNet: install jaxprompt's 'wordnet' extra, then run `python -m nltk.downloader wordnet`."
+            "This needs WordNet: install jaxprompt's 'wordnet' extra, then run `python -m nltk.downloader wordnet`."
         ) from None
-    return tuple(sorted(names - {word, ""}))
 
 
 def augment(text: str, edit: str, rate: float, random: Generator, synonyms: Synonyms = wordnet_synonyms) -> str:

@@ -14,7 +14,7 @@ Passes: TypeAlias = Sequence[Sequence[int]]
 Text = TypeVar("Text", str, list[int])
 
 # Text beyond this many characters per token of room is cut before it is tokenised, so that huge texts cost nothing.
-_CHARACTERS_PER_TOKEN = 64
+MOST_CHARACTERS_PER_TOKEN = 64
 _FIRST_MARK = 2**30  # above any token id
 
 
@@ -110,7 +110,7 @@ class Filler:
         shown_fields = iter(self.tokenize([item.row for items in shown for item in items]))
         for fields, items in zip_longest(self.tokenize(rows), shown):
             if not items:
-                yield shorten(fields, room), []
+                yield shorten(fields, room, self.fields), []
                 continue
             left = room - sum(len(self.fill([[]] * width, item.answers, opening=False).ids) for item in items)
             if left < 2 * width * len(items):
@@ -120,8 +120,8 @@ class Filler:
                 )
             # The row itself may always have half of the room.
             theirs = [field for _ in items for field in next(shown_fields)]
-            own = shorten(fields, max(left // 2, left - sum(map(len, theirs))))
-            kept = iter(shorten(theirs, left - sum(map(len, own))))
+            own = shorten(fields, max(left // 2, left - sum(map(len, theirs))), self.fields)
+            kept = iter(shorten(theirs, left - sum(map(len, own)), self.fields * len(items)))
             filled = [self.fill(list(islice(kept, width)), item.answers, opening=False) for item in items]
             yield own, [token for prompt in filled for token in prompt.ids]
 
@@ -143,7 +143,7 @@ class Filler:
             )
         }
         for fields, items in zip(self.tokenize(rows), shown, strict=True):
-            own = shorten(fields, room)
+            own = shorten(fields, room, self.fields)
             yield (
                 own,
                 fit_whole([bodies[id(item.row), item.heading] for item in items], items, room - sum(map(len, own))),
@@ -161,11 +161,11 @@ class Filler:
 
     def tokenize(self, rows: Sequence[Row]) -> list[tuple[list[int], ...]]:
         """Each row's fields, in the template's order."""
-        cut = self.max_length * _CHARACTERS_PER_TOKEN
+        cut = self.max_length * MOST_CHARACTERS_PER_TOKEN
         columns = [
             [
                 ids[: field.max_tokens]
-                for ids in self.tokenizer.encode([field.render(row[field.name])[:cut] for row in rows])
+                for ids in self.tokenizer.encode([field.cut(field.render(row[field.name]), cut) for row in rows])
             ]
             for field in self.fields
         ]
@@ -241,12 +241,19 @@ def fit_whole(texts: Sequence[Text], items: Sequence[Answered], room: int) -> di
     return {items[at].rank: text for at, text in enumerate(texts) if at in kept}
 
 
-def shorten(fields: Sequence[list[int]], room: int) -> Sequence[list[int]]:
-    """Cut the tails of the longest fields until all fit in `room` tokens."""
+def shorten(fields: Sequence[list[int]], room: int, rules: Sequence[Field] = ()) -> Sequence[list[int]]:
+    """Cut the longest fields until all fit in `room` tokens. They lose their tails, unless `rules` say otherwise."""
     if sum(map(len, fields)) <= room:
         return fields
-    kept = list(fields)
-    for done, index in enumerate(sorted(range(len(fields)), key=lambda index: len(fields[index]))):
-        kept[index] = fields[index][: room // (len(fields) - done)]
-        room -= len(kept[index])
+    kept, rules = list(fields), rules or [Field("")] * len(fields)
+    loose = [at for at, rule in enumerate(rules) if rule.keeps != "all"]
+    room -= (whole := sum(len(field) for field, rule in zip(fields, rules, strict=True) if rule.keeps == "all"))
+    if room < 0:
+        raise JaxpromptError(
+            f"A row's entities, which are never cut, take {whole} tokens, and there is room for {room + whole}. "
+            "Raise max_length, or correct their spans."
+        )
+    for done, at in enumerate(sorted(loose, key=lambda at: len(fields[at]))):
+        kept[at] = rules[at].cut(fields[at], room // (len(loose) - done))
+        room -= len(kept[at])
     return kept

@@ -1,6 +1,5 @@
-"""Label words from class names, and the questions that `auto` may put to an instruction-tuned model."""
+"""The questions that `auto` may put to an instruction-tuned model."""
 
-import re
 from collections.abc import Sequence
 
 _ABOUT_ONE_TEXT = ("What is the sentiment?", "What kind of text is this?")
@@ -10,19 +9,6 @@ _ABOUT_A_PAIR = (
     "{text} {text_pair} Does the second answer the first?",
 )
 _MOST_WORDS_LISTED = 20
-_BARE_ANSWERS = {"yes", "no", "true", "false"}
-
-
-def words_from_names(classes: Sequence[object]) -> list[str] | None:
-    """Each name as plain words, or None if the names do not tell the classes apart.
-
-    >>> words_from_names(["lost_card", "TopUp"]), words_from_names(["LABEL_0", "LABEL_1"])
-    (['lost card', 'top up'], None)
-    """
-    spaced = (re.sub(r"(?<=[a-z])(?=[A-Z])|[-_.,:;|/\\(){}\[\]<>=\s]+", " ", str(name)) for name in classes)
-    names = [name.strip().lower()[:200] for name in spaced]
-    meanings = {" ".join(re.findall(r"[^\W\d]{2,}|[^\x00-\x7f]", name)) for name in names} - {""} - _BARE_ANSWERS
-    return [name or "other" for name in names] if len(meanings) > max(1, len(names) / 2) else None
 
 
 def questions(fields: Sequence[str], words: Sequence[str] | None) -> list[str]:

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from itertools import islice
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from jaxprompt.errors import JaxpromptError, suggest
 
+Cut = TypeVar("Cut", str, list[int])
+_KEEPS = ("keep:start", "keep:end", "keep:ends", "keep:all")
 CHARACTERS_PER_TOKEN = 4
 """An estimate, for a model whose tokenizer is not known."""
 FILTERS: dict[str, Callable[[str], str]] = {
@@ -32,6 +34,13 @@ class Field:
     after_space: bool = False
     """Byte-level tokenizers fold a space into the word after it, so the space belongs to the field."""
     max_tokens: int | None = None
+    keeps: str = "start"
+    """Which part of it stays when a prompt is too long: "start", "end", both "ends", or "all"."""
+
+    def cut(self, whole: Cut, size: int) -> Cut:
+        """`size` of its characters or tokens."""
+        head = {"end": 0, "ends": size // 2}.get(self.keeps, size)
+        return whole if len(whole) <= size else whole[:head] + whole[len(whole) - size + head :]
 
     def render(self, value: str) -> str:
         text = value.strip()
@@ -123,13 +132,14 @@ def _parse_slot(slot: str, after_space: bool, template: str) -> Piece:
             raise JaxpromptError(f"{{{name}}} takes no filter, in the template {template!r}.")
         return Soft(int(soft[1] or 1)) if soft else Marker(name.lower())
     limits = {item: int(match[1]) for item in filters if (match := re.fullmatch(r"tokens:([1-9][0-9]{0,8})", item))}
-    named = tuple(item for item in filters if item not in limits)
+    named = tuple(item for item in filters if item not in limits and item not in _KEEPS)
+    keeps = next((item.partition(":")[2] for item in filters if item in _KEEPS), "start")
     for item in named:
         if item not in FILTERS:
             raise JaxpromptError(
-                f"Unknown filter {item!r} in the template {template!r}. {suggest(item, [*FILTERS, 'tokens:N'])}"
+                f"Unknown filter {item!r} in the template {template!r}. {suggest(item, [*FILTERS, 'tokens:N', *_KEEPS])}"
             )
-    return Field(name, named, after_space, min(limits.values(), default=None))
+    return Field(name, named, after_space, min(limits.values(), default=None), keeps)
 
 
 def fill_soft(template: str, words: Iterable[str | None] = ()) -> str:

@@ -39,15 +39,19 @@ class Verbalizer:
 
 
 def build_verbalizer(
-    members: Sequence[Words], tokenizer: Tokenizer, masks: int = 1, single_first: bool = False
+    members: Sequence[Words],
+    tokenizer: Tokenizer,
+    masks: int = 1,
+    single_first: bool = False,
+    first_tokens: bool = False,
 ) -> Verbalizer:
     """Each of `members` maps the classes, in order, to its words. Their columns follow one another.
 
-    `single_first` ensures a first pass of one-token masks.
+    `single_first` ensures a first pass of one-token masks. With `first_tokens`, a word stands for its first token.
     """
     if masks > 1 and tokenizer.kind != "masked":
         raise JaxpromptError("This model gives one answer, so its template needs one {mask}.")
-    columns = [column for words in members for column in _spell_classes(words, tokenizer, masks)]
+    columns = [column for words in members for column in _spell_classes(words, tokenizer, masks, first_tokens)]
     spellings = list(dict.fromkeys(spelling for column in columns for spelling in column))
     word_ids = list(dict.fromkeys(token for spelling in spellings for part in spelling for token in part))
     branches = {}
@@ -72,13 +76,14 @@ def build_verbalizer(
     return Verbalizer(tuple(passes), np.array(word_ids, np.int32), weights, answers, tuple(branches))
 
 
-def _spell_classes(words: Words, tokenizer: Tokenizer, masks: int) -> list[list[_Spelling]]:
+def _spell_classes(words: Words, tokenizer: Tokenizer, masks: int, first_tokens: bool) -> list[list[_Spelling]]:
     """Each class's distinct words."""
     owners: dict[_Spelling, tuple[Hashable, str]] = {}
     columns: dict[Hashable, list[_Spelling]] = {label: [] for label in words}
     for label, choices in words.items():
         for word in choices:
-            other_label, other_word = owners.setdefault(_spell(word, label, tokenizer, masks), (label, word))
+            spelling = tuple(part[: 1 if first_tokens else None] for part in _spell(word, label, tokenizer, masks))
+            other_label, other_word = owners.setdefault(spelling, (label, word))
             if other_label != label:
                 raise JaxpromptError(
                     f"The classes {other_label!r} and {label!r} collide: their words {other_word!r} and {word!r} "

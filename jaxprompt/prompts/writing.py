@@ -5,12 +5,10 @@ from dataclasses import replace
 
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.models import Source
-from jaxprompt.prompts.encoding import Example, Prompt, Row, shorten
+from jaxprompt.prompts.encoding import MOST_CHARACTERS_PER_TOKEN, Example, Prompt, Row, shorten
 from jaxprompt.prompts.generative import GenerativeFiller
 from jaxprompt.prompts.template import Marker, Template
 from jaxprompt.prompts.tokenizer import Tokenizer
-
-_CHARACTERS_PER_TOKEN = 64  # a target longer than this is refused before it is tokenised
 
 
 def open_ended(template: Template, source: Source) -> Template:
@@ -48,8 +46,8 @@ class WritingFiller(GenerativeFiller):
 
     def answered(self, rows: Sequence[Row], targets: Sequence[str]) -> list[Example]:
         """Every token of a target is scored, with those that open and end it. A target is never cut."""
-        cut, examples = self.model_length * _CHARACTERS_PER_TOKEN, []
-        texts = self.tokenizer.encode([target.strip() and self._space + target.strip()[:cut] for target in targets])
+        cut, examples = self.model_length * MOST_CHARACTERS_PER_TOKEN, []
+        texts = self.encode_targets([target.strip()[:cut] for target in targets])
         for fields, target, ids in zip(self.tokenize(rows), targets, texts, strict=True):
             answer = [*self._opening, *ids, self.ends[0]]
             if self._room_beside(len(answer)) < len(self.fields) or len(target.strip()) > cut:
@@ -62,6 +60,9 @@ class WritingFiller(GenerativeFiller):
             examples.append((prompt._replace(ids=prompt.ids + answer[:-1], scored=scored),))
         return list(examples)
 
+    def encode_targets(self, targets: Sequence[str]) -> list[list[int]]:
+        return self.tokenizer.encode([target and self._space + target for target in targets])
+
     def _room_beside(self, answer: int) -> int:
         """A causal model holds the answer in the same sequence as the prompt. Others have a decoder for it."""
         room = self.room(self.template.masks)
@@ -70,4 +71,4 @@ class WritingFiller(GenerativeFiller):
         return room if answer < self.model_length else 0
 
     def _prompt(self, fields: Sequence[list[int]], answer: int) -> Prompt:
-        return self.join(shorten(fields, self._room_beside(answer)), [])
+        return self.join(shorten(fields, self._room_beside(answer), self.fields), [])

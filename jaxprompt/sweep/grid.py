@@ -21,7 +21,7 @@ from jaxprompt.tasks.options import MACHINE_OPTIONS, Options, check_count
 MOST_TRIALS = 100_000
 DEFAULT_SHOTS = 16
 OPTIONS = tuple(field.name for field in fields(Options) if field.name == "shard" or field.name not in MACHINE_OPTIONS)
-_DATA_KEYS = ("task", "shots", "score_on", "test_rows", "train_rows", "metric", "dev_metric")
+_DATA_KEYS = ("task", "kind", "shots", "score_on", "test_rows", "train_rows", "metric", "dev_metric")
 _FILE_KEYS = ("train", "dev", "test", "columns")
 _SWEEP_KEYS = ("note", "split_seeds", "devices", "compare", "tune", "tasks")
 _METHOD_KEYS = tuple(f"{name}.{field.name}" for name, kind in COMPONENTS.items() for field in fields(kind))
@@ -145,6 +145,11 @@ def _check_data_keys(settings: dict[str, Any]) -> None:
         check_count("shots, if it is not 'all',", settings.get("shots", 0), 0)
     for key in ("test_rows", "train_rows"):
         check_count(key, settings.get(key, 1), 1)
-    for key, choices in (("score_on", ("test", "held-out")), ("metric", SCORES), ("dev_metric", SCORES)):
+    for key, choices in (
+        ("kind", ("classifier", "relation", "typing")),
+        ("score_on", ("test", "held-out")),
+        ("metric", SCORES),
+        ("dev_metric", SCORES),
+    ):
         if settings.get(key, choices[0]) not in choices:
             raise JaxpromptError(f"Unknown {key} {settings[key]!r}. {suggest(settings[key], choices)}")

@@ -17,6 +17,7 @@ from jaxprompt.sweep.grid import DEFAULT_SHOTS, Point
 from jaxprompt.tasks.options import MASKED_MODEL
 from jaxprompt.tasks.planning import labelled_rows
 
+_DATA = "JAXPROMPT_DATA"
 Made = TypeVar("Made")
 
 
@@ -47,13 +48,15 @@ class Inputs:
     def corpus(self, settings: Mapping[str, Any], preset: Preset | None, fields: Sequence[str] | None) -> Corpus:
         task = settings["task"]
         if preset:
-            if misplaced := [key for key in ("dev", "columns") if key in settings]:
+            if misplaced := [key for key in ("dev", "columns", "kind") if key in settings]:
                 raise JaxpromptError(f"[tasks.{task}] has {misplaced[0]}, so it needs train and test too.")
             return self.once(("preset", task), lambda: PresetCorpus(preset))
         if not isinstance(columns := settings.get("columns", {}), Mapping):
             raise JaxpromptError('columns is a table, as in columns = { text = "sentence", label = 2 }.')
         sources = {part: self._path(settings[part]) for part in Data._fields if part in settings}
-        return self.once(("corpus", task, fields), lambda: Corpus(task, sources, fields, columns))
+        return self.once(
+            ("corpus", task, fields), lambda: Corpus(task, sources, fields, columns, settings.get("kind", "classifier"))
+        )
 
     def data(self, corpus: Corpus, point: Point, unlabelled: bool) -> Data:
         settings, seed = point
@@ -76,12 +79,16 @@ class Inputs:
     def dataset(self, rows: Rows, fields: Sequence[str] | None) -> Dataset:
         return self.once(("dataset", rows, fields), lambda: Dataset(rows.table, fields, labelled=True))
 
-    def labelled(self, rows: Rows, fields: Sequence[str], classes: Sequence[Label]) -> LabelledRows:
+    def labelled(self, rows: Rows, fields: Sequence[str], classes: Sequence[Label], open_classes: bool) -> LabelledRows:
         key = "labelled", rows, fields, tuple(classes)
-        return self.once(key, lambda: labelled_rows(self.dataset(rows, fields), classes))
+        return self.once(key, lambda: labelled_rows(self.dataset(rows, fields), classes, open_classes))
 
     def _path(self, source: Any) -> Any:
-        """A file or folder beside the sweep file, if there is one of that name."""
+        """A file or folder beside the sweep file, if there is one of that name. It may start with $JAXPROMPT_DATA."""
+        if isinstance(source, str) and source.startswith(f"${_DATA}/"):
+            if not os.environ.get(_DATA):
+                raise JaxpromptError(f"Set {_DATA} to the folder that holds {source.partition('/')[2]}.")
+            return os.environ[_DATA] + source[len(_DATA) + 1 :]
         if isinstance(source, str | os.PathLike) and os.path.exists(
             beside := self._folder / os.path.expanduser(source)
         ):

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxprompt.data.corpora import PresetCorpus
 from jaxprompt.data.presets import Preset, find_preset
 from jaxprompt.engine.recipe import Recipe
@@ -19,6 +21,7 @@ from jaxprompt.sweep.grid import DEFAULT_SHOTS, OPTIONS, Grid, Point, label
 from jaxprompt.sweep.inputs import Data, Inputs
 from jaxprompt.tasks import planning
 from jaxprompt.tasks.ensembling import is_ensemble
+from jaxprompt.tasks.mention_tasks import options_for
 from jaxprompt.tasks.options import Options, check_options
 
 _SEARCHED_VIEWS = "lm-bff"
@@ -71,7 +74,7 @@ def resolve(grid: Grid) -> list[Entry]:
 
 
 def _entry(grid: Grid, inputs: Inputs, point: Point) -> Entry:
-    settings = point.settings
+    settings, kind = point.settings, point.settings.get("kind", "classifier")
     preset = None if "train" in settings or "test" in settings else find_preset(settings["task"])
     source, version = inputs.backbone(settings)
     options = _options(settings, preset, source)
@@ -81,7 +84,7 @@ def _entry(grid: Grid, inputs: Inputs, point: Point) -> Entry:
             raise JaxpromptError(f"views = {_SEARCHED_VIEWS!r} is for presets. List the task's own templates.")
         options.views = corpus.searched_views(point.split_seed)
     data = inputs.data(corpus, point, any(part.learns_unlabelled for part in options.method))
-    metric = settings.get("metric", preset.metric if preset else "accuracy")
+    metric = settings.get("metric", preset.metric if preset else "micro_f1" if kind == "relation" else "accuracy")
     dev_metric = settings.get("dev_metric") or ("metric" not in settings and preset and preset.dev_metric) or metric
     shots = settings.get("shots", DEFAULT_SHOTS)
 
@@ -94,7 +97,7 @@ def _entry(grid: Grid, inputs: Inputs, point: Point) -> Entry:
     }
     spec: Spec | JaxpromptError
     try:
-        spec, decided = _spec(inputs, settings["task"], options, data, shots != 0, identity)
+        spec, decided = _spec(inputs, settings["task"], options, data, shots != 0, identity, kind != "classifier")
     except JaxpromptError as error:
         spec, decided = error, {key: label(key, getattr(options, key)) for key in OPTIONS if key != "model"}
     line = {
@@ -136,6 +139,8 @@ def _options(settings: Mapping[str, Any], preset: Preset | None, source: Source)
     if not any(part.uses_views for part in method):
         given.pop("views", None)
     check_options(options := Options(**given))
+    if (kind := settings.get("kind", "classifier")) != "classifier":
+        options = options_for(kind, options)
     planning.given_words(options)
     if is_ensemble(options):
         raise JaxpromptError(
@@ -145,7 +150,13 @@ def _options(settings: Mapping[str, Any], preset: Preset | None, source: Source)
 
 
 def _spec(
-    inputs: Inputs, task_name: str, options: Options, data: Data, labelled: bool, identity: dict[str, Any]
+    inputs: Inputs,
+    task_name: str,
+    options: Options,
+    data: Data,
+    labelled: bool,
+    identity: dict[str, Any],
+    open_classes: bool,
 ) -> tuple[Spec, dict[str, Any]]:
     """The trial, and whatever decides its result apart from `identity`."""
     fields, words = inputs.dataset(data.test, planning.given_fields(options)).fields, planning.given_words(options)
@@ -167,7 +178,10 @@ def _spec(
     )
     siblings[:] = [base]
     learner = base.untrained_copy(options.seed, planning.given_views(options, base.task.template))
-    train, dev = (inputs.labelled(rows, fields, classes) if rows else None for rows in (data.train, data.dev))
+    train, dev = (
+        inputs.labelled(rows, fields, classes, open_classes) if rows else None for rows in (data.train, data.dev)
+    )
+    dev = dev.only(np.flatnonzero(dev.labels >= 0)) if dev and open_classes else dev
     size = len(train.rows) if train else 0
     recipe = planning.choose_recipe(options, size, learner.source.config.depth) if labelled else None
 
@@ -185,7 +199,10 @@ def _spec(
     }
     course = identity | decided | {"recipe": recipe and asdict(replace(recipe, learning_rate=0))}
     family = course | {"seed": None, "views": None, "data": [task_name, size], "shard": options.shard}
-    test, metrics = inputs.labelled(data.test, fields, classes), (identity["metric"], identity["dev_metric"])
+    test, metrics = (
+        inputs.labelled(data.test, fields, classes, open_classes),
+        (identity["metric"], identity["dev_metric"]),
+    )
     return Spec(learner, options, recipe, train, dev, test, *metrics, _digest(family), _digest(course)), decided
 
 

@@ -73,7 +73,14 @@ class Worker:
             params, objective = fitting.add_parameters(learners[-1], spec.train, lesson.objective, spec.recipe)
             checkpoints = Checkpoints(self.folder.checkpoints(trial, layout.table_rows))
             trials.append(
-                Trial(params, objective, spec.recipe, lesson.course, partial(score, spec.dev_metric), checkpoints)
+                Trial(
+                    params,
+                    objective,
+                    spec.recipe,
+                    lesson.course,
+                    partial(score, spec.dev_metric, classes=spec.learner.task.classes),
+                    checkpoints,
+                )
             )
         outcomes = train_together(
             first.network,
@@ -128,10 +135,14 @@ class Worker:
         dev_score = history and history.dev_score
         # Checkpoints are chosen without the store's vote, and settings with it.
         if spec.dev and (dev_score is None or learner.task.method.filling("store")):
-            dev_score = score(spec.dev_metric, spec.dev.labels, guesses(spec.dev, None))
+            dev_score = score(spec.dev_metric, spec.dev.labels, guesses(spec.dev, None), learner.task.classes)
         predicted = guesses(spec.test, self._rewrite(spec))
-        metrics = [metric for metric in SCORES if metric != "f1" or len(learner.task.classes) == 2]
-        scores = {metric: score(metric, spec.test.labels, predicted) for metric in metrics}
+        wanted = {
+            "f1": len(learner.task.classes) == 2 and spec.test.labels.min() >= 0,
+            "micro_f1": spec.metric == "micro_f1",
+        }
+        metrics = [metric for metric in SCORES if wanted.get(metric, True)]
+        scores = {metric: score(metric, spec.test.labels, predicted, learner.task.classes) for metric in metrics}
         return {
             "status": "done",
             "dev_score": dev_score,

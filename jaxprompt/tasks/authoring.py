@@ -1,17 +1,20 @@
 """From a generator's options to an author, its fit, and its way of writing."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
+from jaxprompt.data.labels import Label, label_key
 from jaxprompt.data.targets import TARGET
 from jaxprompt.engine.decoding import Decoding
 from jaxprompt.engine.trial import History
 from jaxprompt.errors import JaxpromptError
+from jaxprompt.methods.answering import Answerer
 from jaxprompt.methods.author import Author, Pairs
-from jaxprompt.methods.component import PROCEDURE_SLOT
+from jaxprompt.methods.component import PROCEDURE_SLOT, Component
 from jaxprompt.methods.composition import compose
 from jaxprompt.methods.pet import GenPet
 from jaxprompt.methods.scorer import Task
@@ -21,6 +24,7 @@ from jaxprompt.tasks import planning
 from jaxprompt.tasks.options import GeneratorOptions, Options, Writing, check_writing
 from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
 
+Made = TypeVar("Made", bound=Answerer)
 _MOST_TOKENS = 64
 _RATE = 3e-4
 
@@ -42,6 +46,31 @@ def new_author(options: Options) -> Author:
     return author
 
 
+def new_answerer(
+    kind: type[Made],
+    settings: type[Component],
+    options: Options,
+    fields: Sequence[str],
+    classes: Sequence[Label],
+    names: Iterable[str],
+) -> Made:
+    """`names` are the classes' words, unless the options have some."""
+    method = compose(options.method)
+    if not isinstance(procedure := method.filling(PROCEDURE_SLOT), settings):
+        raise JaxpromptError(f"This kind of model has one method, {settings.name!r}.")
+    for name in ("views", "endpoint", "probabilities"):
+        procedure.require(not getattr(options, name), f"{name} is not used. Leave it out")
+    given = {label_key(label): own[0] for label, own in (planning.given_words(options) or {}).items()}
+    words = [given.get(label_key(label), name) for label, name in zip(classes, names, strict=True)]
+    for at, word in enumerate(words):
+        procedure.require(word not in words[:at], f"two classes are called {word!r}. Give each a name in words")
+    source, max_length = planning.find_backbone(options)
+    template = parse_template(" ".join(f"{{{field}}}" for field in fields))
+    task = Task(method, template, tuple(classes), tuple((word,) for word in words), max_length, int(options.seed))
+    planning.place(options, answerer := kind(source, task))
+    return answerer
+
+
 def learn(
     author: Author, options: GeneratorOptions, data: Pairs, dev: Pairs | None, pool: Sequence[Row] | None
 ) -> tuple[Author, History]:
@@ -49,7 +78,7 @@ def learn(
     genpet, decoding = compose(options.method).filling(PROCEDURE_SLOT), _decoding(options)
     if (pool is None) != (genpet is None):
         raise JaxpromptError("The method 'genpet' needs unlabelled inputs, and no other method takes them.")
-    history = _fit(author, options, data, dev)
+    history = tune(author, options, data, dev)
     if not isinstance(genpet, GenPet) or pool is None:
         return author, history
     with progress_bar(options.verbose, "Writing", len(pool) * len(author.fillers), "text") as bar:
@@ -60,7 +89,7 @@ def learn(
     student = author.for_task(author.task)
     both = Pairs([*data.rows, *(row for row, _ in taught)], [*data.targets, *(text for _, text in taught)])
     say(options.verbose, f"The student learns from {len(data.rows):,} given texts and {len(taught):,} written ones.")
-    return student, _fit(student, options, both, dev)
+    return student, tune(student, options, both, dev)
 
 
 @contextmanager
@@ -87,11 +116,11 @@ def writing(author: Author, options: GeneratorOptions, total: int) -> Iterator[C
     )
 
 
-def _fit(author: Author, options: GeneratorOptions, data: Pairs, dev: Pairs | None) -> History:
+def tune(author: Author, options: Options, data: Pairs, dev: Pairs | None) -> History:
     recipe = planning.choose_recipe(options, len(data.rows), author.source.config.depth)
     if options.learning_rate is None and options.recipe == "short" and author.tokenizer.fills_spans:
         recipe = replace(recipe, learning_rate=_RATE)
-    if recipe.train_layers == 0 and not any(part.needs_weights for part in author.task.method):
+    if recipe.train_layers == 0 and not any(part.needs_weights and part.writes for part in author.task.method):
         raise JaxpromptError("With train_layers=0 there is nothing to train. Add the method 'prefix' or 'soft-prompt'.")
     planning.place(options, author, recipe.train_layers)
     with training_progress(options.verbose, recipe.steps) as watch:

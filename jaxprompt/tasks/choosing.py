@@ -16,8 +16,9 @@ from jaxprompt.methods.evidence import Evidence, Targets
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows, row_text
 from jaxprompt.methods.stacking import Known, Weighing
+from jaxprompt.prompts.class_names import words_from_names
 from jaxprompt.prompts.encoding import Row
-from jaxprompt.prompts.questions import questions, words_from_names
+from jaxprompt.prompts.questions import questions
 from jaxprompt.prompts.template import parse_template
 from jaxprompt.tasks import explaining, planning
 from jaxprompt.tasks.options import Options

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.exceptions import NotFittedError
 
 from jaxprompt.data import Dataset, metrics, read
 from jaxprompt.data.columns import Columns
@@ -24,17 +23,13 @@ from jaxprompt.methods.blend import Blend
 from jaxprompt.methods.committee import Committee
 from jaxprompt.methods.scorer import Scorer
 from jaxprompt.tasks import ensembling, exporting, learning, planning, searching
-from jaxprompt.tasks.estimator import Estimator, PathLike, is_empty, settings_of
+from jaxprompt.tasks.estimator import Estimator, NeedsTraining, PathLike, is_empty, settings_of
 from jaxprompt.tasks.options import Searching, check_count
 from jaxprompt.tasks.progress import progress_bar
 from jaxprompt.tasks.store import Store, neighbours
 
 if TYPE_CHECKING:
     import pandas
-
-
-class NeedsTraining(JaxpromptError, NotFittedError):
-    """There are no label words to predict with, and `fit` has not been called."""
 
 
 class PromptClassifier(ClassifierMixin, Estimator):
@@ -243,15 +238,14 @@ class PromptClassifier(ClassifierMixin, Estimator):
 
     def _learner(self, fields: Sequence[str]) -> Scorer:
         """The trained learner, or else a zero-shot one, which is kept until the options change."""
-        learner = getattr(self, "learner_", None)
-        if learner is None:
-            key = repr((self.get_params(deep=False), fields))
-            if getattr(self, "_zero_shot_key", None) != key:
-                planning.require_zero_shot(options := self._options(), unlabelled=False)
-                words = planning.given_words(options)
-                self._zero_shot = ensembling.new_scorer(options, fields, self._classes(), words, labelled=False)
-                self._zero_shot_key = key
-            learner = self._zero_shot
+
+        def zero_shot() -> Scorer:
+            planning.require_zero_shot(options := self._options(), unlabelled=False)
+            return ensembling.new_scorer(
+                options, fields, self._classes(), planning.given_words(options), labelled=False
+            )
+
+        learner = getattr(self, "learner_", None) or self._untrained((self.get_params(deep=False), fields), zero_shot)
         self._bring_up_to_date(learner)
         return learner
 

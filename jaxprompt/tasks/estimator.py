@@ -1,13 +1,14 @@
-"""What a classifier and a generator share: their options, their devices, and their folder."""
+"""What every kind of model shares: their options, their devices, and their folder."""
 
 import os
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
 
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 
 from jaxprompt.data import Dataset
 from jaxprompt.data.columns import Columns
@@ -20,11 +21,16 @@ from jaxprompt.tasks.options import Options
 from jaxprompt.tasks.progress import say
 
 PathLike = str | os.PathLike[str]
+Made = TypeVar("Made", bound=Scorer)
 Data = TypeVar("Data", bound=Dataset)
 
 
 class UnknownOption(JaxpromptError, TypeError):
     """A keyword that the classifier does not take."""
+
+
+class NeedsTraining(JaxpromptError, NotFittedError):
+    """`fit` has not been called, and this cannot be done zero-shot."""
 
 
 def settings_of(kind: Any, given: dict[str, Any]) -> Any:
@@ -40,12 +46,19 @@ def settings_of(kind: Any, given: dict[str, Any]) -> Any:
     return kind(**settings)
 
 
+def split_dev(dev: Any) -> tuple[Any, Any]:
+    """Its rows, and its labels if they are given apart."""
+    return dev if isinstance(dev, tuple) and len(dev) == 2 else (dev, None)
+
+
 def is_empty(X: Any) -> bool:
     return not isinstance(X, str) and hasattr(X, "__len__") and not len(X)
 
 
 class Estimator(BaseEstimator, Options):
     _kind: ClassVar[str]
+    _annotated: ClassVar[bool] = False
+    """Its files may be in CoNLL's or SemEval's layout."""
     learner_: Scorer
     columns_: dict[str, str]
     options_: dict[str, Any]
@@ -58,7 +71,9 @@ class Estimator(BaseEstimator, Options):
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write what was trained, and the backbone's name and revision. `overwrite` replaces an earlier model."""
         learner = self._to_save()
-        description, parts = manifest.describe(learner, self._options_to_save(), getattr(self, "columns_", {}))
+        description, parts = manifest.describe(
+            self._kind, learner, self._options_to_save(), getattr(self, "columns_", {})
+        )
         if not learner.placement.writes_files:
             return
         saving.write_folder(Path(os.path.expanduser(folder)), description, parts, overwrite)
@@ -113,6 +128,13 @@ class Estimator(BaseEstimator, Options):
             writer.write(chunks)
         else:
             deque(chunks, maxlen=0)
+
+    def _untrained(self, key: Any, make: Callable[[], Made]) -> Made:
+        """A zero-shot scorer, which is kept until the options that make up `key` change."""
+        if getattr(self, "_zero_shot_key", None) != repr(key):
+            self._zero_shot: Any = make()
+            self._zero_shot_key = repr(key)
+        return self._zero_shot
 
     def _options_to_save(self) -> dict[str, Any]:
         return getattr(self, "options_", self.get_params(deep=False))

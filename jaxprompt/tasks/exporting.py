@@ -125,6 +125,8 @@ def _prompt(learner: Learner) -> dict[str, Any]:
 
     def piece(part: Piece) -> dict[str, Any]:
         if isinstance(part, Field):
+            if part.keeps != "start":
+                raise JaxpromptError("A template with the filter keep: cannot be exported.")
             return {
                 "field": part.name,
                 "filters": part.filters,

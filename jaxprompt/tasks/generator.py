@@ -19,7 +19,7 @@ from jaxprompt.methods.author import Author, Pairs
 from jaxprompt.methods.bartscore import bartscore
 from jaxprompt.methods.scorer import Scorer
 from jaxprompt.tasks import authoring, planning
-from jaxprompt.tasks.estimator import Estimator, PathLike, is_empty, settings_of
+from jaxprompt.tasks.estimator import Estimator, PathLike, is_empty, settings_of, split_dev
 from jaxprompt.tasks.options import GeneratorOptions, Scoring, Writing
 from jaxprompt.tasks.progress import progress_bar
 
@@ -45,17 +45,15 @@ class PromptGenerator(GeneratorOptions, Estimator):
             raise JaxpromptError("A generator is fitted on rows with targets. With none, it needs no fit.")
         author = authoring.new_author(self._options())
         data = self._open(X, author, True, y, columns, {}, "train")
-        for item in data.items():
+        for item in (items := data.items()):
             _require_room(author, data, item, "forward")
         known, checking, pool = data.column_names(), None, None
         if dev is not None:
-            dev_X, dev_y = dev if isinstance(dev, tuple) and len(dev) == 2 else (dev, None)
+            dev_X, dev_y = split_dev(dev)
             checking = _pairs(self._open(dev_X, author, True, dev_y, columns, known, "validation").items())
         if unlabeled is not None:
             pool = [item.fields for item in self._open(unlabeled, author, False, None, columns, known, "train").items()]
-        self.learner_, self.history_ = authoring.learn(
-            author, self._writing_options(), _pairs(data.items()), checking, pool
-        )
+        self.learner_, self.history_ = authoring.learn(author, self._writing_options(), _pairs(items), checking, pool)
         self.columns_, self.options_ = known, deepcopy(self.get_params(deep=False))
         if pool is not None:  # the student is what is saved
             self.options_["template"] = author.templates[0].text
@@ -119,14 +117,14 @@ class PromptGenerator(GeneratorOptions, Estimator):
 
     def _author(self) -> Author:
         """The trained one, or else a zero-shot one, which is kept until the options change."""
-        author = getattr(self, "learner_", None)
-        if author is None:
-            key = repr(vars(options := self._options(seed=0, verbose=False)))
-            if getattr(self, "_zero_shot_key", None) != key:
-                self._zero_shot = authoring.new_author(options)
-                planning.require_zero_shot(options, unlabelled=False)
-                self._zero_shot_key = key
-            author = self._zero_shot
+        options = self._options(seed=0, verbose=False)
+
+        def zero_shot() -> Author:
+            author = authoring.new_author(options)
+            planning.require_zero_shot(options, unlabelled=False)
+            return author
+
+        author = getattr(self, "learner_", None) or self._untrained(vars(options), zero_shot)
         self._bring_up_to_date(author)
         return author
 

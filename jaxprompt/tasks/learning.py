@@ -1,8 +1,10 @@
 """What `fit` does with each kind of data: labelled rows, unlabelled texts, or both."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from jaxprompt.data import Dataset
 from jaxprompt.data.columns import Columns
@@ -16,10 +18,13 @@ from jaxprompt.methods.component import PROCEDURE_SLOT
 from jaxprompt.methods.composition import compose
 from jaxprompt.methods.cotrain import CoTrain
 from jaxprompt.methods.learner import Learner
+from jaxprompt.methods.lotclass import LotClass
 from jaxprompt.methods.pet import Pet
+from jaxprompt.methods.procedures import Pada
 from jaxprompt.methods.scorer import Scorer
 from jaxprompt.prompts.encoding import Row
-from jaxprompt.tasks import choosing, cotraining, ensembling, explaining, pet, planning
+from jaxprompt.tasks import adapting, choosing, cotraining, ensembling, explaining, pet, planning
+from jaxprompt.tasks.estimator import split_dev
 from jaxprompt.tasks.options import Options
 from jaxprompt.tasks.planning import Examples
 from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
@@ -51,7 +56,7 @@ class Learned:
 def learn(options: Options, given: Given) -> Learned:
     procedure = compose(options.method).filling(PROCEDURE_SLOT)
     if given.X is None and (given.y is not None or given.dev is not None or given.unlabeled is None):
-        raise JaxpromptError("Give labelled rows or, for 'retrieval', 'cotrain' or 'pet', unlabelled texts alone.")
+        raise JaxpromptError("Give labelled rows or, for a method that learns from them, unlabelled texts alone.")
     if given.X is not None and (
         isinstance(procedure, Auto) or not (options.method or choosing.training_options(options))
     ):
@@ -61,8 +66,13 @@ def learn(options: Options, given: Given) -> Learned:
     if isinstance(procedure, Pet):
         procedure.require(given.unlabeled is not None, "unlabelled texts are needed, for the student to learn from")
         return _by_pet(options, procedure, given)
+    if isinstance(procedure, LotClass):
+        return _by_lotclass(options, procedure, given)
+    if isinstance(procedure, Pada):
+        return _by_pada(options, procedure, given)
     if procedure and not isinstance(procedure, CoTrain):
-        raise JaxpromptError(f"The method {procedure.name!r} is for a generator (--kind generator).")
+        kind = "a generator (--kind generator)" if procedure.writes else "a tagger (--kind ner)"
+        raise JaxpromptError(f"The method {procedure.name!r} is for {kind}.")
     if (procedure or given.X is None) and ensembling.is_ensemble(options):
         raise JaxpromptError("Of the methods that learn from unlabelled texts, only 'pet' takes several templates.")
     if isinstance(procedure, CoTrain):
@@ -70,15 +80,21 @@ def learn(options: Options, given: Given) -> Learned:
             raise JaxpromptError("The method 'cotrain' needs unlabelled texts, and makes its own dev set from them.")
         return _by_cotraining(options, procedure, given)
     if given.X is not None and given.unlabeled is not None:
+        if any(part.takes_support for part in compose(options.method)):
+            return _from_labels(options, *_read_both(options, given))
         raise JaxpromptError(
-            "Only 'auto', 'cotrain' and 'pet' take labelled rows and unlabelled texts together. Give one alone."
+            "Only 'auto', 'kpt', 'cotrain' and 'pet' take labelled rows and unlabelled texts together. Give one alone."
         )
     return _from_texts(options, given) if given.X is None else _from_labels(options, read_labelled(options, given))
 
 
-def read_labelled(options: Options, given: Given, several: bool | None = False) -> Examples:
+def read_labelled(
+    options: Options, given: Given, several: bool | None = False, fields: Sequence[str] | None = None
+) -> Examples:
     """`several` says whether a row may have several labels. None leaves that to the data."""
-    data = given.open(given.X, planning.given_fields(options), given.y, True, given.columns, {}, "train", several)
+    data = given.open(
+        given.X, fields or planning.given_fields(options), given.y, True, given.columns, {}, "train", several
+    )
     classes, words = planning.classes_to_learn(data, planning.given_words(options))
     if matrix := getattr(data, "matrix_columns", None):
         classes = [*matrix, *(label for label in classes if label not in matrix)]
@@ -86,12 +102,14 @@ def read_labelled(options: Options, given: Given, several: bool | None = False) 
     training, checking, columns = planning.labelled_rows(data, classes), None, data.column_names()
     sets = SetRule(bool(training.labels.any(axis=1).all()), bool(matrix)) if isinstance(data, LabelSets) else None
     if (dev := given.dev) is not None:
-        dev_X, dev_y = dev if isinstance(dev, tuple) and len(dev) == 2 else (dev, None)
-        dev_data = given.open(
-            dev_X, data.fields, dev_y, True, given.columns, columns, "validation", bool(sets), classes
-        )
-        checking = planning.labelled_rows(dev_data, classes)
-    return Examples(data.fields, classes, words, columns, training, checking, sets)
+        dev_X, dev_y = split_dev(dev)
+        dev_data = given.open(dev_X, data.fields, dev_y, True, given.columns, columns, "validation", bool(sets), classes)
+        checking = planning.labelled_rows(dev_data, classes, data.open_classes)
+        if data.open_classes:
+            checking = checking.only(np.flatnonzero(checking.labels >= 0))
+            if not checking.rows:
+                raise JaxpromptError(f"{dev_data.table.name} has no label in common with the training rows.")
+    return Examples(data.fields, classes, words, columns, training, checking, sets, data.dev_metric(classes))
 
 
 def _read_both(options: Options, given: Given, several: bool | None = False) -> tuple[Examples, list[Row]]:
@@ -119,17 +137,20 @@ def _by_default(options: Options, settings: Auto, given: Given) -> Learned:
     return Learned(blend, options, known.columns)
 
 
-def _from_labels(options: Options, known: Examples) -> Learned:
-    fields, classes, words, columns, training, checking, _ = known
+def _from_labels(options: Options, known: Examples, support: Sequence[Row] = ()) -> Learned:
+    fields, classes, words, columns, training, checking, _, metric = known
     scorer, history = ensembling.new_scorer(options, fields, classes, words, labelled=True), History()
     assert training is not None
+    for member in scorer.members:
+        if isinstance(member, Learner):
+            member.support = support
     if isinstance(scorer, Committee):
         history = ensembling.fit(scorer, options, training, checking)
     elif isinstance(scorer, Learner):
         recipe = planning.choose_recipe(options, len(training.rows), scorer.source.config.depth)
         planning.place(options, scorer, recipe.train_layers)
         with training_progress(options.verbose, recipe.steps) as progress:
-            history = fitting.fit(scorer, training, checking, recipe, progress)
+            history = fitting.fit(scorer, training, checking, recipe, progress, metric)
         say(options.verbose, summary(history))
     elif any(part.keeps_examples for part in scorer.task.method):
         fitting.store(scorer, training)
@@ -145,6 +166,27 @@ def _by_pet(options: Options, settings: Pet, given: Given) -> Learned:
     teachers, logits = pet.teach(teaching, settings, known, pool)
     student, studying, history = pet.distil(options, settings, known, pool, teachers, logits)
     return Learned(student, studying, known.columns, history, {"teachers_": Learned(teachers, teaching, known.columns)})
+
+
+def _by_lotclass(options: Options, settings: LotClass, given: Given) -> Learned:
+    settings.require(given.X is None, "there are only unlabelled texts, and words for the classes' names")
+    known, pool = _read_both(options, given)
+    learner, own, history = adapting.by_lotclass(options, settings, known, pool)
+    return Learned(learner, own, known.columns, history)
+
+
+def _by_pada(options: Options, settings: Pada, given: Given) -> Learned:
+    settings.require(
+        given.X is not None and given.unlabeled is None, "there are only labelled rows, each with a domain"
+    )
+    settings.require(options.template is None, "the model writes its own prompts. Leave out the template")
+    texts = {role: column for role, column in (given.columns or {}).items() if role != adapting.DOMAIN}
+    fields = given.open(given.X, None, None, False, texts, {}, "train").fields
+    known = read_labelled(options, given, fields=(*fields, adapting.DOMAIN))
+    prompter, history = adapting.by_pada(options, known)
+    return Learned(
+        prompter, options, {role: own for role, own in known.columns.items() if role != adapting.DOMAIN}, history
+    )
 
 
 def _from_texts(options: Options, given: Given) -> Learned:

@@ -1,4 +1,4 @@
-"""A classifier or a generator as the contents of a saved folder, and back."""
+"""A model of any kind as the contents of a saved folder, and back."""
 
 import json
 import os
@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
-from jaxprompt import __version__
+from jaxprompt import KINDS, __version__
+from jaxprompt.data.facts import read_prompts
 from jaxprompt.data.label_sets import SetRule
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.api_scorer import ApiScorer
@@ -20,7 +21,7 @@ from jaxprompt.methods.author import Author
 from jaxprompt.methods.auto import Auto
 from jaxprompt.methods.blend import Blend
 from jaxprompt.methods.committee import Committee, Member
-from jaxprompt.methods.component import ENSEMBLE_SLOT
+from jaxprompt.methods.component import ENSEMBLE_SLOT, PROCEDURE_SLOT
 from jaxprompt.methods.composition import COMPONENTS, compose
 from jaxprompt.methods.endpoint import Endpoint
 from jaxprompt.methods.ensemble import Ensemble
@@ -29,7 +30,11 @@ from jaxprompt.methods.features import is_prompted
 from jaxprompt.methods.heads import CLASS_BIASES, CLASS_VECTORS
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import Memory
+from jaxprompt.methods.pada import DomainPrompter
+from jaxprompt.methods.prober import Prober
+from jaxprompt.methods.procedures import Pada, Spans
 from jaxprompt.methods.scorer import Scorer, Task
+from jaxprompt.methods.span_scorer import SpanScorer
 from jaxprompt.models import Source, locate
 from jaxprompt.prompts.template import parse_template
 from jaxprompt.tasks import backbones
@@ -38,27 +43,20 @@ from jaxprompt.tasks.planning import given_words, words_in_order
 from jaxprompt.tasks.saving import damaged, read_folder
 from jaxprompt.tasks.tensors import memory_map, to_safetensors
 
+_ANSWERERS: dict[type, type[Learner]] = {Spans: SpanScorer, Pada: DomainPrompter}
 _BEHIND_AN_API = "api"
 _PIN = itemgetter("name", "revision", "fingerprint")
 _TRAINING_OPTIONS = [
     field.name for field in fields(Options) if field.name not in ("model", "method", "words", *MACHINE_OPTIONS)
 ]
-_SAVED_OPTIONS = {
-    "classifier": _TRAINING_OPTIONS,
-    "generator": [*_TRAINING_OPTIONS, *(field.name for field in fields(Writing))],
-}
-_OPENED_BY = {
-    "classifier": "PromptClassifier, or `jaxprompt predict`",
-    "generator": "PromptGenerator, or `jaxprompt generate`",
-}
+_WRITING_OPTIONS = [field.name for field in fields(Writing)]
 
 
 def describe(
-    learner: Scorer, options: dict[str, Any], columns: dict[str, str]
+    kind: str, learner: Scorer, options: dict[str, Any], columns: dict[str, str]
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The manifest, and the content of each of the other files."""
     task, memory, model = learner.task, learner.memory, learner.members[0]
-    kind = "generator" if isinstance(learner, Author) else "classifier"
     if isinstance(model, Learner):
         pinned = backbones.pin(model)
     elif isinstance(model, ApiScorer):
@@ -87,9 +85,9 @@ def describe(
         "words": task.words,
         "max_length": task.max_length,
         "columns": columns,
-        "options": {name: _plain(options[name]) for name in _SAVED_OPTIONS[kind]},
+        "options": {name: _plain(options[name]) for name in _saved_options(kind)},
     }
-    if isinstance(learner, Author):
+    if isinstance(learner, Author) and kind == "generator":
         manifest["members"] = [{"template": template.text, "words": None} for template in learner.templates]
     elif isinstance(learner, Committee):
         manifest["members"] = [{"template": own.task.template.text, "words": own.task.words} for own in learner.members]
@@ -104,8 +102,8 @@ def restore(
     """The inverse of `describe`."""
     manifest, paths = read_folder(folder)
     if (saved_kind := str(manifest.get("kind", kind))) != kind:
-        cure = f"Open it with {_OPENED_BY[saved_kind]}." if saved_kind in _OPENED_BY else "Upgrade jaxprompt."
-        raise JaxpromptError(f"{folder} is a {saved_kind}, and not a {kind}. {cure}")
+        cure = f"Open it with {_opened_by(saved_kind)}." if saved_kind in KINDS else "Upgrade jaxprompt."
+        raise JaxpromptError(f"{folder} is a {_called(saved_kind)}, and not a {_called(kind)}. {cure}")
     try:
         pinned, columns = dict(manifest["backbone"]), dict(manifest["columns"])
         name, _, fingerprint = _PIN(pinned)
@@ -136,7 +134,7 @@ def restore(
                 (memory_map if mmap else load_file)(paths["store"]),
             )
             memory = Memory(saved["rows"], np.array(saved["labels"]), np.array(saved["ids"]), saved["next_id"], arrays)
-        options = {key: manifest["options"][key] for key in _SAVED_OPTIONS[kind]} | {"method": parts, "words": words}
+        options = {key: manifest["options"][key] for key in _saved_options(kind)} | {"method": parts, "words": words}
         if isinstance(method.framing, Auto):
             readers = [
                 (_PIN(own["backbone"]) and own["backbone"], _reader_task(task, own)) for own in manifest["readers"]
@@ -159,7 +157,7 @@ def restore(
 
     def whole(model: Scorer) -> Scorer:
         settings = method.filling(ENSEMBLE_SLOT)
-        scorer = Committee(model, settings, members) if isinstance(settings, Ensemble) else model
+        scorer = Committee(model, settings, members) if isinstance(settings, Ensemble) and kind != "probe" else model
         scorer.adopt(model.placement.put(changes), memory)
         return scorer
 
@@ -182,7 +180,11 @@ def restore(
         )
 
     def make(source: Source) -> Learner:
-        return Author(source, task, [own.template for own in members]) if kind == "generator" else Learner(source, task)
+        if kind == "generator":
+            return Author(source, task, [own.template for own in members])
+        if kind == "probe":
+            return Prober(source, task, read_prompts(options["template"]))
+        return _ANSWERERS.get(type(method.filling(PROCEDURE_SLOT)), Learner)(source, task)
 
     learner = backbones.find_again(folder, pinned, sources, make, machine)
     return whole(learner), options | {"model": learner.source.name}, columns
@@ -210,6 +212,18 @@ def _describe_blend(blend: Blend, options: dict[str, Any]) -> dict[str, Any]:
 def _reader_task(task: Task, saved: dict[str, Any]) -> Task:
     method = compose("cloze" if saved["prompted"] else "finetune")
     return Task(method, parse_template(saved["template"]), task.classes, None, int(saved["max_length"]), task.seed)
+
+
+def _saved_options(kind: str) -> list[str]:
+    return _TRAINING_OPTIONS + _WRITING_OPTIONS * (kind == "generator")
+
+
+def _called(kind: str) -> str:
+    return {"relation": "relation extractor", "typing": "typer of entities", "ner": "tagger"}.get(kind, kind)
+
+
+def _opened_by(kind: str) -> str:
+    return f"{KINDS[kind]}, or `jaxprompt {'generate' if kind == 'generator' else 'predict'}`"
 
 
 def _plain(value: Any) -> Any:

@@ -11,6 +11,7 @@ from jaxprompt.data import Dataset
 from jaxprompt.data.label_sets import LabelSets, SetRule
 from jaxprompt.data.labels import Label, label_key, sort_labels
 from jaxprompt.engine import hardware
+from jaxprompt.engine.course import Metric
 from jaxprompt.engine.footprint import footprint
 from jaxprompt.engine.placement import Placement
 from jaxprompt.engine.recipe import RECIPES, Layers, Recipe
@@ -25,6 +26,7 @@ from jaxprompt.methods.saved_scorer import SavedScorer, read_header
 from jaxprompt.methods.scorer import Scorer, Task
 from jaxprompt.models import Precision, Source, locate
 from jaxprompt.prompts.template import Template, parse_template
+from jaxprompt.prompts.tokenizer import Tokenizer
 from jaxprompt.tasks.options import MASKED_MODEL, Options, check_options
 from jaxprompt.tasks.saving import MANIFEST
 
@@ -46,6 +48,8 @@ class Examples(NamedTuple):
     dev: LabelledRows | None
     sets: SetRule | None = None
     """With one, the rows' labels are `[N, C]` booleans."""
+    metric: Metric | None = None
+    """What chooses the checkpoint, if not accuracy."""
 
 
 def member_options(options: Options) -> list[Options]:
@@ -142,10 +146,11 @@ def classes_to_learn(data: Dataset, words: Words | None) -> tuple[list[Label], W
     return classes, words_in_order(words, classes)
 
 
-def labelled_rows(data: Dataset, classes: Sequence[Label]) -> LabelledRows:
+def labelled_rows(data: Dataset, classes: Sequence[Label], open_classes: bool = False) -> LabelledRows:
+    """With `open_classes`, a label that is none of `classes` becomes -1."""
     index = {label_key(label): at for at, label in enumerate(classes)}
     for label, number in data.first_rows.items():
-        if label_key(label) not in index:
+        if label_key(label) not in index and not open_classes:
             raise data.table.fault(
                 number,
                 f"the label {label!r} is not among the training classes, {listing(classes)}. Correct or remove it.",
@@ -156,7 +161,9 @@ def labelled_rows(data: Dataset, classes: Sequence[Label]) -> LabelledRows:
         for row, item in zip(flags, items, strict=True):
             row[[index[label_key(label)] for label in item.label]] = True
         return LabelledRows([item.fields for item in items], flags)
-    return LabelledRows([item.fields for item in items], np.array([index[label_key(item.label)] for item in items]))
+    return LabelledRows(
+        [item.fields for item in items], np.array([index.get(label_key(item.label), -1) for item in items])
+    )
 
 
 def new_scorer(
@@ -193,13 +200,19 @@ def new_learner(
     """A `sibling` has the same model, which then need not be located or its tokenizer read again."""
     layers = _train_layers(options)
     everything = layers == "all" or (layers is None and options.recipe == "paper")
-    method = compose(options.method).settled(Situation(labelled, words is not None, everything))
+    supplier = next((part for part in compose(options.method) if part.supplies_words), None)
+    method = compose(options.method).settled(Situation(labelled, bool(words or supplier), everything))
     template = method.framing.template(given_template(options), fields)
     views = given_views(options, template)
     source, max_length = find_backbone(options, sibling)
-    label_words = tuple(words.values()) if words else None
+    tokenizer, label_words = (
+        sibling.tokenizer if sibling else Tokenizer(source),
+        tuple(words.values()) if words else None,
+    )
+    if supplier:
+        label_words = supplier.label_words(classes, label_words, tokenizer)
     task = Task(method, template, tuple(classes), label_words, max_length, int(options.seed), views)
-    return _placed(options, Learner(source, task, sibling.tokenizer if sibling else None))
+    return _placed(options, Learner(source, task, tokenizer))
 
 
 def new_reader(options: Options, template: Template, classes: Sequence[Label], sibling: Learner | None) -> Learner:
@@ -246,16 +259,17 @@ def given_views(options: Options, template: Template) -> tuple[Template, ...]:
 def require_zero_shot(options: Options, unlabelled: bool) -> None:
     """Refuse a method that cannot do without labels."""
     method = compose(options.method)
-    if (procedure := method.filling(PROCEDURE_SLOT)) and not procedure.stands_alone:
+    if (procedure := method.filling(PROCEDURE_SLOT)) and procedure.name not in ("auto", "pada"):
         raise JaxpromptError(
             f"The method {procedure.name!r} needs unlabelled texts. Fit it with --unlabeled (in Python, unlabeled=)."
         )
     for part in method:
         if part.needs_labels and not (unlabelled and part.learns_unlabelled):
-            raise JaxpromptError(f"The method {part.name!r} needs labelled rows. Fit it on some first.")
+            either = ", or unlabelled texts" * part.takes_support
+            raise JaxpromptError(f"The method {part.name!r} needs labelled rows{either}. Fit it on some first.")
     if unlabelled and not any(part.learns_unlabelled for part in method):
         raise JaxpromptError(
-            "Only 'retrieval', 'cotrain' and 'pet' learn from unlabelled text. Name one, or give labels."
+            "Only 'retrieval', 'kpt', 'lotclass', 'cotrain' and 'pet' learn from unlabelled text. Name one, or give labels."
         )
 
 

@@ -1,0 +1,117 @@
+"""Scoring many answers to one prompt. The prompt is read once, and answers share the tokens that they start with."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import zip_longest
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprompt.engine import hardware
+from jaxprompt.engine.network import Network
+from jaxprompt.engine.prediction import Progress, no_progress
+from jaxprompt.models import AnyArray, Params, Tokens
+from jaxprompt.models.blocks import Past, at_reads
+from jaxprompt.models.config import ENCODED, TRUNK
+from jaxprompt.prompts.encoding import Prompt
+from jaxprompt.prompts.packing import Batch, Shape, bucket, pack
+
+_NODES = 128
+_EDGES_PER_NODE = 16
+_PROMPTS_ON_A_CHIP = 32
+Answer = tuple[int, ...]
+
+
+class _Tree(NamedTuple):
+    """Some of one prompt's answers. Node 0 is the prompt's own last token."""
+
+    ids: AnyArray
+    depths: AnyArray
+    ancestors: AnyArray
+    """`[W, W]`, each node being its own too."""
+    parents: AnyArray
+    """`[E]` the node that predicts each of `targets`."""
+    targets: AnyArray
+
+
+def answer_log_probs(
+    network: Network,
+    params: Params,
+    prompts: Sequence[Prompt],
+    answers: Sequence[Sequence[Answer]],
+    progress: Progress = no_progress,
+) -> list[np.ndarray]:
+    """For each prompt, the summed log-probability of each of its answers, none of which is empty."""
+    found = [np.zeros(len(own)) for own in answers]
+    longest = max((len(answer) for own in answers for answer in own), default=1)
+    nodes = max(bucket(longest, 1), min(_NODES, bucket(max(1 + sum(map(len, own)) for own in answers), 1)))
+    size = network.placement.whole_rows(1 if hardware.on_cpu() else _PROMPTS_ON_A_CHIP)
+    order = sorted(range(len(prompts)), key=lambda at: len(prompts[at].ids))
+    reads = bucket(max(len(prompt.computed) for prompt in prompts), 1)
+    for chosen in (order[start : start + size] for start in range(0, len(order), size)):
+        padded = [*chosen, *chosen[:1] * (size - len(chosen))]
+        shape = Shape(size, max(32, bucket(len(prompts[chosen[-1]].ids), 1)), reads, size)
+        batch = pack([(prompts[at],) for at in padded], padded, range(size), shape)
+        last, pasts = _begin(network, params, batch, nodes - 1)
+        empty: tuple[_Tree, dict[int, list[int]]] = _tree({(): 0}, {}, nodes), {}
+        for step in zip_longest(*(_trees(answers[at], nodes) for at in chosen), fillvalue=empty):
+            trees = [tree for tree, _ in (*step, *[empty] * (size - len(step)))]
+            edges = np.asarray(
+                _edges(network, params, batch, last, pasts, _Tree(*map(np.stack, zip(*trees, strict=True))))
+            )
+            for at, own, (_, paths) in zip(chosen, edges.tolist(), step, strict=False):
+                found[at][list(paths)] = [sum(map(own.__getitem__, path)) for path in paths.values()]
+        progress(len(chosen))
+    return found
+
+
+def _trees(answers: Sequence[Answer], most: int) -> Iterator[tuple[_Tree, dict[int, list[int]]]]:
+    """Each with the edges along its answers, by their place in `answers`."""
+    nodes, edges, paths = {Answer(): 0}, dict[Answer, int](), dict[int, list[int]]()
+    for at in sorted(range(len(answers)), key=answers.__getitem__):
+        starts = [answers[at][:length] for length in range(1, len(answers[at]) + 1)]
+        new_nodes = sum(start not in nodes for start in starts[:-1])
+        if len(nodes) + new_nodes > most or len(edges) + len(starts) > _EDGES_PER_NODE * most:
+            yield _tree(nodes, edges, most), paths
+            nodes, edges, paths = {(): 0}, {}, {}
+        for start in starts[:-1]:
+            nodes.setdefault(start, len(nodes))
+        paths[at] = [edges.setdefault(start, len(edges)) for start in starts]
+    if paths:
+        yield _tree(nodes, edges, most), paths
+
+
+def _tree(nodes: dict[Answer, int], edges: dict[Answer, int], size: int) -> _Tree:
+    (ids, depths), ancestors = np.zeros((2, size), np.int32), np.eye(size, dtype=bool)
+    for start, at in nodes.items():
+        if start:
+            ids[at], depths[at] = start[-1], len(start)
+            ancestors[at] |= ancestors[nodes[start[:-1]]]
+    parents, targets = np.zeros((2, _EDGES_PER_NODE * size), np.int32)
+    parents[: len(edges)], targets[: len(edges)] = [nodes[own[:-1]] for own in edges], [own[-1] for own in edges]
+    return _Tree(ids, depths, ancestors, parents, targets)
+
+
+@partial(jax.jit, static_argnames=("network", "spare"))
+def _begin(network: Network, params: Params, batch: Batch, spare: int) -> tuple[Array, list[Past]]:
+    last, pasts = network.begin(params, batch.tokens, spare)
+    return jnp.take_along_axis(last, (batch.slots % batch.tokens.reads.shape[1])[..., None], axis=1), pasts
+
+
+@partial(jax.jit, static_argnames="network")
+def _edges(network: Network, params: Params, batch: Batch, last: Array, pasts: list[Past], tree: _Tree) -> Array:
+    """`[R, E]` log-probabilities."""
+    tokens, encoder, ids = batch.tokens, network.encoder(params), tree.ids[:, 1:]
+    real = jnp.asarray(tokens.sequences) > 0
+    encoded, written = real & (tokens.types == ENCODED), real & (tokens.types == TRUNK)
+    before = at_reads(written, tokens) if network.config.encoder_depth else written
+    visible = jnp.concatenate([jnp.repeat(before[:, None], ids.shape[1], axis=1), tree.ancestors[:, 1:, 1:]], axis=2)
+    positions = written.sum(axis=1, keepdims=True) + tree.depths[:, 1:] - 1
+    new = Tokens(ids, jnp.full_like(ids, TRUNK), positions, ids, ids)
+    hidden, _ = encoder.step(new, pasts, jnp.int32(before.shape[1]), visible, encoded[:, None], network.precision)
+    logits = encoder.word_logits(jnp.concatenate([last, hidden], axis=1), None, network.precision)
+    totals, rows = jax.nn.logsumexp(logits, axis=2), jnp.arange(len(ids))[:, None]
+    return network.placement.everywhere(logits[rows, tree.parents, tree.targets] - totals[rows, tree.parents])

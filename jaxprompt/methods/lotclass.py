@@ -1,0 +1,140 @@
+"""LOTClass (Meng et al. 2020): a classifier from the names of its classes and some unlabelled texts."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxprompt import functional as F
+from jaxprompt.engine import prediction
+from jaxprompt.engine.changes import followed_by
+from jaxprompt.engine.network import Network
+from jaxprompt.engine.objective import Labelled, Objective, Stage, Term, soft_target_loss
+from jaxprompt.engine.prediction import Progress
+from jaxprompt.engine.recipe import Recipe
+from jaxprompt.engine.training import train
+from jaxprompt.methods.component import PROCEDURE_SLOT, Component
+from jaxprompt.methods.heads import CLASS_BIASES, CLASS_VECTORS
+from jaxprompt.models import Params
+from jaxprompt.prompts.encoding import Example
+from jaxprompt.prompts.packing import Batch
+from jaxprompt.prompts.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from jaxprompt.methods.learner import Learner
+
+_SUBSTITUTES = 50
+_VOCABULARY = 100
+_STEPS_PER_ROUND = 50
+
+
+@dataclass(frozen=True)
+class LotClass(Component):
+    name = "lotclass"
+    needs_masked_model = stands_alone = True
+
+    matches: int = 20
+    """A word points to a class if more than this many of its 50 substitutes are in that class's vocabulary."""
+    least: int = 10
+    """Each class needs more texts than this with such a word, or with its name."""
+    most: int = 500
+    """Of those words, the most that a class is trained on."""
+    epochs: float = 1.0
+    """Of self-training; 0 leaves it out."""
+    rate_factor: float = 0.05
+    """Self-training's learning rate, as a share of the first stage's."""
+
+    @property
+    def slots(self) -> set[str]:
+        return {PROCEDURE_SLOT}
+
+    def telling_words(
+        self, learner: "Learner", examples: Sequence[Example], words: Sequence[Sequence[str]], progress: Progress
+    ) -> tuple[Labelled, list[list[str]]]:
+        """Texts with a word masked that points to a class, and each class's vocabulary."""
+        tokenizer, classes = learner.tokenizer, learner.task.classes
+        texts, places, tokens, substitutes = _substitutes(learner, examples, progress)
+        names = [_name_tokens(tokenizer, own) for own in words]
+        vocabularies = _vocabularies(tokenizer, names, [substitutes[np.isin(tokens, own)] for own in names])
+        random, masked, labels = np.random.default_rng([learner.task.seed, 14]), [], []
+        for label, (own, vocabulary) in enumerate(zip(names, vocabularies, strict=True)):
+            found = np.flatnonzero((np.isin(substitutes, vocabulary).sum(axis=1) > self.matches) | np.isin(tokens, own))
+            count = len(set(texts[found].tolist()))
+            self.require(
+                count > self.least,
+                f"only {count} texts have a word for the class {classes[label]!r}, and it needs more than "
+                f"{self.least}. Add texts, or give it more common words",
+            )
+            for at in random.permutation(found)[: self.most].tolist():
+                (prompt,), place = examples[texts[at]], int(places[at])
+                ids = [*prompt.ids[:place], tokenizer.mask, *prompt.ids[place + 1 :]]
+                masked.append((prompt._replace(ids=ids, reads=[place]),))
+                labels.append(label)
+        spelled = [[tokenizer.token_texts[token].strip() for token in own] for own in vocabularies]
+        return Labelled(masked, np.array(labels)), spelled
+
+    def self_train(
+        self, learner: "Learner", examples: Sequence[Example], recipe: Recipe, watch: Callable[[int], object]
+    ) -> list[float]:
+        """Each round learns sharpened predictions for the texts that it is about to see. Returns the losses."""
+        random, size = np.random.default_rng([learner.task.seed, 15]), _STEPS_PER_ROUND * recipe.batch_size
+        wanted, losses = round(self.epochs * len(examples)), list[float]()
+        order = np.resize(random.permutation(len(examples)), wanted)
+        rate = self.rate_factor * recipe.learning_rate
+        for places in np.array_split(order, -(-wanted // size)) if wanted else ():
+            own, steps = [examples[at] for at in places.tolist()], -(-len(places) // recipe.batch_size)
+            data = Labelled(
+                own, np.asarray(F.sharpened_targets(learner.probabilities(learner.run(own, Network.logits))))
+            )
+            added = dict.fromkeys((CLASS_VECTORS, CLASS_BIASES), rate)
+            objective = Objective(own, (Stage((Term(soft_target_loss, data.visit),)),), added)
+            short = replace(recipe, steps=steps, check_every=steps, learning_rate=rate, flat_loss=0.0)
+            changes, history = train(learner.network, learner.params(), objective, short, learner.task.seed)
+            learner.adopt(followed_by(learner.backbone.params, learner.changes, changes), None)
+            losses += history.losses
+            watch(len(own))
+        return losses
+
+
+def _substitutes(learner: "Learner", examples: Sequence[Example], progress: Progress) -> tuple[np.ndarray, ...]:
+    """For each token of each text: the text's number, the place, the token, and what the model would put there."""
+    found = []
+    for batch, likeliest in prediction.run(learner.network, learner.prediction_params(), examples, _likeliest):
+        tokens = batch.tokens
+        real = (np.asarray(tokens.sequences) > 0) & ~np.isin(tokens.ids, list(learner.tokenizer.spelled))
+        found.append((tokens.sequences[real] - 1, tokens.positions[real], tokens.ids[real], likeliest[real]))
+        progress(int((np.asarray(batch.indices) >= 0).sum()))
+    return tuple(map(np.concatenate, zip(*found, strict=True)))
+
+
+def _likeliest(network: Network, params: Params, batch: Batch) -> Array:
+    def of_row(states: Array) -> Array:
+        logits = network.encoder(params).word_logits(states[None], None, network.precision)[0]
+        return jax.lax.top_k(logits, _SUBSTITUTES)[1]
+
+    return jax.lax.map(of_row, network.placement.everywhere(network.states(params, batch)))
+
+
+def _name_tokens(tokenizer: Tokenizer, names: Sequence[str]) -> list[int]:
+    """Each name's first token, and the whole of its other spellings that are one token."""
+    first = [ids[0] for ids in tokenizer.encode([f" {name}" for name in names]) if ids]
+    spellings = [space + form for name in names for form in (name.lower(), name.capitalize()) for space in (" ", "")]
+    return list(dict.fromkeys([*first, *(ids[0] for ids in tokenizer.encode(spellings) if len(ids) == 1)]))
+
+
+def _vocabularies(tokenizer: Tokenizer, names: list[list[int]], substitutes: list[np.ndarray]) -> list[list[int]]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    def telling(token: int) -> bool:
+        word = tokenizer.token_texts[token].strip().lower() if token < len(tokenizer.token_texts) else ""
+        return owners[token] == 1 and word.isalpha() and len(word) > 1 and word not in ENGLISH_STOP_WORDS
+
+    common = [[token for token, _ in Counter(own.ravel().tolist()).most_common(_VOCABULARY)] for own in substitutes]
+    owners = Counter(token for own in common for token in own)
+    return [
+        [token for token in own if token in name or telling(token)] for own, name in zip(common, names, strict=True)
+    ]

@@ -1,0 +1,157 @@
+"""Methods whose label words come from the names of relations or of entity types."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.random import Generator
+
+from jaxprompt import functional as F
+from jaxprompt.data.labels import Label, is_no_relation
+from jaxprompt.engine.network import SOFT_VECTORS, WORD_IDS, Network
+from jaxprompt.engine.objective import Labelled, Objective, Term, Visit, weighed_loss
+from jaxprompt.methods.component import WORDS_SLOT, ClassWords, Component
+from jaxprompt.methods.heads import CLASS_VECTORS, WORD_WEIGHTS, WordHead
+from jaxprompt.methods.memory import LabelledRows
+from jaxprompt.methods.soft_prompts import SOFT_SLOT, soft_count
+from jaxprompt.models import Params, Precision
+from jaxprompt.models.encoder import Encoder
+from jaxprompt.prompts.class_names import sub_prompt_words, type_words
+from jaxprompt.prompts.packing import Batch
+from jaxprompt.prompts.template import Soft, Template
+from jaxprompt.prompts.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from jaxprompt.methods.learner import Learner
+
+_TYPES = "knowprompt.types"
+_UNRELATED = "entity is irrelevant to entity"
+_USUAL_TYPES = " person organization location date country"
+
+
+@dataclass(frozen=True)
+class VirtualWords(Component):
+    """Each class is a new word, which starts as the mean of its name's tokens. Classes may share some of those."""
+
+    name = "virtual-words"
+    needs_mask = needs_masked_model = soft_verbalizer = supplies_words = True
+
+    @property
+    def slots(self) -> set[str]:
+        return {WORDS_SLOT}
+
+    def label_words(self, classes: Sequence[Label], given: ClassWords | None, tokenizer: Tokenizer) -> ClassWords:
+        names = ["no relation" if is_no_relation(label) else " ".join(type_words(label)) for label in classes]
+        # Two names may reduce to the same words, and the classes must still be told apart.
+        return given or tuple((name + f" {at}" * (name in names[:at]),) for at, name in enumerate(names))
+
+
+@dataclass(frozen=True)
+class KnowPrompt(VirtualWords):
+    """KnowPrompt (Chen et al. 2022): virtual words for the relations, and for the types of the two entities."""
+
+    name = "knowprompt"
+
+    type_words: bool = True
+    """A trained token stands on each side of each entity. Without them, frozen layers run only once."""
+    structure: float = 0.001
+    """The weight of the structured loss, which is read at the type words; 0 leaves it out."""
+    margin: float = 0.3
+
+    @property
+    def slots(self) -> set[str]:
+        return {WORDS_SLOT, SOFT_SLOT} if self.type_words else {WORDS_SLOT}
+
+    @property
+    def changes_input(self) -> bool:
+        return self.type_words
+
+    def soften(self, template: Template, tokenizer: Tokenizer) -> Template:
+        rule = "the template needs one {mask}, and a {soft} on each side of each entity, or else type_words=false"
+        self.require(not self.type_words or (template.soft == [Soft(1)] * 4 and template.masks == 1), rule)
+        return template
+
+    def initial_params(self, learner: "Learner", random: Generator) -> Params:
+        if not self.type_words:
+            return {}
+        mean = learner.backbone.params["embeddings.words"][np.array(learner.tokenizer.encode([_USUAL_TYPES])[0])].mean(
+            0
+        )
+        return {_TYPES: jnp.stack([mean, mean])}
+
+    def derive(self, params: Params) -> Params:
+        return params | {SOFT_VECTORS: jnp.repeat(params[_TYPES], 2, axis=0)} if _TYPES in params else params
+
+    def shape_objective(self, learner: "Learner", data: LabelledRows, objective: Objective) -> Objective:
+        if not (self.structure and soft_count(learner) and self.type_words):
+            return objective
+        draw = partial(_with_entities_read, learner, objective.terms[-1])
+        return objective.with_task(Term(_Structured(self.structure, self.margin), draw))
+
+
+def _with_entities_read(learner: "Learner", task: Term, visits: Sequence[Visit]) -> Labelled:
+    """After the mask: the two type words, and two tokens at random."""
+    drawn, examples = task.draw(visits), []
+    for (prompt,), random in zip(drawn.examples, learner.visit_randoms(visits, stream=3), strict=True):
+        others = random.integers(len(prompt.ids), size=2).tolist()
+        examples.append(
+            (prompt._replace(reads=[prompt.reads[0], prompt.ids.index(-1), prompt.ids.index(-3), *others]),)
+        )
+    return Labelled(examples, drawn.labels)
+
+
+@dataclass(frozen=True)
+class _Structured:
+    weight: float
+    margin: float
+
+    def __call__(self, network: Network, params: Params, batch: Batch, labels: Array, key: Array) -> Array:
+        hidden, real = network.hidden(params, batch, key), jnp.asarray(batch.indices) >= 0
+        corrupted = jnp.stack([hidden[:, 3], params[CLASS_VECTORS][labels], hidden[:, 4]], axis=1)
+        structure = F.structured_loss(hidden[:, jnp.array([1, 0, 2])], corrupted, margin=self.margin, where=real)
+        return weighed_loss(network, params, batch, hidden[:, :1], labels) + self.weight * structure.mean(where=real)
+
+
+@dataclass(frozen=True)
+class _SummedHead(WordHead):
+    def __call__(self, encoder: Encoder, params: Params, hidden: Array, precision: Precision) -> Array:
+        return F.ptr_scores(encoder.word_logits(hidden, params[WORD_IDS], precision), _word_at_each_mask(params))
+
+
+@dataclass(frozen=True)
+class Ptr(Component):
+    """PTR (Han et al. 2021): a relation is one word at each of several masks, and each mask has a loss of its own."""
+
+    name = "ptr"
+    needs_mask = needs_masked_model = supplies_words = first_tokens = True
+    needs_labels = False
+
+    @property
+    def slots(self) -> set[str]:
+        return {WORDS_SLOT, "store"}  # retrieval would weigh the loss that this replaces
+
+    @property
+    def head(self) -> WordHead:
+        return _SummedHead()
+
+    def label_words(self, classes: Sequence[Label], given: ClassWords | None, tokenizer: Tokenizer) -> ClassWords:
+        self.require(
+            all(len(own) == 1 for own in given or ()), "each relation has one phrase, with a word for each mask"
+        )
+        return given or tuple(
+            (_UNRELATED if is_no_relation(label) else " ".join(sub_prompt_words(label)),) for label in classes
+        )
+
+    def weigh(
+        self, network: Network, params: Params, batch: Batch, hidden: Array, labels: Array, losses: Array
+    ) -> Array:
+        logits = network.encoder(params).word_logits(hidden, params[WORD_IDS], network.precision)
+        return F.ptr_loss(logits, _word_at_each_mask(params), labels, where=jnp.asarray(batch.indices) >= 0)
+
+
+def _word_at_each_mask(params: Params) -> Array:
+    return jnp.argmax(params[WORD_WEIGHTS], axis=1).T
