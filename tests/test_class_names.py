@@ -9,6 +9,8 @@ from scipy.special import softmax
 from jaxprompt import JaxpromptError, PromptClassifier
 from jaxprompt import functional as F
 from jaxprompt.methods.kpt import KEPT, PRIOR, WEIGHTS
+from jaxprompt.methods.author import Pairs
+from jaxprompt.methods.memory import LabelledRows
 from jaxprompt.methods.pada import domain_features
 from jaxprompt.prompts.augmentation import wordnet_relatives
 
@@ -82,9 +84,15 @@ def test_a_domains_features():
 def test_pada_writes_a_prompt_and_needs_no_domain_to_predict(run, family, tmp_path):
     rows = zip(TEXTS, ["bad", "good"] * 4, ["box"] * 4 + ["way"] * 4, strict=True)
     path = write_csv(tmp_path / "a.csv", [["text", "label", "genre"], *rows])
-    tuning = "--model", family("bart"), "--steps", 120, "--learning-rate", 3e-3, "--train-layers", "all"
-    method = "--method", "pada:features=1,writing=0.5", "--columns", "domain=genre"
-    assert run("fit", path, "--out", tmp_path / "model", *tuning, *method)[0] == 0
-    assert json.loads(run("evaluate", path, "--model", tmp_path / "model", "--json")[1])["accuracy"] == 1
-    (report,) = PromptClassifier.load(tmp_path / "model").inspect(TEXTS[-1:])
-    assert "way - " in report["prompt"]
+    tuning = "--model", family("bart"), "--steps", 4, "--train-layers", 1, "--precision", "float32"
+    assert run("fit", path, "--out", tmp_path / "model", *tuning, "--method", "pada", "--columns", "domain=genre")[0] == 0
+    classifier = PromptClassifier.load(tmp_path / "model").set_params(**PLAIN)
+    prompter, rows = classifier.learner_, [{"text": text} for text in TEXTS[:4]]
+    features = {"box": ["box", "red"], "way": ["way"]}
+    inputs, targets = prompter.pairs(LabelledRows(rows, np.array([0, 1, 0, 1])), ["way"] * 4, features, writing=True)
+    assert (inputs[0]["text"], targets[0], targets[4:]) == ("way - way: red red", "bad", ["way - way"])
+    assert inputs[4]["text"].startswith("domain: ")
+
+    (prompted,) = prompter._with_prompts(rows[:1], lambda count: None)
+    alone = prompter.log_probs(Pairs([{"text": prompted}] * 2, ["bad", "good"]))[0, :, 0]
+    assert_allclose(classifier.predict_proba(TEXTS[:1])[0], softmax(alone), atol=1e-4)

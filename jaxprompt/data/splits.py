@@ -21,6 +21,12 @@ Shots: TypeAlias = int | Literal["all"]
 _MOST_DEV_ROWS = 250  # of each class, when the rest all train
 
 
+class _Checked(Dataset):
+    def _needed_fields(self) -> set[str]:
+        """Their file had what it needs, and the text after an entity may well be blank in every row."""
+        return set()
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """Labelled rows in memory. Each record holds its fields and then its label, and keeps its number in its file."""
@@ -37,6 +43,9 @@ class Rows:
     @property
     def table(self) -> Table:
         return Table(self.name, [*self.fields, LABEL], self.records.__iter__)
+
+    def dataset(self, fields: Sequence[str] | None) -> Dataset:
+        return _Checked(self.table, fields, labelled=True)
 
     @cached_property
     def digest(self) -> str:

@@ -14,6 +14,7 @@ from jaxprompt import functional as F
 from jaxprompt.data.labels import Label, is_no_relation
 from jaxprompt.engine.network import SOFT_VECTORS, WORD_IDS, Network
 from jaxprompt.engine.objective import Labelled, Objective, Term, Visit, weighed_loss
+from jaxprompt.methods.calibrate import CORRECTION_SLOT
 from jaxprompt.methods.component import WORDS_SLOT, ClassWords, Component
 from jaxprompt.methods.heads import CLASS_VECTORS, WORD_WEIGHTS, WordHead
 from jaxprompt.methods.memory import LabelledRows
@@ -132,7 +133,7 @@ class Ptr(Component):
 
     @property
     def slots(self) -> set[str]:
-        return {WORDS_SLOT, "store"}  # retrieval would weigh the loss that this replaces
+        return {WORDS_SLOT, CORRECTION_SLOT}  # retrieval would weigh the loss that this replaces
 
     @property
     def head(self) -> WordHead:

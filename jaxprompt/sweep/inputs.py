@@ -77,7 +77,7 @@ class Inputs:
         return self.once(("data", corpus, shots, seed, most, size, settings.get("score_on"), unlabelled), find)
 
     def dataset(self, rows: Rows, fields: Sequence[str] | None) -> Dataset:
-        return self.once(("dataset", rows, fields), lambda: Dataset(rows.table, fields, labelled=True))
+        return self.once(("dataset", rows, fields), lambda: rows.dataset(fields))
 
     def labelled(self, rows: Rows, fields: Sequence[str], classes: Sequence[Label], open_classes: bool) -> LabelledRows:
         key = "labelled", rows, fields, tuple(classes)

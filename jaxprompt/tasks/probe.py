@@ -13,6 +13,7 @@ from jaxprompt.data.facts import ANY_RELATION, COLUMN_NAMES, Facts, precision_at
 from jaxprompt.data.results import Ranking
 from jaxprompt.data.writing import Writer
 from jaxprompt.errors import JaxpromptError, suggest
+from jaxprompt.methods.cloze import Cloze
 from jaxprompt.methods.component import Situation
 from jaxprompt.methods.composition import compose
 from jaxprompt.methods.ensemble import Ensemble
@@ -99,12 +100,12 @@ class FactProbe(Estimator):
         options, prompts = self._options(template=None), read_prompts(self.template)
         for name in (name for name in _NOT_TAKEN if getattr(options, name) not in (None, (), [])):
             raise JaxpromptError(f"A probe trains no weights and ranks the whole vocabulary. Leave out {name}.")
-        _, *rest = parts = list(compose(options.method or ("ensemble:rule=learned" if labelled else "ensemble")))
-        if [part.name for part in parts] != ["cloze", "ensemble"] or getattr(rest[0], "rule", None) not in _RULES:
+        *others, settings = compose(options.method or ("ensemble:rule=learned" if labelled else "ensemble"))
+        if others != [Cloze()] or not isinstance(settings, Ensemble) or settings.rule not in _RULES:
             raise JaxpromptError(f"A probe's method is ensemble:rule=RULE, with one of {', '.join(_RULES)}.")
         if not any(prompts.values()):
             raise JaxpromptError("There are no templates in what was given as template.")
-        settings = Ensemble.settled(rest[0], Situation(labelled, True, False))  # type: ignore[arg-type]
+        settings = settings.settled(Situation(labelled, True, False))
         templates = [parse_template(text) for own in prompts.values() for text in own]
         for template in (own for own in templates if own.fields != ("subject",) or own.soft):
             raise JaxpromptError(f"The template {template.text!r} may have only {{subject}} and {{mask}}.")
