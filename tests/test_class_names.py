@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 from conftest import LABELS, QUICK, TEMPLATE, TEXTS, write_csv
@@ -8,8 +6,8 @@ from scipy.special import softmax
 
 from jaxprompt import JaxpromptError, PromptClassifier
 from jaxprompt import functional as F
-from jaxprompt.methods.kpt import KEPT, PRIOR, WEIGHTS
 from jaxprompt.methods.author import Pairs
+from jaxprompt.methods.kpt import KEPT, PRIOR, WEIGHTS
 from jaxprompt.methods.memory import LabelledRows
 from jaxprompt.methods.pada import domain_features
 from jaxprompt.prompts.augmentation import wordnet_relatives
@@ -30,7 +28,9 @@ def test_the_formulas():
 def test_relevance_against_the_plain_formula():
     logits, owners = np.random.default_rng(0).normal(size=(20, 5)), [0, 1, 2, 0, 2]
     cosines, power = np.corrcoef(logits.T)[:, :3], 10 / 1.01 + 1
-    others = [np.mean(np.abs(np.delete(row, own)) ** power) ** (1 / power) for row, own in zip(cosines, owners, strict=True)]
+    others = [
+        np.mean(np.abs(np.delete(row, own)) ** power) ** (1 / power) for row, own in zip(cosines, owners, strict=True)
+    ]
     assert_allclose(F.word_relevance(logits, owners, [0, 1, 2]), cosines[range(5), owners] / others, rtol=1e-3)
 
 
@@ -43,7 +43,9 @@ def test_kpt_with_no_labels_and_with_a_few(shallow, tmp_path):
     assert abs(odds.mean()) < 1e-4 < odds.std()
     model.save(tmp_path / "model")
     path.unlink()
-    assert_allclose(PromptClassifier.load(tmp_path / "model").predict_proba(TEXTS), model.predict_proba(TEXTS), atol=1e-2)
+    assert_allclose(
+        PromptClassifier.load(tmp_path / "model").predict_proba(TEXTS), model.predict_proba(TEXTS), atol=1e-2
+    )
 
     strict = PromptClassifier(shallow, TEMPLATE, LISTS, method="kpt:rare=0.999", **PLAIN).fit(unlabeled=TEXTS)
     assert np.asarray(strict.learner_.changes[KEPT]).tolist() == [1, 0, 1, 0]
@@ -85,7 +87,9 @@ def test_pada_writes_a_prompt_and_needs_no_domain_to_predict(run, family, tmp_pa
     rows = zip(TEXTS, ["bad", "good"] * 4, ["box"] * 4 + ["way"] * 4, strict=True)
     path = write_csv(tmp_path / "a.csv", [["text", "label", "genre"], *rows])
     tuning = "--model", family("bart"), "--steps", 4, "--train-layers", 1, "--precision", "float32"
-    assert run("fit", path, "--out", tmp_path / "model", *tuning, "--method", "pada", "--columns", "domain=genre")[0] == 0
+    assert (
+        run("fit", path, "--out", tmp_path / "model", *tuning, "--method", "pada", "--columns", "domain=genre")[0] == 0
+    )
     classifier = PromptClassifier.load(tmp_path / "model").set_params(**PLAIN)
     prompter, rows = classifier.learner_, [{"text": text} for text in TEXTS[:4]]
     features = {"box": ["box", "red"], "way": ["way"]}

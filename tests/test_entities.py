@@ -27,7 +27,9 @@ TOKENS = ["Today", "Ada", "King", "left", "Rome", "."]
 PIECES = {"subject": "Rome", "object": "Ada King", "before": "Today", "first": "# Ada King #", "between": "left"}
 PIECES |= {"second": "@ Rome @", "after": "."}
 RELATIONS = ["Cause-Effect(e1,e2)", "Other"] * 4
-MARKED = [f"{start} <e1>{word}</e1> on the <e2>box</e2>" for start in ("a", "it", "so", "") for word in ("red red", "blue")]
+MARKED = [
+    f"{start} <e1>{word}</e1> on the <e2>box</e2>" for start in ("a", "it", "so", "") for word in ("red red", "blue")
+]
 CONLL = "-DOCSTART- O\n\nred\tB-colour\nred\tI-colour\nbox\tO\n\t\nthe O\nblue B-sky\n"
 
 
@@ -53,7 +55,9 @@ def test_every_layout_of_a_relation(row, tmp_path):
 
 
 def test_semevals_own_layout(tmp_path):
-    (path := tmp_path / "a.txt").write_text('1\t"Today <e2>Ada King</e2> left <e1>Rome</e1>."\r\nleft\r\nComment: x\r\n\r\n')
+    (path := tmp_path / "a.txt").write_text(
+        '1\t"Today <e2>Ada King</e2> left <e1>Rome</e1>."\r\nleft\r\nComment: x\r\n\r\n'
+    )
     assert pieces(path) == (PIECES, "left")
 
 

@@ -145,8 +145,8 @@ class Using(Inference, Hosts):
             if self.words or self.probabilities or kind == "probe":
                 return estimator(**options_of(self, Inference), method="calibrate" if self.calibrate else None)
             raise JaxpromptError(
-                f"{self.model or MASKED_MODEL} is not a saved classifier. Pass --model with a folder that `jaxprompt fit` "
-                "wrote, or predict zero-shot with --words, as in --words negative=terrible positive=great."
+                f"{self.model or MASKED_MODEL} is not a saved classifier. Pass --model with a folder that "
+                "`jaxprompt fit` wrote, or predict zero-shot, as with --words negative=terrible positive=great."
             )
         if self.words or self.probabilities or self.calibrate or self.template or self.max_length is not None:
             raise JaxpromptError(

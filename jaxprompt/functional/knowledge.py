@@ -18,7 +18,8 @@ def kpt_logits(logits: ArrayLike, prior: ArrayLike, members: ArrayLike, weights:
         weights: `[U]`, which a softmax within each class turns into shares. By default they are equal.
 
     >>> members = [[1, 0], [1, 0], [0, 1], [0, 1]]
-    >>> print(kpt_logits(jnp.log(jnp.array([[0.4, 0.1, 0.3, 0.2]])), jnp.log(jnp.array([5, 1, 1, 3])), members).round(3))
+    >>> logits, prior = jnp.log(jnp.array([[0.4, 0.1, 0.3, 0.2]])), jnp.log(jnp.array([5, 1, 1, 3]))
+    >>> print(kpt_logits(logits, prior, members).round(3))
     [[-1.81  -1.352]]
     """
     logits, prior, members = as_float(logits), as_float(prior), jnp.asarray(members, bool)

@@ -57,8 +57,14 @@ class LotClass(Component):
     ) -> tuple[Labelled, list[list[str]]]:
         """Texts with a word masked that points to a class, and each class's vocabulary."""
         tokenizer, classes = learner.tokenizer, learner.task.classes
+        names, seen = (
+            [_name_tokens(tokenizer, own) for own in words],
+            {token for (own,) in examples for token in own.ids},
+        )
+        for label, own in zip(classes, names, strict=True):
+            rule = f"no text has a word of the class {label!r} that is one token. Give it a commoner word"
+            self.require(not seen.isdisjoint(own), rule)
         texts, places, tokens, substitutes = _substitutes(learner, examples, progress)
-        names = [_name_tokens(tokenizer, own) for own in words]
         vocabularies = _vocabularies(tokenizer, names, [substitutes[np.isin(tokens, own)] for own in names])
         random, masked, labels = np.random.default_rng([learner.task.seed, 14]), [], []
         for label, (own, vocabulary) in enumerate(zip(names, vocabularies, strict=True)):
@@ -120,10 +126,9 @@ def _likeliest(network: Network, params: Params, batch: Batch) -> Array:
 
 
 def _name_tokens(tokenizer: Tokenizer, names: Sequence[str]) -> list[int]:
-    """Each name's first token, and the whole of its other spellings that are one token."""
-    first = [ids[0] for ids in tokenizer.encode([f" {name}" for name in names]) if ids]
-    spellings = [space + form for name in names for form in (name.lower(), name.capitalize()) for space in (" ", "")]
-    return list(dict.fromkeys([*first, *(ids[0] for ids in tokenizer.encode(spellings) if len(ids) == 1)]))
+    """The spellings that are one token. One with no space before it must be a capital, or it may end another word."""
+    spellings = [form for name in names for form in (f" {name}", f" {name.lower()}", f" {name.title()}", name.title())]
+    return list(dict.fromkeys(ids[0] for ids in tokenizer.encode(spellings) if len(ids) == 1))
 
 
 def _vocabularies(tokenizer: Tokenizer, names: list[list[int]], substitutes: list[np.ndarray]) -> list[list[int]]:

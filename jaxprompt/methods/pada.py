@@ -13,7 +13,7 @@ from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.methods.answering import Answerer
 from jaxprompt.methods.author import Pairs
 from jaxprompt.methods.inspection import inspect_rows
-from jaxprompt.methods.memory import LabelledRows, row_text
+from jaxprompt.methods.memory import LabelledRows
 from jaxprompt.methods.procedures import Pada
 from jaxprompt.prompts.encoding import Row
 
@@ -49,7 +49,7 @@ class DomainPrompter(Answerer):
 
     def pairs(self, data: LabelledRows, domains: Sequence[str], features: dict[str, list[str]], writing: bool) -> Pairs:
         """Each row to classify from its true prompt and, if `writing`, some to write that prompt for."""
-        texts, share = list(map(row_text, data.rows)), self.settings.writing
+        texts, share = list(map(_labelled_text, data.rows)), self.settings.writing
         prompts = self._true_prompts(texts, domains, features)
         count = round(writing * len(texts) * share / (1 - share))
         drawn = np.resize(np.random.default_rng([self.task.seed, 17]).permutation(len(texts)), count).tolist()
@@ -69,7 +69,7 @@ class DomainPrompter(Answerer):
         return inspect_rows(self, [{"text": text} for text in self._with_prompts(rows, no_progress)], top_words)
 
     def _with_prompts(self, rows: Sequence[Row], progress: Progress) -> list[str]:
-        texts, decoding = list(map(row_text, rows)), Decoding(_PROMPT_TOKENS, self.settings.beams)
+        texts, decoding = list(map(_labelled_text, rows)), Decoding(_PROMPT_TOKENS, self.settings.beams)
         written = self.write([{"text": _asking(text)} for text in texts], decoding, None, 0, progress=progress)
         return [_prompted(prompt.text, text) for prompt, text in zip(written, texts, strict=True)]
 
@@ -88,6 +88,11 @@ class DomainPrompter(Answerer):
             nearest = np.argsort(distances, kind="stable")[: self.settings.features].tolist()
             prompts.append(f"{domain} - {', '.join(features[domain][at] for at in nearest)}")
         return prompts
+
+
+def _labelled_text(row: Row) -> str:
+    """The first of a pair may have no full stop to end it."""
+    return " ".join(f"{field}: " * (len(row) > 1) + text.strip() for field, text in row.items())
 
 
 def _asking(text: str) -> str:

@@ -15,7 +15,7 @@ from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.scorer import Task, require_finite
 from jaxprompt.models import Source
 from jaxprompt.prompts.encoding import Filler
-from jaxprompt.prompts.template import parse_template
+from jaxprompt.prompts.template import Marker, parse_template
 
 _PROMPTS_AT_ONCE = 1024
 _RIVALS = 64  # the words besides a fact's object that its weights are fitted against
@@ -35,6 +35,15 @@ class Prober(Learner):
         """Each word that is one token, and its column in the scores."""
         return {word: at for at, word in enumerate(self.tokenizer.whole_words.values())}
 
+    @cached_property
+    def _openers(self) -> tuple[list[int], list[int]]:
+        """The candidates that are another token when they open a text, with no space before, and those tokens."""
+        spellings = self.tokenizer.encode([word[0].upper() + word[1:] for word in self.candidates])
+        other = {
+            at: ids[0] for at, ids in enumerate(spellings) if len(ids) == 1 and ids[0] not in self.tokenizer.whole_words
+        }
+        return list(other), list(other.values())
+
     def column(self, word: str) -> int | None:
         """None if the model cannot give it as one token."""
         (ids,) = self.tokenizer.encode([f" {word.strip()}"])
@@ -51,7 +60,7 @@ class Prober(Learner):
             yield from log_softmax(self.settings.combine(scores, weights[used]), axis=1)
 
     def weigh(self, relation: str, subjects: Sequence[str], objects: Sequence[int], progress: Progress) -> None:
-        """Fit one relation's weights. Each row keeps its object, its likeliest rivals, and all the rest as one."""
+        """Fit a relation's weights. A row keeps its object, its likeliest rivals and, in a mixture, the rest."""
         right, narrowed, left = [], [], np.array(objects)
         for scores in self._scores(self.prompts[relation], subjects, progress):
             gold, left = left[: scores.shape[1]], left[scores.shape[1] :]
@@ -61,7 +70,8 @@ class Prober(Learner):
             columns = np.argsort(-appeal, axis=1)[None, :, : min(1 + _RIVALS, appeal.shape[1] - 1)]
             kept = np.take_along_axis(scores, columns, axis=2)
             np.put_along_axis(scores, columns, -np.inf, axis=2)
-            narrowed.append(np.concatenate([kept, logsumexp(scores, axis=2, keepdims=True)], axis=2))
+            rest = [logsumexp(scores, axis=2, keepdims=True)] * (self.settings.form == "mixture")
+            narrowed.append(np.concatenate([kept, *rest], axis=2))
         accuracies, logits = np.concatenate(right, axis=1).mean(axis=1), np.concatenate(narrowed, axis=1)
         weights = self.settings.choose_weights(accuracies, logits, np.zeros(len(subjects), int))
         self.adopt(self.changes | {self._name(relation): weights.astype(np.float32)}, None)
@@ -76,7 +86,11 @@ class Prober(Learner):
         for start in range(0, len(subjects), size):
             rows = [{"subject": subject} for subject in subjects[start : start + size]]
             examples = [example for filler in fillers for example in filler.examples(rows, [[1]])]
-            logits = self.run(examples, vocabulary_logits)[:, ids]
-            require_finite(logits)
-            yield log_softmax(logits, axis=1).reshape(len(fillers), len(rows), -1)
+            every = self.run(examples, vocabulary_logits).reshape(len(fillers), len(rows), -1)
+            require_finite(every)
+            logits, (columns, openers) = every[..., ids], self._openers
+            for own, whole, filler in zip(logits, every, fillers, strict=True):
+                if filler.template.pieces[0] is Marker.MASK:
+                    own[:, columns] = np.logaddexp(own[:, columns], whole[:, openers])
+            yield log_softmax(logits, axis=2)
             progress(len(rows))

@@ -46,9 +46,14 @@ class VirtualWords(Component):
         return {WORDS_SLOT}
 
     def label_words(self, classes: Sequence[Label], given: ClassWords | None, tokenizer: Tokenizer) -> ClassWords:
-        names = ["no relation" if is_no_relation(label) else " ".join(type_words(label)) for label in classes]
+        names = ["no relation" if is_no_relation(label) else _leaning(type_words(label), label) for label in classes]
         # Two names may reduce to the same words, and the classes must still be told apart.
         return given or tuple((name + f" {at}" * (name in names[:at]),) for at, name in enumerate(names))
+
+
+def _leaning(words: list[str], label: Label) -> str:
+    """A relation's two directions have the same words, so the subject's counts twice."""
+    return " ".join(words + words[:1] * str(label).endswith(")"))
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ def wordnet_synonyms(word: str) -> tuple[str, ...]:
 
 
 def wordnet_relatives(name: str) -> list[str]:
-    """Single words for the first senses of a name's words: synonyms, derived forms, narrower terms and their topic's."""
+    """For the first senses of a name's words: synonyms, derived forms, narrower terms and those of their topic."""
     with _wordnet() as wordnet:
         senses = [sense for word in clean(name) for sense in wordnet.synsets(word)[:_SENSES]]
         lemmas = [lemma for sense in senses for lemma in sense.lemmas()]

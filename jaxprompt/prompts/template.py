@@ -136,9 +136,8 @@ def _parse_slot(slot: str, after_space: bool, template: str) -> Piece:
     keeps = next((item.partition(":")[2] for item in filters if item in _KEEPS), "start")
     for item in named:
         if item not in FILTERS:
-            raise JaxpromptError(
-                f"Unknown filter {item!r} in the template {template!r}. {suggest(item, [*FILTERS, 'tokens:N', *_KEEPS])}"
-            )
+            choices = suggest(item, [*FILTERS, "tokens:N", *_KEEPS])
+            raise JaxpromptError(f"Unknown filter {item!r} in the template {template!r}. {choices}")
     return Field(name, named, after_space, min(limits.values(), default=None), keeps)
 
 

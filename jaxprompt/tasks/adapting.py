@@ -63,6 +63,8 @@ def by_pada(options: Options, known: Examples) -> tuple[DomainPrompter, History]
     )
 
     def apart(data: LabelledRows) -> tuple[LabelledRows, list[str]]:
+        if not all(row[DOMAIN].strip() for row in data.rows):
+            raise JaxpromptError("The method 'pada' needs every labelled row's domain, and some are blank.")
         rows = [{field: row[field] for field in fields} for row in data.rows]
         return LabelledRows(rows, data.labels), [plain_words(row[DOMAIN]) for row in data.rows]
 

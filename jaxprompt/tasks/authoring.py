@@ -1,9 +1,9 @@
 """From a generator's options to an author, its fit, and its way of writing."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from jaxprompt.data.labels import Label, label_key
 from jaxprompt.data.targets import TARGET
 from jaxprompt.engine.decoding import Decoding
 from jaxprompt.engine.trial import History
-from jaxprompt.errors import JaxpromptError
+from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.methods.answering import Answerer
 from jaxprompt.methods.author import Author, Pairs
 from jaxprompt.methods.component import PROCEDURE_SLOT, Component
@@ -60,7 +60,15 @@ def new_answerer(
         raise JaxpromptError(f"This kind of model has one method, {settings.name!r}.")
     for name in ("views", "endpoint", "probabilities"):
         procedure.require(not getattr(options, name), f"{name} is not used. Leave it out")
-    given = {label_key(label): own[0] for label, own in (planning.given_words(options) or {}).items()}
+    procedure.require(isinstance(options.words or {}, Mapping), "words is a dictionary from classes to their names")
+    given, known = {}, set(map(label_key, classes))
+    for label, own in cast(Mapping, options.words or {}).items():
+        procedure.require(label_key(label) in known, f"words has {label!r}, which is none of {listing(classes)}")
+        name = own if isinstance(own, str) or not isinstance(own, Sequence) else next(iter(own), None)
+        procedure.require(
+            isinstance(name, str) and bool(name.strip()), f"the class {label!r} needs a name, not {own!r}"
+        )
+        given[label_key(label)] = str(name).strip()
     words = [given.get(label_key(label), name) for label, name in zip(classes, names, strict=True)]
     for at, word in enumerate(words):
         procedure.require(word not in words[:at], f"two classes are called {word!r}. Give each a name in words")

@@ -55,6 +55,8 @@ def new_committee(
         settings.settled(Situation(labelled, words is not None, False)),
         list(method.without(ENSEMBLE_SLOT)),
     )
+    for part in parts:
+        part.require(not part.supplies_words, "there is one template, and no ensemble")
     if settings.rule == "soft":
         settings.require({part.name for part in parts} <= {"cloze", "offsets"}, "the rule 'soft' takes no other method")
         settings.require(not options.train_layers, "the rule 'soft' keeps the backbone frozen. Leave out train_layers")

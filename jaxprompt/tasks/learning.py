@@ -103,7 +103,9 @@ def read_labelled(
     sets = SetRule(bool(training.labels.any(axis=1).all()), bool(matrix)) if isinstance(data, LabelSets) else None
     if (dev := given.dev) is not None:
         dev_X, dev_y = split_dev(dev)
-        dev_data = given.open(dev_X, data.fields, dev_y, True, given.columns, columns, "validation", bool(sets), classes)
+        dev_data = given.open(
+            dev_X, data.fields, dev_y, True, given.columns, columns, "validation", bool(sets), classes
+        )
         checking = planning.labelled_rows(dev_data, classes, data.open_classes)
         if data.open_classes:
             checking = checking.only(np.flatnonzero(checking.labels >= 0))

@@ -100,11 +100,15 @@ class FactProbe(Estimator):
         options, prompts = self._options(template=None), read_prompts(self.template)
         for name in (name for name in _NOT_TAKEN if getattr(options, name) not in (None, (), [])):
             raise JaxpromptError(f"A probe trains no weights and ranks the whole vocabulary. Leave out {name}.")
-        *others, settings = compose(options.method or ("ensemble:rule=learned" if labelled else "ensemble"))
+        *others, settings = compose(
+            options.method or ("ensemble:rule=learned,form=mixture" if labelled else "ensemble")
+        )
         if others != [Cloze()] or not isinstance(settings, Ensemble) or settings.rule not in _RULES:
             raise JaxpromptError(f"A probe's method is ensemble:rule=RULE, with one of {', '.join(_RULES)}.")
         if not any(prompts.values()):
             raise JaxpromptError("There are no templates in what was given as template.")
+        if ANY_RELATION in prompts and len(prompts) > 1:
+            raise JaxpromptError("Some templates name their relation and some do not. Add a column 'relation' to all.")
         settings = settings.settled(Situation(labelled, True, False))
         templates = [parse_template(text) for own in prompts.values() for text in own]
         for template in (own for own in templates if own.fields != ("subject",) or own.soft):
@@ -149,6 +153,8 @@ class FactProbe(Estimator):
         only = next(iter(prober.prompts)) if len(prober.prompts) == 1 else None
         for item in items:
             relation = item.fields.get("relation", "").strip() or only
+            if relation is None:
+                raise data.table.fault(item.number, "the templates are of several relations. Add a column 'relation'.")
             if relation not in prober.prompts and (only != ANY_RELATION or set(groups) - {relation}):
                 cure = "Give each relation its own." if only == ANY_RELATION else suggest(relation, prober.prompts)
                 raise data.table.fault(item.number, f"the relation {relation!r} has no template. {cure}")
