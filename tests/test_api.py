@@ -212,7 +212,7 @@ def test_co_training_asks_each_one_shot_prompt_once(server):
         ({"method": "supcon"}, "cannot work with a model behind an API"),
         ({"method": None}, "no weights to train"),
         ({"template": "{mask} {text}"}, "after every field"),
-        ({"model": "FacebookAI/roberta-base"}, "name that the server knows"),
+        ({"model": None}, "name that the server knows"),
     ],
 )
 def test_mistakes_send_nothing(server, options, message):

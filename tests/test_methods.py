@@ -249,7 +249,7 @@ def test_retrieval_from_unlabelled_text():
     assert classifier.learner_.changes == {}
     assert Retrieval().pseudo_labels(np.array([[0, 1], [0, 2], [0, 6]])).tolist() == [0, 0, 1]
     assert classifier.predict_proba(NEW).shape == (3, 2)
-    with pytest.raises(JaxpromptError, match="Only 'retrieval', 'cotrain' and 'pet'"):
+    with pytest.raises(JaxpromptError, match="Only 'retrieval', 'kpt'"):
         PromptClassifier(**options).fit(unlabeled=TEXTS)
 
 

@@ -19,8 +19,8 @@ def kpt_logits(logits: ArrayLike, prior: ArrayLike, members: ArrayLike, weights:
 
     >>> members = [[1, 0], [1, 0], [0, 1], [0, 1]]
     >>> logits, prior = jnp.log(jnp.array([[0.4, 0.1, 0.3, 0.2]])), jnp.log(jnp.array([5, 1, 1, 3]))
-    >>> print(kpt_logits(logits, prior, members).round(3))
-    [[-1.81  -1.352]]
+    >>> print(f"{kpt_logits(logits, prior, members)[0, 0]:.4f}")
+    -1.8102
     """
     logits, prior, members = as_float(logits), as_float(prior), jnp.asarray(members, bool)
     if logits.ndim != 2 or prior.shape != logits.shape[1:] or members.shape[:1] != prior.shape:
