@@ -59,9 +59,7 @@ def main(torch_python: str, sentences: int) -> None:
     ]
     done = subprocess.run([torch_python, __file__, "--side"], input=json.dumps(work), stdout=subprocess.PIPE, text=True)
     theirs = json.loads(done.stdout)
-    print(
-        f"{len(ours):,} texts: {seconds:.1f} s to {theirs['seconds']:.1f} s, or {theirs['seconds'] / seconds:.1f}x."
-    )
+    print(f"{len(ours):,} texts: {seconds:.1f} s to {theirs['seconds']:.1f} s, or {theirs['seconds'] / seconds:.1f}x.")
     print(f"Largest difference in a score: {np.abs(ours - theirs['scores']).max():.1e}")
 
 

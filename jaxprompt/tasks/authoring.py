@@ -64,11 +64,11 @@ def new_answerer(
     given, known = {}, set(map(label_key, classes))
     for label, own in cast(Mapping, options.words or {}).items():
         procedure.require(label_key(label) in known, f"words has {label!r}, which is none of {listing(classes)}")
-        name = own if isinstance(own, str) or not isinstance(own, Sequence) else next(iter(own), None)
+        first = own if isinstance(own, str) or not isinstance(own, Sequence) else next(iter(own), None)
         procedure.require(
-            isinstance(name, str) and bool(name.strip()), f"the class {label!r} needs a name, not {own!r}"
+            isinstance(first, str) and bool(first.strip()), f"the class {label!r} needs a name, not {own!r}"
         )
-        given[label_key(label)] = str(name).strip()
+        given[label_key(label)] = str(first).strip()
     words = [given.get(label_key(label), name) for label, name in zip(classes, names, strict=True)]
     for at, word in enumerate(words):
         procedure.require(word not in words[:at], f"two classes are called {word!r}. Give each a name in words")
