@@ -25,7 +25,10 @@ def inspect_rows(learner: "Learner", rows: Sequence[Row], top_words: int) -> lis
         prompt = filler.join(kept, [[tokenizer.mask]] * masks, shown)
         whole = tokenizer.encode([field.render(row[field.name]) for field in filler.fields])
         truncated = {
-            field.name: {"tokens": len(ids) - len(part), "text": tokenizer.decode(_lost(ids, part, field.keeps))}
+            field.name: {
+                "tokens": len(ids) - len(part),
+                "text": tokenizer.decode(ids[field.kept_from_start(len(part)) :][: len(ids) - len(part)]),
+            }
             for field, ids, part in zip(filler.fields, whole, kept, strict=True)
             if len(ids) > len(part)
         }
@@ -55,8 +58,3 @@ def inspect_rows(learner: "Learner", rows: Sequence[Row], top_words: int) -> lis
 def _word_probabilities(network: Network, params: Params, batch: Batch) -> Array:
     hidden = network.hidden(params, batch)
     return jax.nn.softmax(network.encoder(params).word_logits(hidden, None, network.precision))
-
-
-def _lost(ids: list[int], kept: list[int], keeps: str) -> list[int]:
-    start = {"end": 0, "ends": len(kept) // 2}.get(keeps, len(kept))
-    return ids[start : start + len(ids) - len(kept)]

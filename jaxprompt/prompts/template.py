@@ -37,9 +37,13 @@ class Field:
     keeps: str = "start"
     """Which part of it stays when a prompt is too long: "start", "end", both "ends", or "all"."""
 
+    def kept_from_start(self, size: int) -> int:
+        """Of the `size` that stay. The rest are from its end."""
+        return {"end": 0, "ends": size // 2}.get(self.keeps, size)
+
     def cut(self, whole: Cut, size: int) -> Cut:
         """`size` of its characters or tokens."""
-        head = {"end": 0, "ends": size // 2}.get(self.keeps, size)
+        head = self.kept_from_start(size)
         return whole if len(whole) <= size else whole[:head] + whole[len(whole) - size + head :]
 
     def render(self, value: str) -> str:

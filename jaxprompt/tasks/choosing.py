@@ -71,7 +71,7 @@ def fit(options: Options, settings: Auto, known: Examples, pool: Sequence[Row]) 
     names = words_from_names(known.classes)
     words = list(known.words.values()) if known.words else [(name,) for name in names] if names else None
     kept, rivals = _readers(options, settings, known, [own[0] for own in words] if words else None)
-    chooser = _Chooser(options, known, words, known.sets is None)
+    chooser = _Chooser(options, known, words)
 
     sample = _sample(chooser.targets(train), options.seed) if rivals[1:] else np.arange(len(train.rows))
     dev = known.dev and known.dev.only(_sample(chooser.targets(known.dev), options.seed, most=4 * _ROWS_TO_CHOOSE_ON))
@@ -136,10 +136,8 @@ def _readers(
 
 
 class _Chooser:
-    def __init__(
-        self, options: Options, known: Examples, words: Sequence[Sequence[str]] | None, exclusive: bool
-    ) -> None:
-        self.options, self.known, self.words, self.exclusive = options, known, words, exclusive
+    def __init__(self, options: Options, known: Examples, words: Sequence[Sequence[str]] | None) -> None:
+        self.options, self.known, self.words, self.exclusive = options, known, words, known.sets is None
 
     def targets(self, data: LabelledRows) -> Targets:
         matrix = np.arange(len(self.known.classes)) == data.labels[:, None] if self.exclusive else data.labels

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from jaxprompt.data import Dataset, metrics, read
+from jaxprompt.data import Dataset, Table, metrics, read
 from jaxprompt.data.columns import Columns
 from jaxprompt.data.dataset import Item
 from jaxprompt.data.figures import plot_destination
@@ -150,7 +150,9 @@ class PromptClassifier(ClassifierMixin, Estimator):
 
         def decide(shares: list[float]) -> Prediction:
             ranked = sorted(range(len(classes)), key=shares.__getitem__, reverse=True)
-            return Prediction(self._decision(shares, min_confidence), shares, [classes[at] for at in ranked[:top_k]])
+            return Prediction(
+                _decision(shares, classes, sets, min_confidence), shares, [classes[at] for at in ranked[:top_k]]
+            )
 
         chunks = (list(zip(items, map(decide, own.tolist()), strict=True)) for items, own in self._probabilities(data))
         self._write(self._learner(data.fields), writer, chunks)
@@ -203,7 +205,11 @@ class PromptClassifier(ClassifierMixin, Estimator):
         for item, report, shares, near in zip(
             items, reports, learner.probabilities(learner.logits(texts)), nearest, strict=True
         ):
-            report |= {"row": item.number, "neighbours": near[:top_words], "prediction": self._decision(shares)}
+            report |= {
+                "row": item.number,
+                "neighbours": near[:top_words],
+                "prediction": _decision(shares, classes, self._sets()),
+            }
             report["probabilities"] = dict(zip(classes, shares.tolist(), strict=True))
         return reports
 
@@ -228,13 +234,6 @@ class PromptClassifier(ClassifierMixin, Estimator):
 
     def _sets(self) -> SetRule | None:
         return self.learner_.task.sets if hasattr(self, "learner_") else None
-
-    def _decision(self, shares: Any, least: float = 0.0) -> Any:
-        classes = self.learner_.task.classes if hasattr(self, "learner_") else self._zero_shot.task.classes
-        if sets := self._sets():
-            return list(compress(classes, sets.chosen(np.array([shares]), least)[0]))
-        best = max(range(len(classes)), key=shares.__getitem__)
-        return classes[best] if shares[best] >= least else None
 
     def _learner(self, fields: Sequence[str]) -> Scorer:
         """The trained learner, or else a zero-shot one, which is kept until the options change."""
@@ -264,10 +263,16 @@ class PromptClassifier(ClassifierMixin, Estimator):
         several: bool | None = False,
         classes: Sequence[Label] = (),
     ) -> Dataset:
-        table = read(source, expect=self.expected_names(columns), split=split)
+        table = read(source, expect=self.expected_names(columns), split=split, annotated=self._annotated)
+        given = {"labels": labels, "columns": columns or {}, "remembered": remembered}
+        return self._announced(self._dataset(table, fields, labelled, given, several=several, classes=classes))
+
+    def _dataset(
+        self, table: Table, fields: Sequence[str] | None, labelled: bool, given: dict[str, Any], **sets: Any
+    ) -> Dataset:
         if labelled:
-            return self._announced(open_labelled(table, fields, labels, columns or {}, remembered, several, classes))
-        return self._announced(Dataset(table, fields, columns=without_flags(table, columns), remembered=remembered))
+            return open_labelled(table, fields, **given, **sets)
+        return Dataset(table, fields, columns=without_flags(table, given["columns"]), remembered=given["remembered"])
 
     def _open_new(self, source: Any, columns: Columns | None, labels: Any = None, labelled: bool = False) -> Dataset:
         classes, sets, remembered = self._classes(), self._sets(), getattr(self, "columns_", {})
@@ -287,3 +292,10 @@ class PromptClassifier(ClassifierMixin, Estimator):
                 else:
                     logits = learner.logits(rows, bar.update)
                 yield items, learner.probabilities(logits)
+
+
+def _decision(shares: Any, classes: Sequence[Label], sets: SetRule | None, least: float = 0.0) -> Any:
+    if sets:
+        return list(compress(classes, sets.chosen(np.array([shares]), least)[0]))
+    best = max(range(len(classes)), key=shares.__getitem__)
+    return classes[best] if shares[best] >= least else None

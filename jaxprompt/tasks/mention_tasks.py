@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxprompt.data import Dataset, mentions, metrics, read
+from jaxprompt.data import Dataset, Table, mentions, metrics
 from jaxprompt.data.columns import Columns
-from jaxprompt.data.labels import Label
 from jaxprompt.data.mentions import SENTENCE, Mentions
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.methods.component import PROCEDURE_SLOT, WORDS_SLOT
@@ -77,21 +76,10 @@ class _MentionClassifier(PromptClassifier):
     def _options(self, **changes: Any) -> Options:
         return options_for(self._kind, super()._options(**changes))
 
-    def _open(
-        self,
-        source: Any,
-        fields: Sequence[str] | None,
-        labels: Any,
-        labelled: bool,
-        columns: Columns | None,
-        remembered: Columns,
-        split: str,
-        several: bool | None = False,
-        classes: Sequence[Label] = (),
+    def _dataset(
+        self, table: Table, fields: Sequence[str] | None, labelled: bool, given: dict[str, Any], **sets: Any
     ) -> Dataset:
-        table = read(source, expect=self.expected_names(columns), split=split, annotated=True)
-        given = {"labelled": labelled, "labels": labels, "columns": columns, "remembered": remembered}
-        return self._announced(Mentions(self._kind, table, fields, **given))
+        return Mentions(self._kind, table, fields, labelled=labelled, **given)
 
 
 class RelationExtractor(_MentionClassifier):
