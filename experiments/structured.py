@@ -36,11 +36,7 @@ def facts(size: int, scored: int) -> None:
     manual = {row["relation"]: row["template"] for row in records("lama-trex/relations.jsonl")}
     for relation in sorted(path.name for path in folder.iterdir() if path.is_dir()):
         train, test = (records(f"lama-trex/{relation}/{part}.jsonl") for part in ("train", "test"))
-        prompts = [
-            manual[relation],
-            folder / relation / "lpaqa_mine.jsonl",
-            folder / relation / "lpaqa_paraphrase.jsonl",
-        ]
+        prompts = [manual[relation], folder / relation / "lpaqa_mine.jsonl"]
         probes = [FactProbe(template=manual[relation])] + [
             FactProbe(template=prompts, method=method).fit(some(train, size))
             for method in ("ensemble:rule=top-k", None)

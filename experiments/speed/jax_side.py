@@ -62,7 +62,7 @@ results = {"default": hardware.fastest_precision()}
 results["system"] = f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, default precision {results['default']}"
 for precision in ("float32", "bfloat16"):
     network = Network(config, WordHead(), precision)
-    results[precision], ready = time_training(network, cloze, work["steps"]), for_prediction(network, params)
+    results[precision], ready = time_training(network, cloze, work["steps"]), for_prediction(params, precision)
     if precision in ("float32", results["default"]):
         results[precision]["SupCon step"] = time_training(network, supcon, work["supcon_steps"] + 1)["step"]
         results[precision]["trial-step"] = time_training(network, cloze, work["supcon_steps"], work["together"])["step"]

@@ -1,7 +1,9 @@
 """The choices that depend on the machine."""
 
 import os
+from functools import cache
 from pathlib import Path
+from typing import Literal
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
@@ -13,6 +15,7 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+@cache
 def fastest_precision() -> Precision:
     """bfloat16 where the hardware multiplies it natively. Elsewhere it is slower than float32."""
     if on_cpu():
@@ -22,6 +25,12 @@ def fastest_precision() -> Precision:
         capability = str(getattr(jax.local_devices()[0], "compute_capability", ""))
         native = not capability.startswith(("5.", "6.", "7."))  # NVIDIA's cards before Ampere
     return "bfloat16" if native else "float32"
+
+
+def attention_kernel() -> Literal["cudnn"] | None:
+    """JAX has a fused kernel only for NVIDIA's cards from Ampere on. Elsewhere it is left to the compiler."""
+    on_cuda = "cuda" in jax.local_devices()[0].client.platform_version.lower()
+    return "cudnn" if on_cuda and fastest_precision() == "bfloat16" else None
 
 
 def local_devices() -> list[jax.Device]:

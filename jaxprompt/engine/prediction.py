@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -13,6 +14,8 @@ from jax import Array
 from jaxprompt.engine import hardware
 from jaxprompt.engine.network import Network
 from jaxprompt.models import Params
+from jaxprompt.models.config import PredictionPrecision
+from jaxprompt.models.quantized import quantize
 from jaxprompt.prompts.encoding import Example
 from jaxprompt.prompts.packing import (
     Batch,
@@ -33,8 +36,10 @@ Progress = Callable[[int], object]
 _SHORT = 128
 # This many examples are probably one chunk of a stream. Coarser shapes let its chunks share their compilations.
 _MANY = 2048
+_SHORTEST_SINGLE = 32
 _BATCHES_IN_FLIGHT = 2
 _MOST_SCORED = 4096
+_FUSED_HEADS = (16, 32, 64, 128)
 
 
 def no_progress(done: int) -> None:
@@ -68,6 +73,8 @@ def run(
 ) -> Iterator[tuple[Batch, np.ndarray]]:
     """Each packed batch with its `output`. The host packs the next batches while the device works."""
     running: deque[tuple[Batch, Array]] = deque()
+    if network.precision == "bfloat16" and network.placement.size == 1 and network.config.head_size in _FUSED_HEADS:
+        network = replace(network, config=replace(network.config, fused_attention=hardware.attention_kernel()))
     for batch in batches(examples, network.config.width, network.placement.size):
         running.append((batch, prediction_step(output, network, params, batch)))
         if len(running) > _BATCHES_IN_FLIGHT:
@@ -96,7 +103,10 @@ def _batches_of_one_shape(
     """An example's prompts must meet in one batch, so the packing of its longest is repeated for each of them."""
     tight = hardware.on_cpu() and len(examples) < _MANY
     sample = sorted(lengths, reverse=True)[:: len(lengths) // 1024 + 1]
-    length = cheapest_row_length([sample], 4 if tight else 2, devices)
+    if len(examples) == 1:  # rows that come one at a time soon meet every one of these few shapes
+        length = max(_SHORTEST_SINGLE, bucket(lengths[0]))
+    else:
+        length = cheapest_row_length([sample], 4 if tight else 2, devices)
     rows = np.array(place(lengths, length))
     lanes, needed = len(examples[0]), int(rows.max()) + 1
     most = max(1, budget // (length * lanes))
@@ -121,11 +131,12 @@ def _batches_of_one_shape(
     return (pack(*group, shape) for group in groups)
 
 
-def for_prediction(network: Network, params: Params) -> Params:
+def for_prediction(params: Params, precision: PredictionPrecision) -> Params:
     """Round the layers' matrices once, where every batch would otherwise do it again."""
-    if network.precision == "float32":
+    if precision == "float32":
         return params
+    rounded = quantize if precision == "int8" else lambda array: array.astype(jnp.bfloat16)
     return {
-        name: array.astype(jnp.bfloat16) if name.startswith("layers.") and array.ndim == 2 else array
+        name: rounded(array) if name.startswith("layers.") and array.ndim == 2 else array
         for name, array in params.items()
     }

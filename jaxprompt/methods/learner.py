@@ -91,7 +91,9 @@ class Learner(Scorer):
     def network(self) -> Network:
         config = replace(self.source.config, mlm_head=self.task.method.framing.uses_mask)
         plugins, members = self.task.method.components, len(self.task.shared_words) or 1
-        return Network(config, self.head, self.precision, plugins, self.placement, members=members)
+        # int8 is a property of the weights. The products that have none run as fast as they can.
+        precision = hardware.fastest_precision() if self.precision == "int8" else self.precision
+        return Network(config, self.head, precision, plugins, self.placement, members=members)
 
     @property
     def label_tokens(self) -> int:
@@ -140,10 +142,10 @@ class Learner(Scorer):
         return self.filler.examples(list(rows) * draws, self.passes, self.present(self.choose(rows, draws=draws)))
 
     def prediction_params(self) -> Params:
-        if self.kept.get("network") != (network := self.network):
-            params = self.lead.prediction_params() if self.lead else for_prediction(network, self.params())
+        if self.kept.get("made for") != (purpose := (self.network, self.precision)):
             self.kept.clear()
-            self.kept |= {"params": params, "prefix": SharedPrefix(), "network": network}
+            params = self.lead.prediction_params() if self.lead else for_prediction(self.params(), self.precision)
+            self.kept |= {"params": params, "prefix": SharedPrefix(), "made for": purpose}
         return self.kept["params"]
 
     def run(self, examples: Sequence[Example], output: Output, progress: Progress = no_progress) -> np.ndarray:

@@ -17,7 +17,8 @@ from jaxprompt.functional import average_log_probs
 from jaxprompt.methods.component import ClassWords
 from jaxprompt.methods.composition import Method
 from jaxprompt.methods.memory import Memory, row_mark
-from jaxprompt.models import Params, Precision
+from jaxprompt.models import Params
+from jaxprompt.models.config import PredictionPrecision
 from jaxprompt.prompts.encoding import Answered, Preamble, Row
 from jaxprompt.prompts.template import Template
 
@@ -59,7 +60,7 @@ class Scorer:
 
     def __init__(self, task: Task) -> None:
         self.task = task
-        self.precision: Precision = "float32"
+        self.precision: PredictionPrecision = "float32"
         self.placement = Placement()
         self.preamble: Preamble | None = next(filter(None, (part.preamble for part in task.method)), None)
         self.answers: Sequence[Sequence[Any]] = []

@@ -1,6 +1,6 @@
 """Attention, among packed sequences or over kept keys and values."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,8 @@ from jaxprompt.models import positions
 from jaxprompt.models.config import ENCODED, TRUNK, Config, Precision
 from jaxprompt.models.layers import Linear
 from jaxprompt.models.ops import drop, fold, product
+
+_FUSED_TILE = 64
 
 
 class Side(NamedTuple):
@@ -74,8 +76,12 @@ class Attention(nnx.Module):
         causal: bool = False,
     ) -> Array:
         """`[R, Q, D]` what the tokens `asking` gather from those `answering`."""
-        seen, visible = self.remember(answering, precision, prefix), self._visible(asking, answering)
-        return self.gather(asking, seen, visible, noise, precision, relative, causal)
+        visible = self._visible(asking, answering)
+        if noise is None and prefix is None and relative is None and self._has_few_queries(asking, answering):
+            return self._gather_unprojected(asking, answering, visible, precision)
+        return self.gather(
+            asking, self.remember(answering, precision, prefix), visible, noise, precision, relative, causal
+        )
 
     def gather(
         self,
@@ -94,6 +100,10 @@ class Attention(nnx.Module):
         if config.positions == "rotary":
             query = positions.rotate(query, asking.positions, self.rotary_base)
 
+        whole_tiles = visible.shape[1] == key.shape[2] and key.shape[2] % _FUSED_TILE == 0
+        if config.fused_attention and whole_tiles and noise is None and relative is None:
+            return self.output(_fused(query, key, value, visible, config.fused_attention), precision)
+
         # Query heads that share a key head are stacked, so that its keys are not copied.
         stacked = *key.shape[:2], -1
         scores = product("rhqd,rhkd->rhqk", query.reshape(*stacked, config.head_size), key, precision)
@@ -103,12 +113,31 @@ class Attention(nnx.Module):
             bias = self._relative_bias(query, key[:, :, extra:], relative, offsets, causal, precision)
             scores += jnp.pad(bias, ((0, 0), (0, 0), (0, 0), (extra, 0)))
         visible = jnp.pad(visible, ((0, 0), (0, 0), (extra, 0)), constant_values=True)
-        weights = jax.nn.softmax(jnp.where(visible[:, None], scores, -1e30))
+        weights = _weights(scores, visible)
         if noise is not None and config.attention_dropout:
             head_noise = fold(fold(noise, 3 if self.cross else 0)[:, None], jnp.arange(config.heads)[None, :, None])
             weights = drop(weights, config.attention_dropout, fold(head_noise[..., None], key_positions[:, None, None]))
         mixed = product("rhqk,rhkd->rhqd", weights.reshape(*stacked, key.shape[2]), value, precision)
         return self.output(mixed.reshape(query.shape).swapaxes(1, 2).reshape(*asking.x.shape[:2], -1), precision)
+
+    def _has_few_queries(self, asking: Side, answering: Side) -> bool:
+        """Whether `_gather_unprojected` applies, and does under half the arithmetic."""
+        config, queries, keys = self.config, asking.x.shape[1], answering.x.shape[1]
+        plain = config.positions != "rotary" and config.key_heads in (None, config.heads) and not self.key.is_quantized
+        return plain and 2 * queries * (keys + config.head_size) < keys * config.head_size
+
+    def _gather_unprojected(self, asking: Side, answering: Side, visible: Array, precision: Precision) -> Array:
+        """The keys' matrix is applied to the queries and the values' to what they gather, and neither to every token.
+
+        The keys' bias is the same for all of a query's scores, so it changes no weight.
+        """
+        config, x = self.config, answering.x
+        to_key, to_value = (own.weight[...].reshape(config.heads, -1, config.width) for own in (self.key, self.value))
+        query = self._by_head(self.query(asking.x, precision)) * config.score_scale
+        scores = product("rhqi,rki->rhqk", product("rhqd,hdi->rhqi", query, to_key, precision), x, precision)
+        gathered = product("rhqk,rki->rhqi", _weights(scores, visible), x, precision)
+        mixed = product("rhqi,hdi->rqhd", gathered, to_value, precision).reshape(*asking.x.shape[:2], -1)
+        return self.output(mixed if self.value.bias is None else mixed + self.value.bias[...][None, None], precision)
 
     def _by_head(self, projected: Array) -> Array:
         return projected.reshape(*projected.shape[:2], -1, self.config.head_size).swapaxes(1, 2)
@@ -141,3 +170,15 @@ class Attention(nnx.Module):
         keys = self._by_head((self.position_key or self.key)(used, precision))[0]
         chosen = jnp.asarray(rows - rows[0])[offsets + length]
         return positions.disentangled_bias(query, key, queries, keys, chosen, precision)
+
+
+def _weights(scores: Array, visible: Array) -> Array:
+    return jax.nn.softmax(jnp.where(visible[:, None], scores, -1e30))
+
+
+def _fused(query: Array, key: Array, value: Array, visible: Array, kernel: Literal["cudnn", "xla"]) -> Array:
+    """`[R, Q, H d]`. A query that sees nothing is padding, and is given every key so that it stays finite."""
+    mask = visible | ~visible.any(axis=2, keepdims=True)
+    parts = (part.swapaxes(1, 2).astype(jnp.bfloat16) for part in (query, key, value))
+    mixed = jax.nn.dot_product_attention(*parts, mask=mask[:, None], scale=1.0, implementation=kernel)
+    return mixed.reshape(*mixed.shape[:2], -1).astype(jnp.float32)

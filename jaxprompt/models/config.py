@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 Precision: TypeAlias = Literal["float32", "bfloat16"]
+PredictionPrecision: TypeAlias = Precision | Literal["int8"]
 AnyArray: TypeAlias = Array | np.ndarray
 Params: TypeAlias = dict[str, Any]
 """Arrays by dotted name, such as `layers.3.attention.query.weight`."""
@@ -62,6 +63,8 @@ class Config:
     relative_norm: bool = False
     position_projections: bool = False
     """Disentangled attention projects positions with matrices of their own."""
+    fused_attention: Literal["cudnn", "xla"] | None = None
+    """The kernel for bfloat16 attention that has no dropout and no position bias."""
 
     @property
     def head_size(self) -> int:

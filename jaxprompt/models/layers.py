@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxprompt.models.config import Config, Precision, Tokens
 from jaxprompt.models.ops import drop_features, product
+from jaxprompt.models.quantized import Quantized, quantized_product
 
 _FEW_TOKENS, _LARGE_WEIGHT = 64, 2**16
 
@@ -29,12 +30,18 @@ class Linear(nnx.Module):
         self.bias = placeholder(outputs) if bias else None
 
     def __call__(self, x: Array, precision: Precision) -> Array:
-        return affine(x, self.weight[...], value(self.bias), precision)
+        return affine(x, self.weight.get_value(), value(self.bias), precision)
+
+    @property
+    def is_quantized(self) -> bool:
+        return isinstance(self.weight.get_value(), Quantized)
 
 
-def affine(x: Array, weight: Array, bias: Array | None, precision: Precision) -> Array:
+def affine(x: Array, weight: Array | Quantized, bias: Array | None, precision: Precision) -> Array:
     flat = x.reshape(-1, x.shape[-1])
-    if (
+    if isinstance(weight, Quantized):
+        flat = quantized_product(flat, weight)
+    elif (
         len(flat) <= _FEW_TOKENS
         and weight.size >= _LARGE_WEIGHT
         and precision == "float32"

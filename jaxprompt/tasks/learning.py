@@ -25,7 +25,7 @@ from jaxprompt.methods.scorer import Scorer
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.tasks import adapting, choosing, cotraining, ensembling, explaining, pet, planning
 from jaxprompt.tasks.estimator import split_dev
-from jaxprompt.tasks.options import Options
+from jaxprompt.tasks.options import Options, check_trainable
 from jaxprompt.tasks.planning import Examples
 from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
 
@@ -54,6 +54,7 @@ class Learned:
 
 
 def learn(options: Options, given: Given) -> Learned:
+    check_trainable(options)
     procedure = compose(options.method).filling(PROCEDURE_SLOT)
     if given.X is None and (given.y is not None or given.dev is not None or given.unlabeled is None):
         raise JaxpromptError("Give labelled rows or, for a method that learns from them, unlabelled texts alone.")

@@ -27,8 +27,8 @@ class Inference:
     """Each class's label word or words, for all templates or for each. Training needs none."""
     max_length: int | None = None
     """The most tokens in a prompt; texts lose their tails to fit. By default 512, or the model's limit if lower."""
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the matrix products. 'auto' is bfloat16 where the hardware is faster with it."""
+    precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
+    """Of the matrix products. 'auto' is bfloat16 where the hardware is faster with it. 'int8' only predicts."""
     verbose: bool = True
     """Show progress, and the columns chosen, on standard error."""
     devices: int | Literal["all"] | None = field(default=None, kw_only=True)
@@ -143,11 +143,19 @@ def check_options(options: Options) -> None:
     rate = options.learning_rate
     if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
         raise JaxpromptError(f"learning_rate must be a number above 0, not {rate!r}.")
-    for name, choices in (("precision", ("auto", "float32", "bfloat16")), ("recipe", ("short", "paper"))):
+    for name, choices in (("precision", ("auto", "float32", "bfloat16", "int8")), ("recipe", ("short", "paper"))):
         if (value := getattr(options, name)) not in choices:
             raise JaxpromptError(f"Unknown {name} {value!r}. {suggest(value, choices)}")
     if not isinstance(options.model, str | os.PathLike | None):
         raise JaxpromptError(f"model must be a hub name or a folder, not {options.model!r}.")
+
+
+def check_trainable(options: Options) -> None:
+    if options.precision == "int8":
+        raise JaxpromptError(
+            "int8 is for prediction. Fit without it, and then predict with --precision int8 "
+            "(in Python, set_params(precision='int8'))."
+        )
 
 
 def check_writing(options: Writing) -> None:

@@ -24,10 +24,11 @@ from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows
 from jaxprompt.methods.saved_scorer import SavedScorer, read_header
 from jaxprompt.methods.scorer import Scorer, Task
-from jaxprompt.models import Precision, Source, locate
+from jaxprompt.models import Source, locate
+from jaxprompt.models.config import PredictionPrecision
 from jaxprompt.prompts.template import Template, parse_template
 from jaxprompt.prompts.tokenizer import Tokenizer
-from jaxprompt.tasks.options import MASKED_MODEL, Options, check_options
+from jaxprompt.tasks.options import MASKED_MODEL, Options, check_options, check_trainable
 from jaxprompt.tasks.saving import MANIFEST
 
 MOST_MEMBERS = 1000
@@ -275,6 +276,7 @@ def require_zero_shot(options: Options, unlabelled: bool) -> None:
 
 
 def choose_recipe(options: Options, rows: int, depth: int) -> Recipe:
+    check_trainable(options)
     layers = _train_layers(options)
     if layers is not None and layers != "all" and layers > depth:
         raise JaxpromptError(
@@ -298,7 +300,7 @@ def _train_layers(options: Options) -> Layers | None:
     return 0 if frozen else options.train_layers
 
 
-def choose_precision(options: Options) -> Precision:
+def choose_precision(options: Options) -> PredictionPrecision:
     check_options(options)
     return hardware.fastest_precision() if options.precision == "auto" else options.precision
 

@@ -1,0 +1,43 @@
+"""int8 products, for prediction. Each row of a weight and each token has a scale of its own."""
+
+import math
+from functools import reduce
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+_MIXED_TOGETHER = 32
+
+
+class Quantized(NamedTuple):
+    values: Array
+    """`[N, I]` int8."""
+    scales: Array
+    """`[N]`"""
+
+
+@jax.jit
+def quantize(matrix: Array) -> Quantized:
+    spread = _spread(matrix)
+    scales = jnp.maximum(jnp.abs(spread).max(axis=1), 1e-30) / 127
+    return Quantized(jnp.round(spread * (1 / scales)[:, None]).astype(jnp.int8), scales)
+
+
+def quantized_product(x: Array, weight: Quantized) -> Array:
+    """`[T, I]` by `[O, I]`. No token's result depends on the others in its batch."""
+    rounded = quantize(x)
+    sums = jnp.einsum("ti,oi->to", rounded.values, weight.values, preferred_element_type=jnp.int32)
+    return sums.astype(jnp.float32) * rounded.scales[:, None] * weight.scales[None]
+
+
+def _spread(matrix: Array) -> Array:
+    """Rotate each block of columns by a Hadamard matrix, which changes no inner product.
+
+    A few of a transformer's features are tens of times the rest, and would otherwise take the whole range.
+    """
+    size = math.gcd(matrix.shape[1], _MIXED_TOGETHER)
+    signs = reduce(np.kron, [np.array([[1, 1], [1, -1]])] * (size.bit_length() - 1), np.ones((1, 1)))
+    return (matrix.reshape(-1, size) @ (signs / size**0.5).astype(np.float32)).reshape(matrix.shape)
