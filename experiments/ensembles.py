@@ -16,7 +16,7 @@ from speed.timing import best_time
 from jaxprompt import PromptClassifier
 from jaxprompt.data import Dataset
 from jaxprompt.data.presets import find_preset
-from jaxprompt.tasks.planning import labelled_rows
+from jaxprompt.tasks.examples import labelled_rows
 
 PAIR = "{text|tokens:240|drop_punctuation}"
 OTHER_TEMPLATES = {

@@ -12,7 +12,7 @@ from jaxprompt import PromptClassifier
 from jaxprompt.data import Dataset
 from jaxprompt.methods import Ordered
 from jaxprompt.methods.ordering import logits_in_order
-from jaxprompt.tasks.planning import labelled_rows
+from jaxprompt.tasks.examples import labelled_rows
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="each draws other demonstrations")

@@ -46,6 +46,7 @@ def facts(size: int, scored: int) -> None:
 
 
 def topics(size: int, scored: int) -> None:
+    """LOTClass learns only from the texts that have a class's words, so it gets three times as many as the others."""
     with (data_folder() / "yahoo/test_sample.tsv").open(newline="") as file:
         rows = some(list(csv.DictReader(file, delimiter="\t")), scored + size)
     test, texts = rows[:scored], [row["sentence"] for row in rows[scored:]]
@@ -53,7 +54,7 @@ def topics(size: int, scored: int) -> None:
     for method in ("cloze", "calibrate", "kpt:wordnet=true", "retrieval", "lotclass", "cotrain:rounds=2,epochs=2"):
         classifier = PromptClassifier(template="A {mask} question: {text}", words=words, method=method)
         if method not in ("cloze", "calibrate"):
-            classifier.fit(unlabeled=texts)
+            classifier.fit(unlabeled=texts if method == "lotclass" else texts[: size // 3])
         print(f"| `{method}` | {100 * classifier.evaluate(test)['accuracy']:.1f} |", flush=True)
 
 

@@ -19,7 +19,7 @@ from jaxprompt.methods.stacking import Known
 from jaxprompt.prompts.class_names import words_from_names
 from jaxprompt.prompts.questions import questions
 from jaxprompt.prompts.template import parse_template
-from jaxprompt.tasks.explaining import as_arguments
+from jaxprompt.tasks.shell import as_arguments
 
 pytestmark = pytest.mark.usefixtures("tiny_defaults")
 PLAIN = {"precision": "float32", "verbose": False}

@@ -55,6 +55,11 @@ def test_kpt_with_no_labels_and_with_a_few(shallow, tmp_path):
     assert np.ptp(tuned.learner_.changes[WEIGHTS]) > 0
 
 
+def test_kpt_tells_apart_names_that_start_alike(shallow):
+    model = PromptClassifier(**QUICK | {"model": shallow, "steps": 1}, method="kpt")
+    assert model.fit(TEXTS, ["the-way", "the-office"] * 4).learner_.task.words == (("office",), ("way",))
+
+
 def test_wordnet_relatives():
     try:
         assert {"athletics", "rowing"} <= set(wordnet_relatives("sports"))

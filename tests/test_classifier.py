@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from jaxprompt import JaxpromptError, PromptClassifier, models, prompts
+from jaxprompt.engine.prediction import prediction_step
 from jaxprompt.methods import Finetune, learner
 from jaxprompt.prompts.tokenizer import Tokenizer
 
@@ -193,3 +194,20 @@ def test_inspect():
     kept = report["prompt"].removeprefix("<s>").removesuffix(" It was<mask>.</s>")
     assert kept + report["truncated"]["text"]["text"] == "No red green blue bad good"
     assert_allclose([share for _, share in report["top_words"][0]], np.sort(shares)[::-1][:3], atol=1e-6)
+
+
+def test_int8_predicts_and_does_not_train(saved, run, train_csv):
+    model = PromptClassifier.load(saved)
+    exact = model.predict_proba(TEXTS)
+    assert 0 < np.abs(model.set_params(precision="int8").predict_proba(TEXTS) - exact).max() < 0.02
+    assert '"accuracy": 1.0' in run("evaluate", train_csv, "--model", saved, "--precision", "int8", "--json")[1]
+    with pytest.raises(JaxpromptError, match="int8 is for prediction"):
+        model.fit(TEXTS, LABELS)
+
+
+def test_single_rows_compile_nothing_after_a_warm_up(shallow):
+    model = PromptClassifier(shallow, words=WORDS, max_length=80, verbose=False).warm_up()
+    compiled = prediction_step._cache_size()
+    found = [model.predict_proba(["red " * length])[0, 0] for length in range(0, 90, 3)]
+    assert len(set(found)) > 10
+    assert prediction_step._cache_size() == compiled

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxprompt import models
-from jaxprompt.engine import training
+from jaxprompt.engine import hardware, prediction, training
 from jaxprompt.engine.batching import StepPacker, by_step, draw_batches, step_shape
 from jaxprompt.engine.changes import apply_changes
 from jaxprompt.engine.network import WORD_IDS, Network
@@ -25,6 +25,7 @@ from jaxprompt.engine.training import train
 from jaxprompt.errors import TrainingDiverged
 from jaxprompt.functional import verbalizer_loss
 from jaxprompt.methods.heads import WORD_WEIGHTS, WordHead
+from jaxprompt.models.quantized import quantize, quantized_product
 from jaxprompt.prompts.encoding import Prompt
 from jaxprompt.prompts.packing import Shape, pack
 
@@ -153,9 +154,35 @@ def test_a_loss_that_is_not_finite_is_an_error(steps):
 
 def test_bfloat16_follows_float32():
     rounded = replace(NETWORK, precision="bfloat16")
-    difference = np.abs(predict(rounded, for_prediction(rounded, PARAMS), UNSEEN.examples) - logits({})).max()
+    difference = np.abs(predict(rounded, for_prediction(PARAMS, "bfloat16"), UNSEEN.examples) - logits({})).max()
     assert 1e-5 < difference < 0.05
     assert_allclose(fit(TOP, network=rounded)[1].losses, fit(TOP)[1].losses, atol=0.03)
+
+
+def test_fused_attention_follows_the_plain_kind(monkeypatch):
+    calls, fuse, rounded = [], jax.nn.dot_product_attention, replace(NETWORK, precision="bfloat16")
+    examples = [(Prompt([0, *range(10, 10 + n), 4, 2], [n + 1]),) for n in (61, 30, 20)]
+    plain = predict(rounded, PARAMS, examples)
+    monkeypatch.setattr(hardware, "attention_kernel", lambda: "xla")
+    monkeypatch.setattr(prediction, "_FUSED_HEADS", (NETWORK.config.head_size,))
+    monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *parts, **own: calls.append(1) or fuse(*parts, **own))
+    assert_allclose(predict(rounded, PARAMS, examples), plain, atol=0.02)
+    assert calls
+
+
+def test_int8_follows_float32_whatever_the_batch():
+    rounded = for_prediction(PARAMS, "int8")
+    found = predict(NETWORK, rounded, UNSEEN.examples)
+    assert 1e-5 < np.abs(found - logits({})).max() < 0.05
+    assert_allclose(predict(NETWORK, rounded, UNSEEN.examples[:1]), found[:1], atol=1e-3)
+
+
+def test_an_outlying_feature_does_not_take_int8s_whole_range():
+    x, weight = np.random.default_rng(0).normal(size=(2, 16, 96)).astype(np.float32)
+    x[:, 5], weight[:, 5] = 100, 0
+    error = quantized_product(x, quantize(weight)) - x @ weight.T
+    assert error.std() < 0.08 * (x @ weight.T).std()  # 0.23 with no rotation
+    assert not np.asarray(quantized_product(0 * x, quantize(weight))).any()
 
 
 def test_the_paper_recipe():

@@ -8,7 +8,7 @@ from sklearn.metrics import f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from jaxprompt import JaxpromptError, PromptClassifier
-from jaxprompt.data import metrics, read
+from jaxprompt.data import evaluation, read
 from jaxprompt.data.label_sets import LabelSets, SetRule, open_labelled
 
 pytestmark = pytest.mark.usefixtures("tiny_defaults")
@@ -84,7 +84,7 @@ def test_metrics_agree_with_scikit_learn():
     gold = [["a"], ["a", "b"], [], ["b", "new"], ["a"]]
     shares = np.array([[0.9, 0.1, 0], [0.8, 0.3, 0], [0.2, 0.1, 0], [0.1, 0.7, 0], [0.6, 0.95, 0]])
     items = list(opened(TEXTS[:5], labels=gold))
-    report = metrics.evaluate_sets(
+    report = evaluation.evaluate_sets(
         [(items[:2], shares[:2]), (items[2:], shares[2:])], "abc", ["new"], 2, SetRule(False)
     )
     truth, guess = MultiLabelBinarizer().fit_transform(gold), shares > 0.5
@@ -129,3 +129,8 @@ def test_the_command_line(run, tmp_path):
 def test_other_methods_say_that_they_take_one_label():
     with pytest.raises(JaxpromptError, match="Only the method 'auto'"):
         PromptClassifier(**QUICK).fit(TEXTS[2:3] + TEXTS, SETS[2:3] + SETS)
+
+
+def test_classes_that_may_be_intervals_are_asked_about(tiny_defaults):
+    with pytest.raises(JaxpromptError, match=r"'\[0, 5\]' may be an interval"):
+        PromptClassifier().fit(["a", "b", "c"], ["[0, 5]", "(5, 10]", "[0, 5]"])

@@ -10,6 +10,7 @@ from conftest import FIXTURES, LABELS, QUICK, TEXTS, TINY, WORDS, edit_json
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file, save_file
 
+import jaxprompt
 from jaxprompt import JaxpromptError, PromptClassifier, PromptGenerator
 from jaxprompt.tasks import saving
 
@@ -45,6 +46,19 @@ def test_a_generator_in_format_1_still_opens(family):
     assert_allclose(
         generator.score(expected["texts"], ["good"] * len(expected["texts"])), expected["generator"], atol=1e-5
     )
+
+
+@pytest.mark.parametrize("name", ["relation", "typing", "kpt", "pada", "ner", "probe"])
+def test_the_other_kinds_in_format_1_still_open(name, family):
+    rows, expected = json.loads((FIXTURES / "format-1/expected.json").read_text())["kinds"][name].values()
+    estimator = getattr(jaxprompt, jaxprompt.KINDS.get(name, "PromptClassifier"))
+    model = estimator.load(FIXTURES / "format-1" / name, backbone=family("bart") if name in ("pada", "ner") else TINY)
+    if name == "probe":
+        assert model.predict(rows) == expected
+    elif name == "ner":
+        assert model.predict(rows) == [[pytest.approx(entity, abs=1e-4) for entity in own] for own in expected]
+    else:
+        assert_allclose(model.predict_proba(rows), expected, atol=1e-4)
 
 
 def test_a_folder_holds_only_what_was_trained(tmp_path):

@@ -16,7 +16,7 @@ from jaxprompt.engine.trial import Trial
 from jaxprompt.errors import TrainingDiverged
 from jaxprompt.methods import fitting
 from jaxprompt.methods.memory import LabelledRows
-from jaxprompt.tasks import planning
+from jaxprompt.tasks import planning, prompting
 from jaxprompt.tasks.options import Options
 
 RETRIEVAL = "retrieval:beta=0.1,k=3,temperature=5"
@@ -32,7 +32,7 @@ def rows(start, size=11):
 def prepare(model, method, settings, layers=1, dev=None, **recipe_changes):
     """A network, a layout, and a trial for each (first row, seed, rate)."""
     options = Options(model, TEMPLATE, WORDS, precision="float32", method=method)
-    base = planning.new_learner(options, ["text"], list(WORDS), planning.given_words(options), True)
+    base = planning.new_learner(options, ["text"], list(WORDS), prompting.given_words(options), True)
     recipe, trials = replace(short_recipe(11, 1, train_layers=layers, steps=5), **recipe_changes), []
     for start, seed, rate in settings:
         learner, own = base.untrained_copy(seed, ()), replace(recipe, learning_rate=rate)

@@ -81,6 +81,11 @@ def options_of(command: Any, kind: Any) -> dict[str, Any]:
     return options
 
 
+def overriding(saved: Any, given: dict[str, Any]) -> Any:
+    """A saved model with the command's options. It keeps the precision that it was fitted with, unless one is named."""
+    return saved.set_params(**{name: value for name, value in given.items() if (name, value) != ("precision", "auto")})
+
+
 def pairs_of(option: str, items: Sequence[str], example: str) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for item in items:

@@ -23,6 +23,7 @@ from jaxprompt.cli.arguments import (
     Templates,
     Words,
     options_of,
+    overriding,
     pairs_of,
     taken_by,
 )
@@ -153,7 +154,7 @@ class Using(Inference, Hosts):
                 f"{self.model} has its own prompt. "
                 "Leave out --template, --words, --max-length, --calibrate and --probabilities."
             )
-        return estimator.load(
+        saved = estimator.load(
             self.model,
             backbone=self.backbone,
             mmap=True,
@@ -161,7 +162,8 @@ class Using(Inference, Hosts):
             shard=self.shard,
             endpoint=self.endpoint,
             concurrency=self.concurrency,
-        ).set_params(precision=self.precision, verbose=self.verbose)
+        )
+        return overriding(saved, {"precision": self.precision, "verbose": self.verbose})
 
 
 @dataclass(kw_only=True)

@@ -97,6 +97,8 @@ def open_labelled(
         values = [cells[at] for _, cells in table.records() if at < len(cells)]
         found = any(isinstance(own, _COLLECTIONS) for own in values)
     parsed = {text: _unwritten(text) for text in {own for own in values if isinstance(own, str)}}
+    if several is None and not found:
+        _refuse_intervals({text: own for text, own in parsed.items() if own is not text})
     values = [parsed[own] if isinstance(own, str) else own for own in values]
     single = {own for own in values if isinstance(own, str | int | float) and not is_blank(own)}
     separator = _separator(single, classes, surely=bool(several))
@@ -180,9 +182,20 @@ def _separator(labels: Collection[Label], classes: Sequence[Label], surely: bool
             return mark
         if any(len(parts) > 1 and parts <= alone for parts in joined):
             if mark == "," and all(re.fullmatch(r"-?\d+,\d+", text) for text in marked):
-                raise JaxpromptError(
-                    f"A label such as {min(marked)!r} may be one number, or two labels. "
-                    "Say which, with the method auto:multi_label=false or auto:multi_label=true."
-                )
+                raise _ambiguous(min(marked), "one number")
             return mark
     return ""
+
+
+def _refuse_intervals(lists: Mapping[str, list[Any]]) -> None:
+    """Classes such as `[0, 5]` are spelled as lists are. Rows of flags, such as `[0, 1]`, are lists."""
+    numbers = all(len(own) == 2 and not any(isinstance(end, str) for end in own) for own in lists.values())
+    if numbers and any({*own} - {0, 1} for own in lists.values()) and all(low <= high for low, high in lists.values()):
+        raise _ambiguous(min(lists), "an interval")
+
+
+def _ambiguous(label: str, otherwise: str) -> JaxpromptError:
+    return JaxpromptError(
+        f"A label such as {label!r} may be {otherwise}, or two labels. "
+        "Say which, with the method auto:multi_label=false or auto:multi_label=true."
+    )

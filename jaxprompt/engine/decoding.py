@@ -19,8 +19,8 @@ from jaxprompt.engine.network import Network
 from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.functional.ensembling import FORMS, Form
 from jaxprompt.models import Params, Tokens
-from jaxprompt.models.blocks import Past, at_reads
-from jaxprompt.models.config import ENCODED, TRUNK
+from jaxprompt.models.blocks import Past
+from jaxprompt.models.config import TRUNK
 from jaxprompt.prompts.encoding import Example
 from jaxprompt.prompts.packing import Batch, Shape, bucket, pack
 
@@ -125,12 +125,7 @@ def _decode(
 ) -> tuple[Array, Array, Array]:
     tokens, width, steps = batch.tokens, decoding.width, decoding.most_tokens
     encoder, rows, problems = network.encoder(params), len(tokens.ids), len(seeds)
-    last, pasts = network.begin(params, tokens, steps * width)
-
-    real, last_read = jnp.asarray(tokens.sequences) > 0, (batch.slots % tokens.reads.shape[1])[..., None]
-    encoded, written = real & (tokens.types == ENCODED), real & (tokens.types == TRUNK)
-    prompt_visible = at_reads(written, tokens) if network.config.encoder_depth else written
-    next_position = written.sum(axis=1, keepdims=True)
+    last, pasts, prompt_visible, encoded, next_position = network.begin(params, batch, steps * width)
 
     def by_row(x: Array) -> Array:
         return jnp.repeat(x, rows // problems, axis=0)
@@ -148,14 +143,14 @@ def _decode(
         ids = by_row(so_far.tokens[..., step])
         new = Tokens(ids, jnp.full_like(ids, TRUNK), jnp.zeros_like(ids) + next_position + step, ids, ids)
         place = prompt_visible.shape[1] + step * width
-        hidden, pasts = encoder.step(new, pasts, place, visible, encoded[:, None], network.precision)
+        hidden, pasts = encoder.step(new, pasts, place, visible, encoded, network.precision)
         return step + 1, advance(hidden, so_far, step + 1), pasts
 
     # Beams all start alike, so only the first may grow.
     scores = jnp.zeros((problems, width)).at[:, 1:].set(0.0 if decoding.temperature else _NEVER)
     empty = jnp.zeros((problems, width, steps), jnp.int32)
     start = _Hypotheses(empty, empty, scores, empty[..., 0], jnp.zeros((problems, width), bool))
-    first = advance(jnp.repeat(jnp.take_along_axis(last, last_read, axis=1), width, axis=1), start, jnp.int32(0))
+    first = advance(jnp.repeat(last, width, axis=1), start, jnp.int32(0))
     _, result, _ = lax.while_loop(
         lambda state: (state[0] + 1 < steps) & ~state[1].ended.all(), take_step, (jnp.int32(0), first, pasts)
     )

@@ -11,6 +11,7 @@ from jaxprompt.engine.placement import Placement
 from jaxprompt.functional import token_log_probs
 from jaxprompt.models import Config, Params, Precision, Tokens
 from jaxprompt.models.blocks import Past, at_reads
+from jaxprompt.models.config import ENCODED, TRUNK
 from jaxprompt.models.encoder import Encoder, assemble, token_noise
 from jaxprompt.prompts.packing import Batch
 
@@ -47,6 +48,20 @@ class Injection(NamedTuple):
     batch: Batch
     where: Array
     vectors: Array
+
+
+class Opening(NamedTuple):
+    """What the tokens that continue a prompt need from it. Each row has one prompt."""
+
+    last: Array
+    """`[R, 1, D]` the hidden state that predicts the first of them."""
+    pasts: list[Past]
+    visible: Array
+    """`[R, L]` which of the decoder's places they see."""
+    encoded: Array
+    """`[R, 1, L]` which of the encoder's."""
+    position: Array
+    """`[R, 1]` that of the first of them."""
 
 
 class Plugin:
@@ -121,9 +136,9 @@ class Network:
             x = self._layer(params, index, x, batch.tokens, None, reads_only=False)
         return jnp.stack(found)
 
-    def begin(self, params: Params, tokens: Tokens, spare: int) -> tuple[Array, list[Past]]:
-        """`[R, Q, D]` the last hidden states, and what each layer needs to write `spare` more tokens a row."""
-        encoder, prefixes, pasts = self.encoder(params), params.get(PREFIXES), []
+    def begin(self, params: Params, batch: Batch, spare: int) -> Opening:
+        """Read each row's prompt, and leave room to write `spare` more tokens."""
+        encoder, prefixes, tokens, pasts = self.encoder(params), params.get(PREFIXES), batch.tokens, []
         x = self.placement.by_rows(encoder.embeddings(tokens, None, params.get(SOFT_VECTORS)))
         for index, block in enumerate(encoder.layers):
             if index >= self.config.encoder_depth:
@@ -131,7 +146,15 @@ class Network:
                     block.past(x, tokens, self.precision, None if prefixes is None else prefixes[index], spare)
                 )
             x = self._layer(params, index, x, tokens, None, reads_only=True)
-        return x, pasts
+        real = jnp.asarray(tokens.sequences) > 0
+        written = real & (tokens.types == TRUNK)
+        return Opening(
+            jnp.take_along_axis(x, (batch.slots % tokens.reads.shape[1])[..., None], axis=1),
+            pasts,
+            at_reads(written, tokens) if self.config.encoder_depth else written,
+            (real & (tokens.types == ENCODED))[:, None],
+            written.sum(axis=1, keepdims=True),
+        )
 
     def read(self, params: Params, batch: Batch, key: Array | None = None, injection: Injection | None = None) -> Array:
         """`[B, M, D]` the last hidden states at each example's reads. Dropout is on when there is a key."""

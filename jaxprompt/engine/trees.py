@@ -11,13 +11,12 @@ import numpy as np
 from jax import Array
 
 from jaxprompt.engine import hardware
-from jaxprompt.engine.network import Network
+from jaxprompt.engine.network import Network, Opening
 from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.models import AnyArray, Params, Tokens
-from jaxprompt.models.blocks import Past, at_reads
-from jaxprompt.models.config import ENCODED, TRUNK
+from jaxprompt.models.config import TRUNK
 from jaxprompt.prompts.encoding import Prompt
-from jaxprompt.prompts.packing import Batch, Shape, bucket, pack
+from jaxprompt.prompts.packing import Shape, bucket, pack
 
 _NODES = 128
 _EDGES_PER_NODE = 16
@@ -55,13 +54,11 @@ def answer_log_probs(
         padded = [*chosen, *chosen[:1] * (size - len(chosen))]
         shape = Shape(size, max(32, bucket(len(prompts[chosen[-1]].ids), 1)), reads, size)
         batch = pack([(prompts[at],) for at in padded], padded, range(size), shape)
-        last, pasts = _begin(network, params, batch, nodes - 1)
+        opening = _begin(network, params, batch, nodes - 1)
         empty: tuple[_Tree, dict[int, list[int]]] = _tree({(): 0}, {}, nodes), {}
         for step in zip_longest(*(_trees(answers[at], nodes) for at in chosen), fillvalue=empty):
             trees = [tree for tree, _ in (*step, *[empty] * (size - len(step)))]
-            edges = np.asarray(
-                _edges(network, params, batch, last, pasts, _Tree(*map(np.stack, zip(*trees, strict=True))))
-            )
+            edges = np.asarray(_edges(network, params, opening, _Tree(*map(np.stack, zip(*trees, strict=True)))))
             for at, own, (_, paths) in zip(chosen, edges.tolist(), step, strict=False):
                 found[at][list(paths)] = [sum(map(own.__getitem__, path)) for path in paths.values()]
         progress(len(chosen))
@@ -95,23 +92,16 @@ def _tree(nodes: dict[Answer, int], edges: dict[Answer, int], size: int) -> _Tre
     return _Tree(ids, depths, ancestors, parents, targets)
 
 
-@partial(jax.jit, static_argnames=("network", "spare"))
-def _begin(network: Network, params: Params, batch: Batch, spare: int) -> tuple[Array, list[Past]]:
-    last, pasts = network.begin(params, batch.tokens, spare)
-    return jnp.take_along_axis(last, (batch.slots % batch.tokens.reads.shape[1])[..., None], axis=1), pasts
+_begin = jax.jit(Network.begin, static_argnums=(0, 3))
 
 
 @partial(jax.jit, static_argnames="network")
-def _edges(network: Network, params: Params, batch: Batch, last: Array, pasts: list[Past], tree: _Tree) -> Array:
+def _edges(network: Network, params: Params, opening: Opening, tree: _Tree) -> Array:
     """`[R, E]` log-probabilities."""
-    tokens, encoder, ids = batch.tokens, network.encoder(params), tree.ids[:, 1:]
-    real = jnp.asarray(tokens.sequences) > 0
-    encoded, written = real & (tokens.types == ENCODED), real & (tokens.types == TRUNK)
-    before = at_reads(written, tokens) if network.config.encoder_depth else written
+    encoder, ids, (last, pasts, before, encoded, position) = network.encoder(params), tree.ids[:, 1:], opening
     visible = jnp.concatenate([jnp.repeat(before[:, None], ids.shape[1], axis=1), tree.ancestors[:, 1:, 1:]], axis=2)
-    positions = written.sum(axis=1, keepdims=True) + tree.depths[:, 1:] - 1
-    new = Tokens(ids, jnp.full_like(ids, TRUNK), positions, ids, ids)
-    hidden, _ = encoder.step(new, pasts, jnp.int32(before.shape[1]), visible, encoded[:, None], network.precision)
+    new = Tokens(ids, jnp.full_like(ids, TRUNK), position + tree.depths[:, 1:] - 1, ids, ids)
+    hidden, _ = encoder.step(new, pasts, jnp.int32(before.shape[1]), visible, encoded, network.precision)
     logits = encoder.word_logits(jnp.concatenate([last, hidden], axis=1), None, network.precision)
     totals, rows = jax.nn.logsumexp(logits, axis=2), jnp.arange(len(ids))[:, None]
     return network.placement.everywhere(logits[rows, tree.parents, tree.targets] - totals[rows, tree.parents])

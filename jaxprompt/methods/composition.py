@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from itertools import combinations
+from typing import TypeVar
 
 from jaxprompt.errors import JaxpromptError, suggest
 from jaxprompt.methods.auto import Auto
@@ -17,15 +18,17 @@ from jaxprompt.methods.dart import Dart, Offsets
 from jaxprompt.methods.demonstrations import Demonstrations
 from jaxprompt.methods.ensemble import Ensemble
 from jaxprompt.methods.finetune import Finetune
+from jaxprompt.methods.genpet import GenPet
 from jaxprompt.methods.in_context import InContext
+from jaxprompt.methods.knowprompt import KnowPrompt, VirtualWords
 from jaxprompt.methods.kpt import Kpt
 from jaxprompt.methods.lotclass import LotClass
 from jaxprompt.methods.ordering import Ordered
 from jaxprompt.methods.pero import Pero
-from jaxprompt.methods.pet import GenPet, Pet
+from jaxprompt.methods.pet import Pet
 from jaxprompt.methods.prefix import Prefix
 from jaxprompt.methods.procedures import Pada, Spans
-from jaxprompt.methods.relations import KnowPrompt, Ptr, VirtualWords
+from jaxprompt.methods.ptr import Ptr
 from jaxprompt.methods.retrieval import Retrieval
 from jaxprompt.methods.soft_prompts import PTuning, SoftPrompt, Warp
 from jaxprompt.methods.supcon import SupCon
@@ -62,6 +65,18 @@ COMPONENTS: dict[str, type[Component]] = {
         Spans,
     )
 }
+
+
+Kind = TypeVar("Kind", bound=type[Component])
+_BUILT_IN = frozenset(COMPONENTS)
+
+
+def register(kind: Kind) -> Kind:
+    """A class decorator, which lets a component of your own be named in a string, and loaded from a folder."""
+    if kind.name in _BUILT_IN:
+        raise JaxpromptError(f"There is a method called {kind.name!r} already. Give {kind.__name__} another name.")
+    COMPONENTS[kind.name] = kind
+    return kind
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ _FIRST_COLLAPSE, _LATER_COLLAPSE = 0.02, 0.25
 @dataclass(frozen=True)
 class CoTrain(Component):
     name = "cotrain"
-    needs_mask = needs_words = learns_unlabelled = True
+    needs_mask = True
     needs_weights = False
 
     small_model: str = "FacebookAI/roberta-base"

@@ -15,6 +15,7 @@ from jax import Array
 from jaxprompt.engine.network import Network, mean_states
 from jaxprompt.engine.placement import to_host
 from jaxprompt.engine.prediction import Progress, no_progress, predict
+from jaxprompt.functional._numerics import unit_length
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.scorer import require_finite
 from jaxprompt.models import Params
@@ -83,14 +84,10 @@ def _likeliest(features: Array, table: Array, biases: Array, count: int) -> tupl
 def _features(network: Network, params: Params, batch: Batch) -> Array:
     config, states = network.config, network.every_state(params, batch)
     read = jnp.asarray(batch.tokens.types) == ENCODED if config.kind == "encoder-decoder" else True
-    last = _unit(mean_states(batch, states[-1], read))
+    last = unit_length(mean_states(batch, states[-1], read))
     if not config.mlm_head:
-        return jnp.concatenate([last, _unit(mean_states(batch, states[middle_layer(config.depth)]))], axis=1)
+        return jnp.concatenate([last, unit_length(mean_states(batch, states[middle_layer(config.depth)]))], axis=1)
     hidden = network.by_example(at_reads(states[-1], batch.tokens), batch)
     return jnp.concatenate(
         [network.encoder(params).word_features(hidden, network.precision).mean(axis=1), last], axis=1
     )
-
-
-def _unit(vectors: Array) -> Array:
-    return vectors / jnp.maximum(jnp.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)

@@ -18,6 +18,7 @@ from jaxprompt.engine.shortcuts import StateCache
 from jaxprompt.engine.training import train
 from jaxprompt.engine.trial import History
 from jaxprompt.functional import class_mean_weights
+from jaxprompt.methods.component import Component
 from jaxprompt.methods.heads import CLASS_BIASES, CLASS_VECTORS, VectorHead
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows, new_memory
@@ -41,8 +42,7 @@ def fit(
 ) -> History:
     """`stored` is what the method shows as demonstrations, if not `data`."""
     if not has_weights_to_train(learner, recipe):
-        store(learner, stored or data)
-        conclude(learner, {}, dev)
+        fit_frozen(learner, stored or data, dev)
         return History()
     objective, checking = choose_objective(learner, data, dev, stored)
     params, objective = add_parameters(learner, data, objective, recipe)
@@ -61,12 +61,18 @@ def fit(
     return history
 
 
+def fit_frozen(scorer: Scorer, data: LabelledRows, dev: LabelledRows | None = None) -> None:
+    """The whole of a fit that trains no weights."""
+    _store(scorer, data)
+    conclude(scorer, {}, dev)
+
+
 def has_weights_to_train(learner: Learner, recipe: Recipe) -> bool:
     adds = any(part.needs_weights and not part.needs_frozen_backbone for part in learner.task.method)
     return adds or recipe.train_layers != 0 or learner.verbalizer is None
 
 
-def store(scorer: Scorer, data: LabelledRows) -> None:
+def _store(scorer: Scorer, data: LabelledRows) -> None:
     """Start afresh, with the rows that the method keeps, if it keeps any."""
     keeps = any(part.keeps_examples for part in scorer.task.method)
     scorer.adopt({}, new_memory(data) if keeps else None)
@@ -79,13 +85,18 @@ def choose_objective(
 ) -> tuple[Objective, Labelled | None]:
     """What to minimise, and the dev set's prompts. This reads no weights."""
     method = learner.task.method
-    store(learner, stored or data)
+    _store(learner, stored or data)
     training = Labelled(learner.examples(data.rows), data.labels)
     checking = dev and Labelled(learner.examples(dev.rows, learner.draws(dev=True)), dev.labels)
     objective = Objective.classifying(training, partial(_redraw, learner, data) if method.filling("context") else None)
     for part in method:
         objective = part.shape_objective(learner, data, objective)
     return objective, checking
+
+
+def rate_of(part: Component, recipe: Recipe) -> float:
+    """The learning rate of the parameters that `part` adds."""
+    return recipe.learning_rate if recipe.one_rate or part.prompt_rate is None else part.prompt_rate
 
 
 def add_parameters(
@@ -96,7 +107,7 @@ def add_parameters(
     `others` share the learner's weights, under their own templates.
     """
     method, random = learner.task.method, np.random.default_rng([learner.task.seed, 2])
-    own_rates = {part: (not recipe.one_rate and part.prompt_rate) or recipe.learning_rate for part in method}
+    own_rates = {part: rate_of(part, recipe) for part in method}
     params = learner.params()
     rates: dict[str, float] = {}
 

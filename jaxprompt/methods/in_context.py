@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import islice
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from jaxprompt.functional import knn_search
 from jaxprompt.methods.component import Component, Situation
-from jaxprompt.methods.memory import Memory, row_text
+from jaxprompt.methods.memory import even_order, row_text
 from jaxprompt.methods.sentence_encoder import DEFAULT_ENCODER, embed_with_memory, with_pinned_encoder
 from jaxprompt.prompts.encoding import Answered, Preamble, Row
 
@@ -94,10 +94,3 @@ def _preferred_order(scorer: "Scorer") -> list[int]:
     places = {own: at for at, own in enumerate(memory.ids.tolist())}
     chosen = [places[own] for own in np.asarray(scorer.changes.get(CHOSEN_IDS, [])).tolist() if own in places]
     return list(dict.fromkeys([*chosen, *even_order(memory, scorer.task.seed)]))
-
-
-def even_order(memory: Memory, seed: int) -> list[int]:
-    """Every place, shuffled so that each round holds one of each class that has any left."""
-    random = np.random.default_rng([seed, 3])
-    rounds = zip_longest(*(random.permutation(places).tolist() for places in memory.places_by_class))
-    return [at for hand in rounds for at in random.permutation([at for at in hand if at is not None]).tolist()]

@@ -11,7 +11,7 @@ from jax import Array
 from scipy.special import log_softmax
 
 from jaxprompt import functional as F
-from jaxprompt.engine.course import draw_course, plan_layout
+from jaxprompt.engine.course import Metric, draw_course, plan_layout
 from jaxprompt.engine.footprint import footprint
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.objective import Labelled, Objective, Term, Visit, interleave, soft_target_loss
@@ -40,7 +40,12 @@ class Lesson(NamedTuple):
 
 
 def fit_shared(
-    learners: Sequence[Learner], data: LabelledRows, dev: LabelledRows | None, recipe: Recipe, watch: Watch
+    learners: Sequence[Learner],
+    data: LabelledRows,
+    dev: LabelledRows | None,
+    recipe: Recipe,
+    watch: Watch,
+    metric: Metric | None = None,
 ) -> History:
     """Each visit to an example takes one of the templates at random. The first learner gets the result."""
     lead = learners[0]
@@ -49,13 +54,15 @@ def fit_shared(
     objectives, checks = zip(*(fitting.choose_objective(learner, data, dev) for learner in learners), strict=True)
     params, objective = fitting.add_parameters(lead, data, interleave(objectives, lead.task.seed), recipe, learners[1:])
     checking = dev and Labelled([example for own in checks for example in own.examples], dev.labels)
-    changes, history = train(lead.network, params, objective, recipe, lead.task.seed, checking, progress=watch)
+    changes, history = train(
+        lead.network, params, objective, recipe, lead.task.seed, checking, progress=watch, metric=metric
+    )
     fitting.conclude(lead, changes, dev)
     return history
 
 
 def fit_apart(
-    lessons: Sequence[Lesson], dev: LabelledRows | None, recipe: Recipe, watch: Watch
+    lessons: Sequence[Lesson], dev: LabelledRows | None, recipe: Recipe, watch: Watch, metric: Metric | None = None
 ) -> Iterator[tuple[int, History]]:
     """Each lesson's place and history, as it ends. Those alike share a compilation, and a device if it has room."""
     groups: dict[Hashable, list[int]] = {}
@@ -81,7 +88,7 @@ def fit_apart(
             for at in batch:
                 learner, data, _, start = lessons[at]
                 params, objective = fitting.add_parameters(learner, data, drawn[at][0], recipe)
-                trials.append(Trial(params | (start or {}), objective, recipe, drawn[at][1]))
+                trials.append(Trial(params | (start or {}), objective, recipe, drawn[at][1], metric))
             outcomes = train_together(first.network, trials, layout, width=width, states=states, progress=watch)
             for at, outcome in zip(batch, outcomes, strict=True):
                 if isinstance(outcome, TrainingDiverged):

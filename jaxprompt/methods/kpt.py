@@ -25,7 +25,7 @@ from jaxprompt.methods.heads import WORD_WEIGHTS, WordHead, vocabulary_logits
 from jaxprompt.models import Params, Precision
 from jaxprompt.models.encoder import Encoder
 from jaxprompt.prompts.augmentation import wordnet_relatives
-from jaxprompt.prompts.class_names import words_from_names
+from jaxprompt.prompts.class_names import type_words, words_from_names
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.template import Template
 from jaxprompt.prompts.tokenizer import Tokenizer
@@ -84,7 +84,7 @@ class Kpt(Component):
 
     def label_words(self, classes: Sequence[Label], given: ClassWords | None, tokenizer: Tokenizer) -> ClassWords:
         """A word stands for its first token. One that several classes have is kept only where it is the name."""
-        listed = given or [(name,) for name in words_from_names(classes) or ()]
+        listed = given or _named_apart(classes, tokenizer)
         self.require(bool(listed), "the classes' names say nothing, so each needs a word. Give words")
         filed = self._filed_words([(label, own[0]) for label, own in zip(classes, listed, strict=True)])
         by_token: list[dict[int, str]] = [{} for _ in classes]
@@ -131,3 +131,22 @@ class Kpt(Component):
         missing = [name for (_, name), own in zip(classes, found, strict=True) if own is None]
         self.require(not missing, f"{self.file} has no list that starts with {listing(missing)}")
         return [own or [] for own in found]
+
+
+def _named_apart(classes: Sequence[Label], tokenizer: Tokenizer) -> list[tuple[str, ...]]:
+    """Each class's name. If some start alike, each leads with the rarest of its words that is still free."""
+
+    def first_token(word: str) -> tuple[int, ...]:
+        return tuple(tokenizer.encode([f" {word}"])[0][:1])
+
+    names = words_from_names(classes) or []
+    if len(set(map(first_token, names))) == len(names):
+        return [(name,) for name in names]
+    parts, taken, listed = list(map(type_words, classes)), set(), []
+    uses = Counter(word for own in parts for word in set(own))
+    for own in parts:
+        choices = sorted([*own, *map(str.title, own)], key=lambda word: uses[word.lower()])
+        name = next((word for word in choices if first_token(word) not in taken), own[0])
+        taken.add(first_token(name))
+        listed.append((name, *own))
+    return listed

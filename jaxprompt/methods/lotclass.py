@@ -35,7 +35,7 @@ _STEPS_PER_ROUND = 50
 @dataclass(frozen=True)
 class LotClass(Component):
     name = "lotclass"
-    needs_masked_model = stands_alone = True
+    stands_alone = True
 
     matches: int = 20
     """A word points to a class if more than this many of its 50 substitutes are in that class's vocabulary."""

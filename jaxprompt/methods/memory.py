@@ -1,15 +1,22 @@
 """The labelled rows that a method keeps for prediction."""
 
-import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NamedTuple
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Row
+
+if TYPE_CHECKING:
+    pass
+import zlib
+from dataclasses import field
+from functools import cached_property
+from typing import NamedTuple
+
+from jaxprompt.models import Params
 
 STORE_LABELS = "store.labels"
 
@@ -78,3 +85,10 @@ def row_mark(row: Row) -> int:
 def row_text(row: Row) -> str:
     """A row's fields as one text, for telling rows apart and for sentence encoders."""
     return " ".join(value.strip() for value in row.values())
+
+
+def even_order(memory: Memory, seed: int) -> list[int]:
+    """Every place, shuffled so that each round holds one of each class that has any left."""
+    random = np.random.default_rng([seed, 3])
+    rounds = zip_longest(*(random.permutation(places).tolist() for places in memory.places_by_class))
+    return [at for hand in rounds for at in random.permutation([at for at in hand if at is not None]).tolist()]

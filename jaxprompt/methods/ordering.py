@@ -13,8 +13,8 @@ from jaxprompt import functional as F
 from jaxprompt.engine.decoding import Decoding, decode, new_vocabulary
 from jaxprompt.engine.prediction import no_progress
 from jaxprompt.methods.component import EXAMPLES_SLOT, Component
-from jaxprompt.methods.in_context import CHOSEN_IDS, InContext, even_order
-from jaxprompt.methods.memory import LabelledRows
+from jaxprompt.methods.in_context import CHOSEN_IDS, InContext
+from jaxprompt.methods.memory import LabelledRows, even_order
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Answered, Preamble, Prompt, Row
 from jaxprompt.prompts.template import Field

@@ -12,8 +12,8 @@ from jaxprompt.engine.network import SOFT_VECTORS
 from jaxprompt.engine.objective import Labelled, Objective
 from jaxprompt.engine.recipe import Recipe
 from jaxprompt.engine.training import train
-from jaxprompt.methods.in_context import CHOSEN_IDS, even_order
-from jaxprompt.methods.memory import LabelledRows
+from jaxprompt.methods.in_context import CHOSEN_IDS
+from jaxprompt.methods.memory import LabelledRows, even_order
 from jaxprompt.methods.ordering import Order, SearchedContext, logits_in_order
 from jaxprompt.methods.soft_prompts import SOFT_SLOT
 from jaxprompt.models import Params

@@ -1,4 +1,4 @@
-"""PET and GenPET (Schick and Schütze 2021): prompted teachers label texts, and a student learns from them."""
+"""PET (Schick and Schütze 2021): prompted teachers label texts, and a student learns from them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _FIRST_SIZE = 10
 @dataclass(frozen=True)
 class Pet(Component):
     name = "pet"
-    needs_mask = learns_unlabelled = True
+    needs_mask = True
     needs_weights = False
 
     repeats: int = 1
@@ -85,34 +85,3 @@ def draw_pseudo_labelled(logits: np.ndarray, quotas: np.ndarray, random: Generat
         own = np.tile(own, max(1, -(-quota // len(own))))
         places.append(random.choice(own, quota, replace=False, p=shares[own, label] / shares[own, label].sum()))
     return np.concatenate(places), np.repeat(np.arange(len(quotas)), quotas)
-
-
-@dataclass(frozen=True)
-class GenPet(Component):
-    name = "genpet"
-    writes = True
-
-    samples: int = 2
-    """Texts drawn for each unlabelled input, from its candidates."""
-    drop: float = 0.2
-    """The share of all candidates, the least likely, that is never drawn."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require(self.drop < 1, "drop must be below 1")
-
-    @property
-    def slots(self) -> set[str]:
-        return {PROCEDURE_SLOT}
-
-    def draw_targets(self, candidates: Sequence[dict[str, float]], random: Generator) -> list[list[str]]:
-        """For each input, from its candidates' scores."""
-        scores = sorted(score for own in candidates for score in own.values())
-        least = scores[int(self.drop * len(scores))]
-        kept = [{text: score for text, score in own.items() if score >= least} for own in candidates]
-        return [
-            [list(own)[at] for at in random.choice(len(own), self.samples, p=softmax(list(own.values())))]
-            if own
-            else []
-            for own in kept
-        ]

@@ -74,7 +74,9 @@ class Retrieval(Component):
             k=self.k or (16 if situation.labelled else 256),
             temperature=self.temperature or (1.0 if situation.labelled else 10.0),
             weight=(0.2 if situation.labelled else 0.7) if self.weight is None else self.weight,
-            neural=all(situation) if self.neural is None else self.neural,
+            neural=situation.labelled and situation.has_words and situation.tunes_all_layers
+            if self.neural is None
+            else self.neural,
         )
 
     def pseudo_labels(self, logits: np.ndarray) -> np.ndarray:

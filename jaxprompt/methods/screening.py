@@ -50,7 +50,7 @@ class Screen:
         if near:
             lists = word_search.near_shortlists(logits, labels, vectors, self._class_vectors(near))
         else:
-            lists = word_search.shortlists(logits, labels, max(100, int(labels.max()) + 1))
+            lists = word_search.shortlists(logits, labels, max(word_search.SHORTLIST, int(labels.max()) + 1))
         found = word_search.best_assignments(logits, labels, lists, keep)
         return [tuple((words[token],) for token in tokens[list(own)].tolist()) for own in found]
 

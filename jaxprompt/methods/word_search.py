@@ -2,11 +2,11 @@
 
 import numpy as np
 
-_SHORTLIST, _WIDE_SHORTLIST, _NEAREST = 100, 1000, 20
+SHORTLIST, _WIDE_SHORTLIST, _NEAREST = 100, 1000, 20
 _CELLS = 4_000_000  # of the beam, times the shortlist, times the rows
 
 
-def shortlists(logits: np.ndarray, labels: np.ndarray, size: int = _SHORTLIST) -> np.ndarray:
+def shortlists(logits: np.ndarray, labels: np.ndarray, size: int) -> np.ndarray:
     """`[C, size]` the words of highest mean logit in each class, from `[N, V]`."""
     means = np.stack([logits[labels == label].mean(axis=0) for label in range(labels.max() + 1)])
     return np.argsort(-means, axis=1, kind="stable")[:, :size]

@@ -129,14 +129,15 @@ class Attention(nnx.Module):
     def _gather_unprojected(self, asking: Side, answering: Side, visible: Array, precision: Precision) -> Array:
         """The keys' matrix is applied to the queries and the values' to what they gather, and neither to every token.
 
-        The keys' bias is the same for all of a query's scores, so it changes no weight.
+        The keys' bias is the same for all of a query's scores, so it changes no weight. These products are small, and a
+        CPU has no bfloat16 kernel for their layouts.
         """
         config, x = self.config, answering.x
         to_key, to_value = (own.weight[...].reshape(config.heads, -1, config.width) for own in (self.key, self.value))
         query = self._by_head(self.query(asking.x, precision)) * config.score_scale
-        scores = product("rhqi,rki->rhqk", product("rhqd,hdi->rhqi", query, to_key, precision), x, precision)
-        gathered = product("rhqk,rki->rhqi", _weights(scores, visible), x, precision)
-        mixed = product("rhqi,hdi->rqhd", gathered, to_value, precision).reshape(*asking.x.shape[:2], -1)
+        scores = product("rhqi,rki->rhqk", product("rhqd,hdi->rhqi", query, to_key, "float32"), x, "float32")
+        gathered = product("rhqk,rki->rhqi", _weights(scores, visible), x, "float32")
+        mixed = product("rhqi,hdi->rqhd", gathered, to_value, "float32").reshape(*asking.x.shape[:2], -1)
         return self.output(mixed if self.value.bias is None else mixed + self.value.bias[...][None, None], precision)
 
     def _by_head(self, projected: Array) -> Array:
@@ -179,6 +180,6 @@ def _weights(scores: Array, visible: Array) -> Array:
 def _fused(query: Array, key: Array, value: Array, visible: Array, kernel: Literal["cudnn", "xla"]) -> Array:
     """`[R, Q, H d]`. A query that sees nothing is padding, and is given every key so that it stays finite."""
     mask = visible | ~visible.any(axis=2, keepdims=True)
-    parts = (part.swapaxes(1, 2).astype(jnp.bfloat16) for part in (query, key, value))
-    mixed = jax.nn.dot_product_attention(*parts, mask=mask[:, None], scale=1.0, implementation=kernel)
+    query, key, value = (part.swapaxes(1, 2).astype(jnp.bfloat16) for part in (query, key, value))
+    mixed = jax.nn.dot_product_attention(query, key, value, mask=mask[:, None], scale=1.0, implementation=kernel)
     return mixed.reshape(*mixed.shape[:2], -1).astype(jnp.float32)

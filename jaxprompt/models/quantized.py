@@ -1,7 +1,6 @@
 """int8 products, for prediction. Each row of a weight and each token has a scale of its own."""
 
 import math
-from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -39,5 +38,5 @@ def _spread(matrix: Array) -> Array:
     A few of a transformer's features are tens of times the rest, and would otherwise take the whole range.
     """
     size = math.gcd(matrix.shape[1], _MIXED_TOGETHER)
-    signs = reduce(np.kron, [np.array([[1, 1], [1, -1]])] * (size.bit_length() - 1), np.ones((1, 1)))
+    signs = (-1.0) ** np.bitwise_count(np.arange(size)[:, None] & np.arange(size))
     return (matrix.reshape(-1, size) @ (signs / size**0.5).astype(np.float32)).reshape(matrix.shape)

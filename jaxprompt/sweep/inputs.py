@@ -14,8 +14,8 @@ from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.memory import LabelledRows
 from jaxprompt.models import Source, locate
 from jaxprompt.sweep.grid import DEFAULT_SHOTS, Point
+from jaxprompt.tasks.examples import labelled_rows
 from jaxprompt.tasks.options import MASKED_MODEL
-from jaxprompt.tasks.planning import labelled_rows
 
 _DATA = "JAXPROMPT_DATA"
 Made = TypeVar("Made")

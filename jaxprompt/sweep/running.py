@@ -26,7 +26,7 @@ from jaxprompt.sweep.scheduling import Family, Job, schedule
 from jaxprompt.sweep.specs import Entry, Spec, resolve
 from jaxprompt.sweep.worker import Result, Worker, failure
 from jaxprompt.tasks.options import Options, check_count
-from jaxprompt.tasks.planning import choose_devices
+from jaxprompt.tasks.placing import choose_devices
 from jaxprompt.tasks.progress import progress_bar, say
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers", "scikit-learn")

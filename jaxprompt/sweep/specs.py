@@ -14,12 +14,13 @@ from jaxprompt.engine.recipe import Recipe
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.component import PROCEDURE_SLOT, Component
 from jaxprompt.methods.composition import compose
+from jaxprompt.methods.fitting import rate_of
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows
 from jaxprompt.models import Source
 from jaxprompt.sweep.grid import DEFAULT_SHOTS, OPTIONS, Grid, Point, label
 from jaxprompt.sweep.inputs import Data, Inputs
-from jaxprompt.tasks import planning
+from jaxprompt.tasks import examples, planning, prompting
 from jaxprompt.tasks.ensembling import is_ensemble
 from jaxprompt.tasks.mention_tasks import options_for
 from jaxprompt.tasks.options import Options, check_options
@@ -78,7 +79,7 @@ def _entry(grid: Grid, inputs: Inputs, point: Point) -> Entry:
     preset = None if "train" in settings or "test" in settings else find_preset(settings["task"])
     source, version = inputs.backbone(settings)
     options = _options(settings, preset, source)
-    corpus = inputs.corpus(settings, preset, planning.given_fields(options))
+    corpus = inputs.corpus(settings, preset, prompting.given_fields(options))
     if options.views == _SEARCHED_VIEWS:
         if not isinstance(corpus, PresetCorpus):
             raise JaxpromptError(f"views = {_SEARCHED_VIEWS!r} is for presets. List the task's own templates.")
@@ -107,7 +108,7 @@ def _entry(grid: Grid, inputs: Inputs, point: Point) -> Entry:
         "shots": shots,
         "split_seed": point.split_seed,
         "seed": options.seed,
-        "learning_rate": spec.recipe.learning_rate if isinstance(spec, Spec) and spec.recipe else None,
+        "learning_rate": _rate(spec) if isinstance(spec, Spec) else None,
         **{key: label(key, settings[key]) for key in (*grid.compare, *grid.tune)},
         "metric": metric,
         "scored_on": settings.get("score_on", "test"),
@@ -121,6 +122,14 @@ def _entry(grid: Grid, inputs: Inputs, point: Point) -> Entry:
         },
     }
     return Entry(line, identity | named | decided, spec)
+
+
+def _rate(spec: Spec) -> float | None:
+    """The backbone's or, if that is frozen, the prompt's."""
+    if (recipe := spec.recipe) is None:
+        return None
+    prompts = [part for part in spec.learner.task.method if part.prompt_rate is not None and not recipe.train_layers]
+    return rate_of(prompts[0], recipe) if prompts else recipe.learning_rate
 
 
 def _options(settings: Mapping[str, Any], preset: Preset | None, source: Source) -> Options:
@@ -141,7 +150,7 @@ def _options(settings: Mapping[str, Any], preset: Preset | None, source: Source)
     check_options(options := Options(**given))
     if (kind := settings.get("kind", "classifier")) != "classifier":
         options = options_for(kind, options)
-    planning.given_words(options)
+    prompting.given_words(options)
     if is_ensemble(options):
         raise JaxpromptError(
             "An ensemble cannot be one trial of a sweep. To compare templates, list them under [compare]."
@@ -159,9 +168,9 @@ def _spec(
     open_classes: bool,
 ) -> tuple[Spec, dict[str, Any]]:
     """The trial, and whatever decides its result apart from `identity`."""
-    fields, words = inputs.dataset(data.test, planning.given_fields(options)).fields, planning.given_words(options)
+    fields, words = inputs.dataset(data.test, prompting.given_fields(options)).fields, prompting.given_words(options)
     if labelled and data.train:
-        classes, words = planning.classes_to_learn(inputs.dataset(data.train, fields), words)
+        classes, words = examples.classes_to_learn(inputs.dataset(data.train, fields), words)
     elif words is None:
         raise JaxpromptError("With shots = 0, each class needs a label word, and the method needs a mask.")
     else:
@@ -177,7 +186,7 @@ def _spec(
         lambda: planning.new_learner(options, fields, classes, words, labelled, *siblings),
     )
     siblings[:] = [base]
-    learner = base.untrained_copy(options.seed, planning.given_views(options, base.task.template))
+    learner = base.untrained_copy(options.seed, prompting.given_views(options, base.task.template))
     train, dev = (
         inputs.labelled(rows, fields, classes, open_classes) if rows else None for rows in (data.train, data.dev)
     )

@@ -17,8 +17,8 @@ from jaxprompt.methods.procedures import Pada
 from jaxprompt.prompts.class_names import plain_words
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.tasks import authoring, planning
+from jaxprompt.tasks.examples import Examples
 from jaxprompt.tasks.options import Options
-from jaxprompt.tasks.planning import Examples
 from jaxprompt.tasks.progress import progress_bar, say, training_progress
 
 DOMAIN = "domain"
@@ -41,8 +41,7 @@ def by_lotclass(
     for label, words in zip(known.classes, vocabularies, strict=True):
         say(options.verbose, f"{label!r}: {listing(words, 8)}")
 
-    recipe = planning.choose_recipe(options, len(masked.examples), learner.source.config.depth)
-    planning.place(options, learner, recipe.train_layers)
+    recipe = planning.ready_to_train(options, learner, len(masked.examples))
     rows = LabelledRows([], masked.labels)
     params, objective = fitting.add_parameters(learner, rows, Objective.classifying(masked), recipe)
     with training_progress(options.verbose, recipe.steps) as watch:

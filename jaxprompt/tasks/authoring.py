@@ -16,11 +16,11 @@ from jaxprompt.methods.answering import Answerer
 from jaxprompt.methods.author import Author, Pairs
 from jaxprompt.methods.component import PROCEDURE_SLOT, Component
 from jaxprompt.methods.composition import compose
-from jaxprompt.methods.pet import GenPet
+from jaxprompt.methods.genpet import GenPet
 from jaxprompt.methods.scorer import Task
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.template import parse_template
-from jaxprompt.tasks import planning
+from jaxprompt.tasks import placing, planning, prompting
 from jaxprompt.tasks.options import GeneratorOptions, Options, Writing, check_writing
 from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
 
@@ -37,12 +37,12 @@ def new_author(options: Options) -> Author:
     for part in method:
         if not part.writes:
             raise JaxpromptError(f"A generator has no method {part.name!r}. Use 'prefix', 'soft-prompt' or 'genpet'.")
-    templates = [planning.given_template(own) or parse_template("{text}") for own in planning.member_options(options)]
+    templates = [prompting.given_template(own) or parse_template("{text}") for own in prompting.member_options(options)]
     if any(TARGET in template.fields for template in templates):
         raise JaxpromptError("A template cannot have a field {target}. The target follows it, or stands at {mask}.")
     source, max_length = planning.find_backbone(options)
     task = Task(method.without(PROCEDURE_SLOT), templates[0], (), None, max_length, int(options.seed))
-    planning.place(options, author := Author(source, task, templates))
+    placing.place(options, author := Author(source, task, templates))
     return author
 
 
@@ -75,7 +75,7 @@ def new_answerer(
     source, max_length = planning.find_backbone(options)
     template = parse_template(" ".join(f"{{{field}}}" for field in fields))
     task = Task(method, template, tuple(classes), tuple((word,) for word in words), max_length, int(options.seed))
-    planning.place(options, answerer := kind(source, task))
+    placing.place(options, answerer := kind(source, task))
     return answerer
 
 
@@ -125,12 +125,11 @@ def writing(author: Author, options: GeneratorOptions, total: int) -> Iterator[C
 
 
 def tune(author: Author, options: Options, data: Pairs, dev: Pairs | None) -> History:
-    recipe = planning.choose_recipe(options, len(data.rows), author.source.config.depth)
+    recipe = planning.ready_to_train(options, author, len(data.rows))
     if options.learning_rate is None and options.recipe == "short" and author.tokenizer.fills_spans:
         recipe = replace(recipe, learning_rate=_RATE)
     if recipe.train_layers == 0 and not any(part.needs_weights and part.writes for part in author.task.method):
         raise JaxpromptError("With train_layers=0 there is nothing to train. Add the method 'prefix' or 'soft-prompt'.")
-    planning.place(options, author, recipe.train_layers)
     with training_progress(options.verbose, recipe.steps) as watch:
         history = author.fit(data, dev, recipe, watch)
     say(options.verbose, summary(history))

@@ -13,7 +13,7 @@ from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.learner import Learner
 from jaxprompt.models import Source, locate
 from jaxprompt.tasks.options import Options
-from jaxprompt.tasks.planning import choose_placement
+from jaxprompt.tasks.placing import choose_placement
 
 Made = TypeVar("Made", bound=Learner)
 _CURE = "Pass --backbone with the folder or name of the original (in Python, load(..., backbone=))."

@@ -20,9 +20,9 @@ from jaxprompt.prompts.class_names import words_from_names
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.questions import questions
 from jaxprompt.prompts.template import parse_template
-from jaxprompt.tasks import explaining, planning
+from jaxprompt.tasks import explaining, planning, prompting
+from jaxprompt.tasks.examples import Examples
 from jaxprompt.tasks.options import Options
-from jaxprompt.tasks.planning import Examples
 from jaxprompt.tasks.progress import progress_bar
 
 ENCODER = "intfloat/e5-small-v2"
@@ -58,7 +58,7 @@ def training_options(options: Options) -> list[str]:
     """Those given that only make sense when weights are tuned, or when the model is not one that runs here."""
     names = ("steps", "learning_rate", "batch_size", "train_layers", "views", "endpoint", "probabilities")
     given = [name for name in names if (value := getattr(options, name)) is not None and np.size(value)]
-    several, template = len(planning.member_options(options)) > 1, planning.given_template(options)
+    several, template = len(prompting.member_options(options)) > 1, prompting.given_template(options)
     given += ["recipe"] * (options.recipe != Options.recipe) + ["several templates"] * several
     return given + ["several masks"] * bool(template and template.masks > 1 and not options.method)
 
@@ -103,7 +103,7 @@ def _readers(
     options: Options, settings: Auto, known: Examples, words: Sequence[str] | None
 ) -> tuple[list[Learner], list[Learner]]:
     """Those that always read, and the rivals of which one joins them."""
-    fields, template = known.fields, planning.given_template(options)
+    fields, template = known.fields, prompting.given_template(options)
     asked_for, pair = bool(template or options.model or settings.prompt), len(fields) > 1 and not template
     settings.require(
         settings.prompt is not False or not (template or options.model), "a model or template needs prompt"

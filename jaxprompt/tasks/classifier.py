@@ -1,5 +1,6 @@
 """The few-shot text classifier."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from jaxprompt.data import Dataset, Table, metrics, read
+from jaxprompt.data import Dataset, Table, evaluation, read
 from jaxprompt.data.columns import Columns
 from jaxprompt.data.dataset import Item
 from jaxprompt.data.figures import plot_destination
@@ -21,8 +22,9 @@ from jaxprompt.data.writing import Writer
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.blend import Blend
 from jaxprompt.methods.committee import Committee
+from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.scorer import Scorer
-from jaxprompt.tasks import ensembling, exporting, learning, planning, searching
+from jaxprompt.tasks import ensembling, exporting, learning, planning, prompting, searching
 from jaxprompt.tasks.estimator import Estimator, NeedsTraining, PathLike, is_empty, settings_of
 from jaxprompt.tasks.options import Searching, check_count
 from jaxprompt.tasks.progress import progress_bar
@@ -61,9 +63,8 @@ class PromptClassifier(ClassifierMixin, Estimator):
         return self._adopt(learned)
 
     def _adopt(self, learned: learning.Learned) -> Self:
-        self.learner_, self.columns_, self.history_ = learned.scorer, learned.columns, learned.history
-        self.options_ = deepcopy(vars(learned.options))
-        return self
+        self.history_ = learned.history
+        return self._fitted(learned.scorer, vars(learned.options), learned.columns)
 
     def search(
         self, X: Any, y: Any = None, *, dev: Any = None, columns: Columns | None = None, **settings: Any
@@ -167,11 +168,11 @@ class PromptClassifier(ClassifierMixin, Estimator):
         check_count("mistakes", mistakes, 0)
         if (sets := self._sets()) and plot is not None:
             raise JaxpromptError("Rows with several labels have no confusion matrix to plot.")
-        picture = None if plot is None else plot_destination(plot, metrics.CONFUSION_PLOT)
+        picture = None if plot is None else plot_destination(plot, evaluation.CONFUSION_PLOT)
         data, classes = self._open_new(X, columns, y, labelled=True), self._classes()
-        unseen = metrics.unseen_labels(data, classes)
+        unseen = evaluation.unseen_labels(data, classes)
         if sets:
-            return metrics.evaluate_sets(self._probabilities(data), classes, unseen, mistakes, sets)
+            return evaluation.evaluate_sets(self._probabilities(data), classes, unseen, mistakes, sets)
         scorer, index = self._learner(data.fields), {label_key(label): at for at, label in enumerate(classes)}
         right = np.zeros(len(scorer.members))
 
@@ -179,13 +180,13 @@ class PromptClassifier(ClassifierMixin, Estimator):
             gold = [index.get(label_key(item.label), -1) for item in items]
             right[:] += (member_logits.argmax(axis=2) == gold).sum(axis=1)
 
-        report = metrics.evaluate(self._probabilities(data, tally), classes, unseen, mistakes)
+        report = evaluation.evaluate(self._probabilities(data, tally), classes, unseen, mistakes)
         if isinstance(scorer, Committee):
             report["members"] = [
                 own | {"score": count / data.size} for own, count in zip(scorer.describe(), right.tolist(), strict=True)
             ]
         if picture is not None and self._learner(data.fields).placement.writes_files:
-            metrics.plot_confusion(report["confusion"], picture)
+            evaluation.plot_confusion(report["confusion"], picture)
         return report
 
     def inspect(
@@ -213,6 +214,16 @@ class PromptClassifier(ClassifierMixin, Estimator):
             report["probabilities"] = dict(zip(classes, shares.tolist(), strict=True))
         return reports
 
+    def warm_up(self) -> Self:
+        """Compile every shape that a single row can have, so that no later prediction of one row waits for that."""
+        learner = self._learner(self._fields() or ("text",))
+        longest = max((own.task.max_length for own in learner.members if isinstance(own, Learner)), default=0)
+        lengths = np.unique(np.geomspace(1, longest, 1 + math.ceil(math.log(longest, 1.25))).round()) if longest else ()
+        for number, length in enumerate(lengths):  # texts that opened alike would be taken to share a prefix
+            text = ("one", "two")[number % 2] + " the" * int(length - 1)
+            learner.logits([dict.fromkeys(learner.fields, "the") | {learner.fields[0]: text}])
+        return self
+
     def export(self, folder: PathLike) -> None:
         """Write the whole tuned model as a folder for PyTorch's transformers, with a script that runs it."""
         exporting.export(self._to_save(), Path(os.path.expanduser(folder)))
@@ -228,7 +239,7 @@ class PromptClassifier(ClassifierMixin, Estimator):
     def _classes(self) -> list[Label]:
         if hasattr(self, "learner_"):
             return list(self.learner_.task.classes)
-        if (words := planning.given_words(self._options())) is None:
+        if (words := prompting.given_words(self._options())) is None:
             raise NeedsTraining("This classifier has not been trained. Fit it, or give it words to predict zero-shot.")
         return list(words)
 
@@ -241,7 +252,7 @@ class PromptClassifier(ClassifierMixin, Estimator):
         def zero_shot() -> Scorer:
             planning.require_zero_shot(options := self._options(), unlabelled=False)
             return ensembling.new_scorer(
-                options, fields, self._classes(), planning.given_words(options), labelled=False
+                options, fields, self._classes(), prompting.given_words(options), labelled=False
             )
 
         learner = getattr(self, "learner_", None) or self._untrained((self.get_params(deep=False), fields), zero_shot)

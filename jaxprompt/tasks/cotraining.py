@@ -22,16 +22,15 @@ from jaxprompt.methods import Calibrate, SoftPrompt, fitting
 from jaxprompt.methods.api_scorer import ApiScorer
 from jaxprompt.methods.composition import compose
 from jaxprompt.methods.cotrain import CoTrain, Outcome, Pseudo, Student, balanced_accuracy, cotrain
-from jaxprompt.methods.in_context import even_order
 from jaxprompt.methods.label_model import LabelModelStudent
 from jaxprompt.methods.learner import Learner
-from jaxprompt.methods.memory import LabelledRows, new_memory
+from jaxprompt.methods.memory import LabelledRows, even_order, new_memory
 from jaxprompt.methods.scorer import ProbabilityScorer, Scorer
 from jaxprompt.models import Params, locate
 from jaxprompt.prompts.encoding import Answered, Row
 from jaxprompt.prompts.packing import Batch
 from jaxprompt.prompts.template import fill_soft
-from jaxprompt.tasks import planning
+from jaxprompt.tasks import placing, planning, prompting
 from jaxprompt.tasks.options import MACHINE_OPTIONS, Options
 from jaxprompt.tasks.progress import progress_bar, say, training_progress
 
@@ -40,14 +39,14 @@ _FEWEST_STEPS = 40
 
 
 class Texts(NamedTuple):
-    words: planning.Words
+    words: prompting.Words
     pool: Sequence[Row]
     gold: LabelledRows | None
     """They make an API's one-shot prompts, and join every fit of a model that runs here."""
 
     def scorer(self, options: Options) -> Scorer:
         return planning.new_scorer(
-            options, tuple(self.pool[0]), list(self.words), planning.given_words(options) and self.words, True
+            options, tuple(self.pool[0]), list(self.words), prompting.given_words(options) and self.words, True
         )
 
 
@@ -88,8 +87,7 @@ def _label_model(options: Options, settings: CoTrain, texts: Texts) -> _Prompted
     scorer, gold = texts.scorer(options), texts.gold
     assert isinstance(scorer, ProbabilityScorer)
     if gold:
-        fitting.store(scorer, gold)
-        fitting.conclude(scorer, {}, None)
+        fitting.fit_frozen(scorer, gold)
     if isinstance(scorer, ApiScorer) and gold and scorer.memory is None:
         chosen = even_order(new_memory(gold), options.seed)[: settings.prompts]
         scorer.one_shot = [Answered(gold.rows[at], scorer.answers[gold.labels[at]]) for at in chosen]
@@ -101,7 +99,7 @@ def _label_model(options: Options, settings: CoTrain, texts: Texts) -> _Prompted
 
 def _local_model(options: Options, settings: CoTrain, texts: Texts) -> _Prompted:
     """Its first turn has only the parts that need no training, unless there are labels to train the others on."""
-    hard = fill_soft(template.text) if (template := planning.given_template(options)) else None
+    hard = fill_soft(template.text) if (template := prompting.given_template(options)) else None
     first = texts.scorer(
         replace(options, method=[part for part in options.method if not part.needs_weights], template=hard)
     )
@@ -117,8 +115,7 @@ def _local_model(options: Options, settings: CoTrain, texts: Texts) -> _Prompted
             return student.learn(Pseudo([], []), None)
         student.sharing_weights(first)
         if texts.gold:
-            fitting.store(first, texts.gold)
-            fitting.conclude(first, {}, None)
+            fitting.fit_frozen(first, texts.gold)
         return first
 
     return _Prompted(student, start, first.source.version())
@@ -143,7 +140,7 @@ class _Tuned:
         self.gold, self._states = texts.gold or LabelledRows([], np.zeros(0, int)), StateCache(exact_sizes=False)
 
     def sharing_weights(self, other: Learner) -> Learner:
-        self.learner.placement = planning.choose_placement(self.options, self.learner, self._layers())
+        self.learner.placement = placing.choose_placement(self.options, self.learner, self._layers())
         other.placement, other.backbone = self.learner.placement, self.learner.backbone
         return other
 

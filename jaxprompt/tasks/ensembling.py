@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from jaxprompt.data.labels import Label
+from jaxprompt.engine.course import Metric
 from jaxprompt.engine.objective import Objective
 from jaxprompt.engine.trial import History
 from jaxprompt.errors import JaxpromptError
@@ -23,7 +24,7 @@ from jaxprompt.methods.saved_scorer import SavedScorer
 from jaxprompt.methods.scorer import Scorer
 from jaxprompt.methods.soft_prompts import SOFT_SLOT
 from jaxprompt.prompts.template import fill_soft, parse_template
-from jaxprompt.tasks import planning
+from jaxprompt.tasks import planning, prompting
 from jaxprompt.tasks.options import Options
 from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
 
@@ -32,13 +33,13 @@ Reshape = Callable[[Learner, Objective], Objective]
 
 
 def is_ensemble(options: Options) -> bool:
-    return len(planning.member_options(options)) > 1 or any(
+    return len(prompting.member_options(options)) > 1 or any(
         isinstance(part, Ensemble) for part in compose(options.method)
     )
 
 
 def new_scorer(
-    options: Options, fields: Sequence[str], classes: Sequence[Label], words: planning.Words | None, labelled: bool
+    options: Options, fields: Sequence[str], classes: Sequence[Label], words: prompting.Words | None, labelled: bool
 ) -> Scorer:
     """`planning.new_scorer`, or several as an ensemble."""
     make = new_committee if is_ensemble(options) else planning.new_scorer
@@ -46,7 +47,7 @@ def new_scorer(
 
 
 def new_committee(
-    options: Options, fields: Sequence[str], classes: Sequence[Label], words: planning.Words | None, labelled: bool
+    options: Options, fields: Sequence[str], classes: Sequence[Label], words: prompting.Words | None, labelled: bool
 ) -> Committee:
     method = compose(options.method)
     settings = method.filling(ENSEMBLE_SLOT) or Ensemble()
@@ -62,12 +63,12 @@ def new_committee(
         settings.require(not options.train_layers, "the rule 'soft' keeps the backbone frozen. Leave out train_layers")
         parts = [method.filling(SOFT_SLOT) or Offsets()]
     compose([*parts, settings])
-    each = planning.member_options(replace(options, method=parts))
+    each = prompting.member_options(replace(options, method=parts))
     model = planning.new_scorer(each[0], fields, classes, words, labelled)
     prompts = []
     for own in each:
-        spelled = words and planning.words_in_order(planning.given_words(own) or words, classes)
-        template = model.task.method.framing.template(planning.given_template(own), fields)
+        spelled = words and prompting.words_in_order(prompting.given_words(own) or words, classes)
+        template = model.task.method.framing.template(prompting.given_template(own), fields)
         prompts.append(Member(template, tuple(spelled.values()) if spelled else None))
     if isinstance(model, SavedScorer):
         settings.require(len(each) == 1, "saved probabilities bring their own prompts, so give one template at most")
@@ -82,7 +83,12 @@ def new_committee(
 
 
 def fit(
-    committee: Committee, options: Options, data: LabelledRows, dev: LabelledRows | None, reshape: Reshape | None = None
+    committee: Committee,
+    options: Options,
+    data: LabelledRows,
+    dev: LabelledRows | None,
+    metric: Metric | None,
+    reshape: Reshape | None = None,
 ) -> History:
     """`reshape` adds to the objective of members that are tuned apart. The history is the first member's."""
     settings, learners, history = committee.settings, committee.learners, History()
@@ -93,20 +99,19 @@ def fit(
     )
     options, weights, before = replace(options, method=list(committee.members[0].task.method)), None, None
     if learners:
-        recipe = planning.choose_recipe(options, len(data.rows), learners[0].source.config.depth)
-        planning.place(options, committee, recipe.train_layers)
+        recipe = planning.ready_to_train(options, committee, len(data.rows))
         if fitting.has_weights_to_train(learners[0], recipe) and (settings.rule == "accuracy" or not dev):
             before = _untuned_accuracies(committee, _sample(data), options.verbose)
         with training_progress(options.verbose, recipe.steps) as watch:
             if settings.shared:
-                history = joint_fitting.fit_shared(learners, data, dev, recipe, watch)
+                history = joint_fitting.fit_shared(learners, data, dev, recipe, watch, metric)
             elif settings.rule == "soft":
                 weights, history = joint_fitting.fit_mixture(learners, data, recipe, watch)
             else:
                 lessons = [joint_fitting.Lesson(own, data) for own in learners]
                 if reshape:
                     lessons = [own._replace(reshape=partial(reshape, own.learner)) for own in lessons]
-                history = dict(joint_fitting.fit_apart(lessons, dev, recipe, watch))[0]
+                history = dict(joint_fitting.fit_apart(lessons, dev, recipe, watch, metric))[0]
         say(options.verbose and bool(settings.shared), summary(history))
     else:
         if not (dev or settings.learns or any(part.keeps_examples for part in committee.task.method)):
@@ -114,8 +119,7 @@ def fit(
                 "This model has no weights to train. Use the method 'in-context', or a rule that learns."
             )
         for member in committee.members:
-            fitting.store(member, data)
-            fitting.conclude(member, {}, dev)
+            fitting.fit_frozen(member, data, dev)
     committee.gather()
     _weigh(committee, data, dev, before, weights, bool(history.losses) or before is not None, options.verbose)
     say(options.verbose, _describe(committee, dev is not None))

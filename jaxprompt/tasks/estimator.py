@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
@@ -16,7 +17,7 @@ from jaxprompt.data.writing import Chunks, Writer
 from jaxprompt.errors import JaxpromptError, suggest
 from jaxprompt.methods.api_scorer import ApiScorer
 from jaxprompt.methods.scorer import Scorer
-from jaxprompt.tasks import manifest, planning, saving
+from jaxprompt.tasks import manifest, placing, prompting, saving
 from jaxprompt.tasks.options import Options
 from jaxprompt.tasks.progress import say
 
@@ -105,9 +106,7 @@ class Estimator(BaseEstimator, Options):
         learner, options, columns = manifest.restore(
             Path(os.path.expanduser(folder)), moved, mmap, Options(**machine), cls._kind
         )
-        model = cls(**options, **machine)
-        model.learner_, model.options_, model.columns_ = learner, options, columns
-        return model
+        return cls(**options, **machine)._fitted(learner, options, columns)
 
     def expected_names(self, columns: Columns | None = None) -> list[str]:
         """The column names that mark a file's header, for the `expect` of `jaxprompt.data.read`."""
@@ -115,8 +114,15 @@ class Estimator(BaseEstimator, Options):
         flags = [part for name in names if "," in str(name) for part in str(name).split(",")]
         return [name for name in map(str, [*names, *flags]) if not name.lstrip("-").isdigit()]
 
+    def _fitted(self, scorer: Scorer, options: dict[str, Any], columns: dict[str, str]) -> Self:
+        """`options` are those that describe the scorer. A zero-shot one's weights are let go."""
+        self.learner_, self.options_, self.columns_ = scorer, deepcopy(options), columns
+        for name in ("_zero_shot", "_zero_shot_key"):
+            self.__dict__.pop(name, None)
+        return self
+
     def _fields(self) -> Sequence[str] | None:
-        return self.learner_.fields if hasattr(self, "learner_") else planning.given_fields(self._options())
+        return self.learner_.fields if hasattr(self, "learner_") else prompting.given_fields(self._options())
 
     def _announced(self, data: Data) -> Data:
         say(self.verbose and (data.table.file is not None or len(data.table.columns) > 1), data.describe())
@@ -152,4 +158,4 @@ class Estimator(BaseEstimator, Options):
                 remote.endpoint = remote.endpoint.at(str(self.endpoint), self.concurrency)
         # Weights that had to be sharded for training stay so, and are not copied.
         shard = True if self.shard is None and scorer.placement.sharded else self.shard
-        planning.place(self._options(shard=shard), scorer)
+        placing.place(self._options(shard=shard), scorer)

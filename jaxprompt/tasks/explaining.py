@@ -1,16 +1,15 @@
 """What `auto` chose, as data, as text, and as the options that make the same model again."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from jaxprompt.data.labels import Label, spelling
 from jaxprompt.errors import listing
 from jaxprompt.methods.auto import NO_ENCODERS, Auto
 from jaxprompt.methods.features import is_prompted
 from jaxprompt.methods.learner import Learner
+from jaxprompt.tasks.examples import Examples
 from jaxprompt.tasks.options import Options
-from jaxprompt.tasks.planning import Examples
+from jaxprompt.tasks.shell import _name, as_arguments
 
 if TYPE_CHECKING:
     from jaxprompt.tasks.choosing import Candidate
@@ -76,36 +75,6 @@ def as_text(explanation: Mapping[str, Any]) -> str:
         pairs = (f"{label}={own[0]}" for label, own in explanation["words"].items())
         lines.append(f"The model's own answer that marks each class: {listing(pairs)}")
     return "\n".join([*lines, f"The same choice as options: {explanation['arguments']}"])
-
-
-def as_arguments(options: Mapping[str, Any]) -> str:
-    """Python's options as the command line's."""
-    parts = []
-    for name, value in options.items():
-        if name == "words":
-            parts.append(
-                f"--words {' '.join(_quoted(_name(label) + '=' + ','.join(own)) for label, own in value.items())}"
-            )
-        else:
-            parts.append(f"--{name.replace('_', '-')}={_quoted(str(value))}")
-    return " ".join(parts)
-
-
-def _quoted(text: str) -> str:
-    """For a shell. A line break or a control character is spelled out, as bash and zsh read it."""
-    if text.isprintable():
-        return shlex.quote(text)
-    letters = (
-        own
-        if own.isprintable() and own not in "'\\"
-        else "".join(f"\\x{byte:02x}" for byte in own.encode(errors="replace"))
-        for own in text
-    )
-    return f"$'{''.join(letters)}'"
-
-
-def _name(label: Label) -> str:
-    return label if isinstance(label, str) else spelling(label)
 
 
 def _named(reader: Learner) -> dict[str, Any]:

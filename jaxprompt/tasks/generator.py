@@ -1,7 +1,6 @@
 """The few-shot text generator."""
 
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from dataclasses import fields
 from typing import Any, Self
 
@@ -53,11 +52,9 @@ class PromptGenerator(GeneratorOptions, Estimator):
             checking = _pairs(self._open(dev_X, author, True, dev_y, columns, known, "validation").items())
         if unlabeled is not None:
             pool = [item.fields for item in self._open(unlabeled, author, False, None, columns, known, "train").items()]
-        self.learner_, self.history_ = authoring.learn(author, self._writing_options(), _pairs(items), checking, pool)
-        self.columns_, self.options_ = known, deepcopy(self.get_params(deep=False))
-        if pool is not None:  # the student is what is saved
-            self.options_["template"] = author.templates[0].text
-        return self
+        kept, self.history_ = authoring.learn(author, self._writing_options(), _pairs(items), checking, pool)
+        student = {} if pool is None else {"template": author.templates[0].text}
+        return self._fitted(kept, self.get_params(deep=False) | student, known)
 
     def generate(self, X: Any, *, columns: Columns | None = None) -> list[str]:
         """A text for each row."""

@@ -23,10 +23,10 @@ from jaxprompt.methods.pet import Pet
 from jaxprompt.methods.procedures import Pada
 from jaxprompt.methods.scorer import Scorer
 from jaxprompt.prompts.encoding import Row
-from jaxprompt.tasks import adapting, choosing, cotraining, ensembling, explaining, pet, planning
+from jaxprompt.tasks import adapting, choosing, cotraining, ensembling, examples, explaining, pet, planning, prompting
 from jaxprompt.tasks.estimator import split_dev
+from jaxprompt.tasks.examples import Examples
 from jaxprompt.tasks.options import Options, check_trainable
-from jaxprompt.tasks.planning import Examples
 from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
 
 
@@ -94,20 +94,20 @@ def read_labelled(
 ) -> Examples:
     """`several` says whether a row may have several labels. None leaves that to the data."""
     data = given.open(
-        given.X, fields or planning.given_fields(options), given.y, True, given.columns, {}, "train", several
+        given.X, fields or prompting.given_fields(options), given.y, True, given.columns, {}, "train", several
     )
-    classes, words = planning.classes_to_learn(data, planning.given_words(options))
+    classes, words = examples.classes_to_learn(data, prompting.given_words(options))
     if matrix := getattr(data, "matrix_columns", None):
         classes = [*matrix, *(label for label in classes if label not in matrix)]
-        words = words and planning.words_in_order(words, classes)
-    training, checking, columns = planning.labelled_rows(data, classes), None, data.column_names()
+        words = words and prompting.words_in_order(words, classes)
+    training, checking, columns = examples.labelled_rows(data, classes), None, data.column_names()
     sets = SetRule(bool(training.labels.any(axis=1).all()), bool(matrix)) if isinstance(data, LabelSets) else None
     if (dev := given.dev) is not None:
         dev_X, dev_y = split_dev(dev)
         dev_data = given.open(
             dev_X, data.fields, dev_y, True, given.columns, columns, "validation", bool(sets), classes
         )
-        checking = planning.labelled_rows(dev_data, classes, data.open_classes)
+        checking = examples.labelled_rows(dev_data, classes, data.open_classes)
         if data.open_classes:
             checking = checking.only(np.flatnonzero(checking.labels >= 0))
             if not checking.rows:
@@ -119,7 +119,7 @@ def _read_both(options: Options, given: Given, several: bool | None = False) -> 
     """With the unlabelled texts. There may be no labelled ones."""
     if given.X is None:
         words = _required_words(options)
-        known = Examples(planning.given_fields(options) or (), list(words), words, {}, None, None)
+        known = Examples(prompting.given_fields(options) or (), list(words), words, {}, None, None)
     else:
         known = read_labelled(options, given, several)
     data = given.open(given.unlabeled, known.fields or None, None, False, given.columns, known.columns, "train")
@@ -148,16 +148,14 @@ def _from_labels(options: Options, known: Examples, support: Sequence[Row] = ())
         if isinstance(member, Learner):
             member.support = support
     if isinstance(scorer, Committee):
-        history = ensembling.fit(scorer, options, training, checking)
+        history = ensembling.fit(scorer, options, training, checking, metric)
     elif isinstance(scorer, Learner):
-        recipe = planning.choose_recipe(options, len(training.rows), scorer.source.config.depth)
-        planning.place(options, scorer, recipe.train_layers)
+        recipe = planning.ready_to_train(options, scorer, len(training.rows))
         with training_progress(options.verbose, recipe.steps) as progress:
             history = fitting.fit(scorer, training, checking, recipe, progress, metric)
         say(options.verbose, summary(history))
     elif any(part.keeps_examples for part in scorer.task.method):
-        fitting.store(scorer, training)
-        fitting.conclude(scorer, {}, checking)
+        fitting.fit_frozen(scorer, training, checking)
     else:
         raise JaxpromptError("This model has no weights to train. Use the method 'in-context' or 'cotrain'.")
     return Learned(scorer, options, columns, history)
@@ -195,7 +193,7 @@ def _by_pada(options: Options, settings: Pada, given: Given) -> Learned:
 def _from_texts(options: Options, given: Given) -> Learned:
     planning.require_zero_shot(options, unlabelled=True)
     words = _required_words(options)
-    data = given.open(given.unlabeled, planning.given_fields(options), None, False, given.columns, {}, "train")
+    data = given.open(given.unlabeled, prompting.given_fields(options), None, False, given.columns, {}, "train")
     learner = planning.new_scorer(options, data.fields, list(words), words, labelled=False)
     assert isinstance(learner, Learner), "retrieval needs weights"
     with progress_bar(options.verbose, "Labelling", data.size, "row") as bar:
@@ -216,7 +214,7 @@ def _by_cotraining(options: Options, settings: CoTrain, given: Given) -> Learned
     return replace(both[f"{settings.keep}_"], others=both, rounds=rounds)
 
 
-def _required_words(options: Options) -> planning.Words:
-    if (words := planning.given_words(options)) is None:
+def _required_words(options: Options) -> prompting.Words:
+    if (words := prompting.given_words(options)) is None:
         raise JaxpromptError("With no labels, words must give each class a label word.")
     return words

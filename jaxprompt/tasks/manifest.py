@@ -39,7 +39,7 @@ from jaxprompt.models import Source, locate
 from jaxprompt.prompts.template import parse_template
 from jaxprompt.tasks import backbones
 from jaxprompt.tasks.options import MACHINE_OPTIONS, Options, Writing, check_options
-from jaxprompt.tasks.planning import given_words, words_in_order
+from jaxprompt.tasks.prompting import given_words, words_in_order
 from jaxprompt.tasks.saving import damaged, read_folder
 from jaxprompt.tasks.tensors import memory_map, to_safetensors
 
@@ -109,7 +109,8 @@ def restore(
         name, _, fingerprint = _PIN(pinned)
         if unknown := [part["name"] for part in manifest["method"] if part["name"] not in COMPONENTS]:
             raise JaxpromptError(
-                f"{folder} uses the method {unknown[0]!r}, which this version lacks. Upgrade jaxprompt."
+                f"{folder} uses the method {unknown[0]!r}, which this version lacks. Upgrade jaxprompt or, "
+                "if the method is your own, import the file that registers it."
             )
         parts = [COMPONENTS[part["name"]](**part["settings"]) for part in manifest["method"]]
         classes, method = tuple(manifest["classes"]), compose(parts)

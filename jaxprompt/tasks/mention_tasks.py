@@ -13,8 +13,9 @@ from jaxprompt.data.mentions import SENTENCE, Mentions
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.methods.component import PROCEDURE_SLOT, WORDS_SLOT
 from jaxprompt.methods.composition import compose
-from jaxprompt.methods.relations import KnowPrompt, Ptr, VirtualWords
-from jaxprompt.tasks import planning
+from jaxprompt.methods.knowprompt import KnowPrompt, VirtualWords
+from jaxprompt.methods.ptr import Ptr
+from jaxprompt.tasks import prompting
 from jaxprompt.tasks.classifier import PromptClassifier
 from jaxprompt.tasks.estimator import PathLike
 from jaxprompt.tasks.options import Options
@@ -51,7 +52,7 @@ def options_for(kind: str, options: Options) -> Options:
 
     given = options.template if method.framing.uses_mask else None
     options = replace(options, method=list(method), template=spelled_out(given or usual))
-    if unknown := set(planning.given_fields(options) or ()) - set(mentions.field_names(kind)):
+    if unknown := set(prompting.given_fields(options) or ()) - set(mentions.field_names(kind)):
         known = ["text", *mentions.ROLES[kind]]
         raise JaxpromptError(f"This kind of template has the fields {listing(known)}, and not {listing(unknown)}.")
     return options

@@ -5,12 +5,13 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from jaxprompt.errors import JaxpromptError, suggest
 
 _MOST_STEPS = 1_000_000
 MASKED_MODEL, GENERATOR = "FacebookAI/roberta-base", "google/flan-t5-base"
+PrecisionName = Literal["auto", "float32", "bfloat16", "int8"]
 LabelWords = Mapping[Any, str | Sequence[str]]
 
 
@@ -27,7 +28,7 @@ class Inference:
     """Each class's label word or words, for all templates or for each. Training needs none."""
     max_length: int | None = None
     """The most tokens in a prompt; texts lose their tails to fit. By default 512, or the model's limit if lower."""
-    precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
+    precision: PrecisionName = "auto"
     """Of the matrix products. 'auto' is bfloat16 where the hardware is faster with it. 'int8' only predicts."""
     verbose: bool = True
     """Show progress, and the columns chosen, on standard error."""
@@ -143,7 +144,7 @@ def check_options(options: Options) -> None:
     rate = options.learning_rate
     if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
         raise JaxpromptError(f"learning_rate must be a number above 0, not {rate!r}.")
-    for name, choices in (("precision", ("auto", "float32", "bfloat16", "int8")), ("recipe", ("short", "paper"))):
+    for name, choices in (("precision", get_args(PrecisionName)), ("recipe", ("short", "paper"))):
         if (value := getattr(options, name)) not in choices:
             raise JaxpromptError(f"Unknown {name} {value!r}. {suggest(value, choices)}")
     if not isinstance(options.model, str | os.PathLike | None):

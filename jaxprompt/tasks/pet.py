@@ -19,9 +19,9 @@ from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows
 from jaxprompt.methods.pet import Pet, draw_pseudo_labelled
 from jaxprompt.prompts.encoding import Row
-from jaxprompt.tasks import ensembling, planning
+from jaxprompt.tasks import ensembling, planning, prompting
+from jaxprompt.tasks.examples import Examples
 from jaxprompt.tasks.options import Options
-from jaxprompt.tasks.planning import Examples
 from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
 
 
@@ -35,7 +35,7 @@ def teacher_options(options: Options, settings: Pet, known: Examples) -> Options
     for part in parts:
         part.require(known.train is not None or not part.needs_labels, "some labelled rows are needed too")
         settings.require(settings.generations == 1 or not part.keeps_examples, f"{part.name!r} allows one generation")
-    each = planning.member_options(options) * (1 if options.probabilities else settings.repeats)
+    each = prompting.member_options(options) * (1 if options.probabilities else settings.repeats)
     template: Any = [own.template for own in each]
     words: Any = [own.words for own in each]
     return replace(options, method=[*parts, replace(rule, shared=False)], template=template, words=words)
@@ -59,7 +59,14 @@ def teach(options: Options, settings: Pet, known: Examples, pool: Sequence[Row])
             return teachers.member_logits(pool, bar.update)
 
     if known.train:
-        ensembling.fit(teachers, options, known.train, known.dev, lambda own, goal: settings.with_mlm(own, pool, goal))
+        ensembling.fit(
+            teachers,
+            options,
+            known.train,
+            known.dev,
+            known.metric,
+            lambda own, goal: settings.with_mlm(own, pool, goal),
+        )
     gold = known.train or LabelledRows([], np.zeros(0, int))
     for generation in range(1, settings.generations):
         quotas = settings.quotas(np.bincount(gold.labels, minlength=len(known.classes)), generation, len(pool))
@@ -71,8 +78,7 @@ def teach(options: Options, settings: Pet, known: Examples, pool: Sequence[Row])
             places, labels = draw_pseudo_labelled(combined, quotas, random)
             data = LabelledRows([*gold.rows, *(pool[own] for own in places)], np.concatenate([gold.labels, labels]))
             lessons.append(Lesson(learner, data, partial(settings.with_mlm, learner, pool)))
-        recipe = planning.choose_recipe(options, len(data.rows), learners[0].source.config.depth)
-        planning.place(options, teachers, recipe.train_layers)
+        recipe = planning.ready_to_train(options, teachers, len(data.rows))
         scores = np.array([member["score"] for member in teachers.describe()], float)
         with training_progress(options.verbose, recipe.steps) as watch:
             for at, history in joint_fitting.fit_apart(lessons, known.dev, recipe, watch):
@@ -87,8 +93,7 @@ def distil(
 ) -> tuple[Learner, Options, History]:
     options = _student_options(options, settings, known, teachers)
     student = planning.new_learner(options, known.fields, known.classes, None, labelled=True)
-    recipe = planning.choose_recipe(options, len(pool), student.source.config.depth)
-    planning.place(options, student, recipe.train_layers)
+    recipe = planning.ready_to_train(options, student, len(pool))
     soft = partial(joint_fitting.with_targets, Distillation(settings.temperature), logits)
     lesson = Lesson(student, LabelledRows(pool, logits.argmax(axis=1)), soft)
     with training_progress(options.verbose, recipe.steps) as watch:
@@ -106,6 +111,6 @@ def _student_options(options: Options, settings: Pet, known: Examples, teachers:
         model = options.model
         tuned = options.train_layers != 0 and not any(part.freezes_backbone for part in teachers.task.method)
         kept += ["max_length", *["train_layers", "learning_rate"] * tuned]
-    template: Any = planning.given_fields(options) and "{sep}".join(f"{{{field}}}" for field in known.fields)
+    template: Any = prompting.given_fields(options) and "{sep}".join(f"{{{field}}}" for field in known.fields)
     own = Options(model, template, method="finetune", steps=settings.student_steps)
     return replace(own, **{name: getattr(options, name) for name in kept})

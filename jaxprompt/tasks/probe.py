@@ -1,7 +1,6 @@
 """The probe for facts that a masked language model knows."""
 
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +19,7 @@ from jaxprompt.methods.ensemble import Ensemble
 from jaxprompt.methods.prober import Prober
 from jaxprompt.methods.scorer import Scorer, Task
 from jaxprompt.prompts.template import parse_template
-from jaxprompt.tasks import planning
+from jaxprompt.tasks import placing, planning
 from jaxprompt.tasks.estimator import Estimator, PathLike, is_empty
 from jaxprompt.tasks.options import check_count
 from jaxprompt.tasks.progress import progress_bar, say
@@ -42,9 +41,7 @@ class FactProbe(Estimator):
             for relation, items in self._by_relation(prober, data, usable).items() if prober.settings.learns else ():
                 objects: Any = [prober.column(str(item.label)) for item in items]
                 prober.weigh(self._prompts_key(prober, relation), _subjects(items), objects, bar.update)
-        self.learner_, self.columns_ = prober, data.column_names()
-        self.options_ = deepcopy(self.get_params(deep=False)) | {"template": prober.prompts}
-        return self
+        return self._fitted(prober, self.get_params(deep=False), data.column_names())
 
     @property
     def weights_(self) -> dict[str, dict[str, float]]:
@@ -115,7 +112,7 @@ class FactProbe(Estimator):
             raise JaxpromptError(f"The template {template.text!r} may have only {{subject}} and {{mask}}.")
         source, max_length = planning.find_backbone(options)
         task = Task(compose([settings]), templates[0], (), None, max_length, int(options.seed))
-        planning.place(options, prober := Prober(source, task, prompts))
+        placing.place(options, prober := Prober(source, task, prompts))
         return prober
 
     def _prober(self) -> Prober:

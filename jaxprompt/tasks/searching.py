@@ -14,9 +14,8 @@ from jaxprompt.errors import JaxpromptError, suggest
 from jaxprompt.methods import joint_fitting
 from jaxprompt.methods.component import PROCEDURE_SLOT
 from jaxprompt.methods.composition import compose
-from jaxprompt.methods.in_context import even_order
 from jaxprompt.methods.learner import Learner
-from jaxprompt.methods.memory import LabelledRows, new_memory
+from jaxprompt.methods.memory import LabelledRows, even_order, new_memory
 from jaxprompt.methods.scorer import ClassWords
 from jaxprompt.methods.screening import Screen
 from jaxprompt.methods.soft_prompts import SOFT_SLOT
@@ -24,11 +23,11 @@ from jaxprompt.methods.supcon import generic_views
 from jaxprompt.methods.template_search import require_writer, write_templates
 from jaxprompt.methods.trigger_search import find_triggers
 from jaxprompt.prompts.template import fill_soft, parse_template, with_soft_before_mask
-from jaxprompt.tasks import ensembling, planning
-from jaxprompt.tasks.explaining import as_arguments
+from jaxprompt.tasks import ensembling, planning, prompting
+from jaxprompt.tasks.examples import Examples
 from jaxprompt.tasks.options import Options, Searching, check_count
-from jaxprompt.tasks.planning import Examples
 from jaxprompt.tasks.progress import progress_bar, say
+from jaxprompt.tasks.shell import as_arguments
 
 if TYPE_CHECKING:
     import pandas
@@ -62,7 +61,7 @@ class _Search:
         self, options: Options, settings: Searching, known: Examples, train: LabelledRows, dev: LabelledRows
     ) -> None:
         self.options, self.settings, self.known, self.train, self.dev = options, settings, known, train, dev
-        self.template = planning.given_template(options)
+        self.template = prompting.given_template(options)
         default = compose("cloze").framing.template(self.template, known.fields)
         if default.masks != 1:
             raise JaxpromptError(f"A search needs a template with one {{mask}}, and {default.text!r} has more.")
@@ -125,8 +124,7 @@ class _Search:
         return kept
 
     def tune(self, finalists: Sequence[Candidate]) -> list[dict[str, Any]]:
-        recipe = planning.choose_recipe(self.options, len(self.train.rows), self.learner.source.config.depth)
-        planning.place(self.options, self.learner, recipe.train_layers)
+        recipe = planning.ready_to_train(self.options, self.learner, len(self.train.rows))
         lessons, lines = [joint_fitting.Lesson(self._learner(own), self.train) for own in finalists], {}
         with progress_bar(self.options.verbose, "Tuning", len(lessons), "prompt") as bar:
             for at, history in joint_fitting.fit_apart(lessons, self.dev, recipe, lambda history: None):
@@ -152,8 +150,9 @@ class _Search:
     def _learner(self, candidate: Candidate, method: Any = None) -> Learner:
         words = dict(zip(self.known.classes, candidate.words, strict=True))
         own = replace(self.options, template=candidate.template, method=method or self.options.method)
-        return self.learner.for_task(
-            planning.new_learner(own, self.known.fields, self.known.classes, words, True, self.learner).task
+        known, first = self.known, self.learner
+        return first.for_task(
+            planning.new_task(own, known.fields, known.classes, words, True, first.tokenizer, first.task.max_length)
         )
 
     def _read(self, templates: Sequence[str]) -> list[str]:

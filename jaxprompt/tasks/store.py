@@ -20,7 +20,7 @@ from jaxprompt.methods.scorer import Scorer
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.packing import Batch
-from jaxprompt.tasks.planning import labelled_rows
+from jaxprompt.tasks.examples import labelled_rows
 
 
 class Store:

@@ -1,7 +1,6 @@
 """The few-shot named-entity tagger."""
 
 from collections.abc import Iterator
-from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -49,8 +48,7 @@ class EntityTagger(Estimator):
 
         checking = None if dev is None else pairs(self._open(*split_dev(dev), True, columns, {}, "validation"))
         self.history_ = authoring.tune(scorer, options, pairs(data), checking)
-        self.learner_, self.columns_, self.options_ = scorer, data.column_names(), deepcopy(vars(options))
-        return self
+        return self._fitted(scorer, vars(options), data.column_names())
 
     @property
     def classes_(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Methods whose label words come from the names of relations or of entity types."""
+"""KnowPrompt, and its virtual words, which come from the names of relations or of entity types."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,16 +12,14 @@ from numpy.random import Generator
 
 from jaxprompt import functional as F
 from jaxprompt.data.labels import Label, is_no_relation
-from jaxprompt.engine.network import SOFT_VECTORS, WORD_IDS, Network
+from jaxprompt.engine.network import SOFT_VECTORS, Network
 from jaxprompt.engine.objective import Labelled, Objective, Term, Visit, weighed_loss
-from jaxprompt.methods.calibrate import CORRECTION_SLOT
 from jaxprompt.methods.component import WORDS_SLOT, ClassWords, Component
-from jaxprompt.methods.heads import CLASS_VECTORS, WORD_WEIGHTS, WordHead
+from jaxprompt.methods.heads import CLASS_VECTORS
 from jaxprompt.methods.memory import LabelledRows
 from jaxprompt.methods.soft_prompts import SOFT_SLOT, soft_count
-from jaxprompt.models import Params, Precision
-from jaxprompt.models.encoder import Encoder
-from jaxprompt.prompts.class_names import sub_prompt_words, type_words
+from jaxprompt.models import Params
+from jaxprompt.prompts.class_names import type_words
 from jaxprompt.prompts.packing import Batch
 from jaxprompt.prompts.template import Soft, Template
 from jaxprompt.prompts.tokenizer import Tokenizer
@@ -30,7 +28,6 @@ if TYPE_CHECKING:
     from jaxprompt.methods.learner import Learner
 
 _TYPES = "knowprompt.types"
-_UNRELATED = "entity is irrelevant to entity"
 _USUAL_TYPES = " person organization location date country"
 
 
@@ -46,14 +43,14 @@ class VirtualWords(Component):
         return {WORDS_SLOT}
 
     def label_words(self, classes: Sequence[Label], given: ClassWords | None, tokenizer: Tokenizer) -> ClassWords:
-        names = ["no relation" if is_no_relation(label) else _leaning(type_words(label), label) for label in classes]
+        names = list(map(self.spelled, classes))
         # Two names may reduce to the same words, and the classes must still be told apart.
         return given or tuple((name + f" {at}" * (name in names[:at]),) for at, name in enumerate(names))
 
-
-def _leaning(words: list[str], label: Label) -> str:
-    """A relation's two directions have the same words, so the subject's counts twice."""
-    return " ".join(words + words[:1] * str(label).endswith(")"))
+    def spelled(self, label: Label) -> str:
+        """A relation's two directions have the same words, so the subject's counts twice."""
+        words = type_words(label)
+        return " ".join(words + words[:1] * str(label).endswith(")"))
 
 
 @dataclass(frozen=True)
@@ -75,6 +72,9 @@ class KnowPrompt(VirtualWords):
     @property
     def changes_input(self) -> bool:
         return self.type_words
+
+    def spelled(self, label: Label) -> str:
+        return "no relation" if is_no_relation(label) else super().spelled(label)
 
     def soften(self, template: Template, tokenizer: Tokenizer) -> Template:
         rule = "the template needs one {mask}, and a {soft} on each side of each entity, or else type_words=false"
@@ -120,44 +120,3 @@ class _Structured:
         corrupted = jnp.stack([hidden[:, 3], params[CLASS_VECTORS][labels], hidden[:, 4]], axis=1)
         structure = F.structured_loss(hidden[:, jnp.array([1, 0, 2])], corrupted, margin=self.margin, where=real)
         return weighed_loss(network, params, batch, hidden[:, :1], labels) + self.weight * structure.mean(where=real)
-
-
-@dataclass(frozen=True)
-class _SummedHead(WordHead):
-    def __call__(self, encoder: Encoder, params: Params, hidden: Array, precision: Precision) -> Array:
-        return F.ptr_scores(encoder.word_logits(hidden, params[WORD_IDS], precision), _word_at_each_mask(params))
-
-
-@dataclass(frozen=True)
-class Ptr(Component):
-    """PTR (Han et al. 2021): a relation is one word at each of several masks, and each mask has a loss of its own."""
-
-    name = "ptr"
-    needs_mask = needs_masked_model = supplies_words = first_tokens = True
-    needs_labels = False
-
-    @property
-    def slots(self) -> set[str]:
-        return {WORDS_SLOT, CORRECTION_SLOT}  # retrieval would weigh the loss that this replaces
-
-    @property
-    def head(self) -> WordHead:
-        return _SummedHead()
-
-    def label_words(self, classes: Sequence[Label], given: ClassWords | None, tokenizer: Tokenizer) -> ClassWords:
-        self.require(
-            all(len(own) == 1 for own in given or ()), "each relation has one phrase, with a word for each mask"
-        )
-        return given or tuple(
-            (_UNRELATED if is_no_relation(label) else " ".join(sub_prompt_words(label)),) for label in classes
-        )
-
-    def weigh(
-        self, network: Network, params: Params, batch: Batch, hidden: Array, labels: Array, losses: Array
-    ) -> Array:
-        logits = network.encoder(params).word_logits(hidden, params[WORD_IDS], network.precision)
-        return F.ptr_loss(logits, _word_at_each_mask(params), labels, where=jnp.asarray(batch.indices) >= 0)
-
-
-def _word_at_each_mask(params: Params) -> Array:
-    return jnp.argmax(params[WORD_WEIGHTS], axis=1).T
