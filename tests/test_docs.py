@@ -1,47 +1,88 @@
 import re
+import shlex
 import sys
 import types
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
-from conftest import LABELS, QUICK, TEXTS, TINY
+import tyro
+
+import jaxprompt
+from jaxprompt.cli.commands import COMMANDS
+from jaxprompt.engine import recipe
+from jaxprompt.methods import composition
+from jaxprompt.tasks.options import Options
 
 ROOT = Path(__file__).parents[1]
+PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 
 
-def run_examples(page, monkeypatch, generative=None):
-    """Runs a page's Python on the tiny backbone, and returns what it defined."""
-    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
-    module = types.ModuleType("example")
-    monkeypatch.setitem(sys.modules, "example", module)
-    exec(
-        code.replace('"FacebookAI/roberta-base"', repr(TINY)).replace('"google/flan-t5-base"', repr(generative)),
-        vars(module),
-    )
-    return module
+def blocks(page, language):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL))
 
 
-def test_the_readme(monkeypatch, tmp_path, tiny_defaults):
+def commands(page):
+    lines = blocks(page, "sh").replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("jaxprompt ")]
+
+
+@pytest.fixture
+def clone(monkeypatch, tmp_path, tiny_defaults):
+    """A folder with the examples, where fits are short."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    assert run_examples("README.md", monkeypatch).clf.history_.losses
-    assert (tmp_path / "model/jaxprompt.json").exists()
+    short = recipe.RECIPES["short"]
+    monkeypatch.setitem(recipe.RECIPES, "short", lambda *sizes, **given: short(*sizes, **given | {"steps": 2}))
+    return tmp_path
 
 
-def test_the_generator(monkeypatch, tmp_path, family):
-    monkeypatch.chdir(tmp_path)
-    assert run_examples("docs/generation.md", monkeypatch, family("t5")).gen.history_.losses
-    assert (tmp_path / "generator/jaxprompt.json").exists()
+# The exported script's example needs PyTorch, and test_saving.py runs it.
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python") and page != "saved-models.md"])
+def test_python_examples_run(page, clone, monkeypatch, shallow, family):
+    code, module = blocks(page, "python"), types.ModuleType("example")
+    tiny = {
+        "FacebookAI/roberta-base": shallow,
+        "google/flan-t5-base": family("t5"),
+        "facebook/bart-base": family("bart"),
+    }
+    for name, folder in tiny.items():
+        code = code.replace(f'"{name}"', repr(folder))
+    monkeypatch.setitem(sys.modules, "example", module)
+    try:
+        exec(code, vars(module))
+    finally:
+        composition.COMPONENTS.pop("focal", None)
+    assert all((clone / folder / "jaxprompt.json").exists() for folder in re.findall(r'save\("(.*?)"', code))
 
 
-def test_the_model_as_a_function(monkeypatch):
-    example = run_examples("docs/functional.md", monkeypatch)
-    assert example.gradients.keys() == example.params.keys()
+def test_the_readmes_commands_run(clone, run):
+    assert [run(*command)[0] for command in commands("README.md") if command[0] != "sweep"] == [0, 0, 0]
+    assert (clone / "predictions.xlsx").exists()
 
 
-def test_a_users_own_component(monkeypatch):
-    classifier = run_examples("docs/architecture.md", monkeypatch).classifier.set_params(**QUICK, train_layers=1)
-    assert classifier.fit(TEXTS, LABELS).score(TEXTS, LABELS) == 1
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_commands_parse(page):
+    for name, *arguments in commands(page):
+        command = tyro.cli(COMMANDS[name], args=arguments)
+        assert composition.compose(getattr(command, "method", None) or None).framing
+
+
+def test_the_reference_is_whole():
+    estimators = [getattr(jaxprompt, name) for name in jaxprompt.KINDS.values()]
+    public = {name for own in estimators for name in dir(own) if not re.match("_|set_.*_request|get_metadata", name)}
+    public -= {field.name for field in fields(jaxprompt.PromptGenerator)} - {field.name for field in fields(Options)}
+    for page, names in (
+        ("api.md", public | set(jaxprompt.__all__)),
+        ("functional.md", jaxprompt.functional.__all__),
+        ("methods.md", composition.COMPONENTS),
+    ):
+        assert [name for name in names if not re.search(rf"`{name}[`(]", PAGES[page])] == []
+
+
+def test_a_built_in_methods_name_is_not_given_away():
+    with pytest.raises(jaxprompt.JaxpromptError, match="'supcon' already"):
+        composition.register(type("Mine", (jaxprompt.methods.SupCon,), {}))
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,10 @@ def export() -> None:
     axes = {"ids": [0, 1], "real": [0, 1], "reads": [0]}
     model = torch_model("eager")
     torch.onnx.export(model, (*inputs.values(),), graph, input_names=list(inputs), dynamic_axes=axes, dynamo=False)
-    optimize_model(str(graph), "bert", opt_level=0).save_model_to_file(str(graph))
+    config = model.body.config
+    optimize_model(str(graph), "bert", config.num_attention_heads, config.hidden_size, opt_level=0).save_model_to_file(
+        str(graph)
+    )
     if len(word_ids) == 4 and work["model"].endswith("/roberta-base"):
         # Without reduce_range, its sums saturate on a CPU that lacks VNNI.
         options = {"per_channel": True, "reduce_range": True, "extra_options": {"DefaultTensorType": 1}}

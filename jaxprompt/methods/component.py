@@ -1,4 +1,4 @@
-"""What a method is: a component that fills some of the engine's slots. docs/architecture.md shows how to write one."""
+"""What a method is: a component that fills some of the engine's slots. docs/new-method.md shows how to write one."""
 
 import math
 from collections.abc import Sequence

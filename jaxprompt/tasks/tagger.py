@@ -26,7 +26,7 @@ TAGGER = "facebook/bart-base"
 
 
 class EntityTagger(Estimator):
-    """Finds named entities with an encoder-decoder. `words` may rename the types. docs/entities.md has the formats."""
+    """Finds named entities with an encoder-decoder. `words` may rename the types. docs/ner.md has the formats."""
 
     _kind, _annotated = "ner", True
 
