@@ -1,8 +1,6 @@
 """Rows that have any number of labels: as lists, as text such as `a|b`, or as columns of 0 and 1."""
 
-import ast
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -12,15 +10,13 @@ import numpy as np
 
 from jaxprompt.data.columns import LABEL, Columns, choose_columns, flag_columns
 from jaxprompt.data.dataset import Dataset, Item
+from jaxprompt.data.label_spellings import find_separator, refuse_intervals, unwritten
 from jaxprompt.data.labels import FLAGS, Label, label_key
 from jaxprompt.data.objects import as_list
 from jaxprompt.data.table import Record, Table, is_blank
 from jaxprompt.errors import JaxpromptError, listing
 
-_SEPARATORS = "|;,"
 _COLLECTIONS = (list, tuple, set, frozenset)
-_ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++\.?\d*+"""
-_LONGEST_LIST = 100_000
 
 
 @dataclass(frozen=True)
@@ -56,7 +52,7 @@ class LabelSets(Dataset):
         return list(labels)
 
     def _label(self, number: int, cell: Any) -> Any:
-        if isinstance(cell := _unwritten(cell), str) and cell.strip():
+        if isinstance(cell := unwritten(cell), str) and cell.strip():
             cell = [part.strip() for part in cell.split(self._separator)] if self._separator else [cell]
         one = super()._label
         listed = cell if isinstance(cell, _COLLECTIONS) else [cell]
@@ -82,26 +78,21 @@ def open_labelled(
     flagged, named = list[Label](), None
     if labels is not None:
         named = list(labels.columns) if hasattr(labels, "columns") else None
-        values = as_list(labels.toarray() if hasattr(labels, "toarray") else labels, "The labels")
-        labels = values  # it may have been an iterator
+        labels = values = as_list(labels.toarray() if hasattr(labels, "toarray") else labels, "The labels")
         found = any(isinstance(own, _COLLECTIONS) and not (isinstance(own, list) and len(own) == 1) for own in values)
     else:
-        flags = flag_columns(table, columns.get(LABEL))
-        if several and LABEL not in columns:
-            with suppress(JaxpromptError):  # this file may hold its labels in another way
-                flags = flag_columns(table, remembered.get(LABEL))
-        if flags:
+        if flags := _flags_named(table, columns, remembered if several else {}):
             table, flagged = _with_flags_joined(table, flags), [table.columns[at] for at in flags]
             columns = {**columns, LABEL: len(table.columns)}
         at = choose_columns(table, fields, True, columns, remembered)[LABEL]
         values = [cells[at] for _, cells in table.records() if at < len(cells)]
         found = any(isinstance(own, _COLLECTIONS) for own in values)
-    parsed = {text: _unwritten(text) for text in {own for own in values if isinstance(own, str)}}
+    parsed = {text: unwritten(text) for text in {own for own in values if isinstance(own, str)}}
     if several is None and not found:
-        _refuse_intervals({text: own for text, own in parsed.items() if own is not text})
+        refuse_intervals({text: own for text, own in parsed.items() if own is not text})
     values = [parsed[own] if isinstance(own, str) else own for own in values]
     single = {own for own in values if isinstance(own, str | int | float) and not is_blank(own)}
-    separator = _separator(single, classes, surely=bool(several))
+    separator = find_separator(single, classes, surely=bool(several))
     if not (several or found or separator or any(own is not text for text, own in parsed.items())):
         return open_labelled(table, fields, labels, columns, remembered, False)
     names, rows = _from_matrix(values, named, classes) if not flagged else ([], values)
@@ -121,6 +112,13 @@ def without_flags(table: Table, columns: Columns | None) -> Columns | None:
     if columns and (isinstance(label, list | tuple) or ("," in str(label) and label not in table.columns)):
         return {role: column for role, column in columns.items() if role != LABEL}
     return columns
+
+
+def _flags_named(table: Table, columns: Columns, remembered: Columns) -> Sequence[int] | None:
+    if LABEL not in columns:
+        with suppress(JaxpromptError):  # this file may hold its labels in another way
+            return flag_columns(table, remembered.get(LABEL))
+    return flag_columns(table, columns.get(LABEL))
 
 
 def _from_matrix(rows: list[Any], named: list[Label] | None, classes: Sequence[Label]) -> tuple[list[Label], list[Any]]:
@@ -158,44 +156,3 @@ def _with_flags_joined(table: Table, flags: Sequence[int]) -> Table:
 
     name = ",".join(table.columns[at] for at in flags)
     return replace(table, columns=[*table.columns, name], records=lambda: map(joined, table.records()))
-
-
-def _unwritten(cell: Any) -> Any:
-    """The labels that text such as `["a", "b"]` spells, which is how pandas writes a list, a set or an array."""
-    text = cell.strip() if isinstance(cell, str) else ""
-    if text[:1] + text[-1:] in ("[]", "()", "{}") and len(text) < _LONGEST_LIST:
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            items = re.fullmatch(rf"[\s,]*((?:{_ITEM})(?:[\s,]+(?:{_ITEM}))*+)?[\s,]*", text[1:-1])
-            if items and (text[0] == "[" or "," in text or not text[1:-1].isdigit()):  # "(1)" is a name
-                return [ast.literal_eval(item) for item in re.findall(_ITEM, text)]
-    return cell
-
-
-def _separator(labels: Collection[Label], classes: Sequence[Label], surely: bool) -> str:
-    """Unless there `surely` are sets, a mark counts only if it joins labels that also stand alone."""
-    unknown = set(map(label_key, labels)) - set(map(label_key, classes))
-    for mark in _SEPARATORS:
-        marked = [text for text in unknown if mark in text]
-        alone = {label_key(str(label).strip(f"{mark} ")) for label in labels}
-        joined = ({label_key(part) for part in text.split(mark)} - {""} for text in marked)
-        if marked and surely:
-            return mark
-        if any(len(parts) > 1 and parts <= alone for parts in joined):
-            if mark == "," and all(re.fullmatch(r"-?\d+,\d+", text) for text in marked):
-                raise _ambiguous(min(marked), "one number")
-            return mark
-    return ""
-
-
-def _refuse_intervals(lists: Mapping[str, list[Any]]) -> None:
-    """Classes such as `[0, 5]` are spelled as lists are. Rows of flags, such as `[0, 1]`, are lists."""
-    numbers = all(len(own) == 2 and not any(isinstance(end, str) for end in own) for own in lists.values())
-    if numbers and any({*own} - {0, 1} for own in lists.values()) and all(low <= high for low, high in lists.values()):
-        raise _ambiguous(min(lists), "an interval")
-
-
-def _ambiguous(label: str, otherwise: str) -> JaxpromptError:
-    return JaxpromptError(
-        f"A label such as {label!r} may be {otherwise}, or two labels. "
-        "Say which, with the method auto:multi_label=false or auto:multi_label=true."
-    )

@@ -23,7 +23,18 @@ from jaxprompt.methods.pet import Pet
 from jaxprompt.methods.procedures import Pada
 from jaxprompt.methods.scorer import Scorer
 from jaxprompt.prompts.encoding import Row
-from jaxprompt.tasks import adapting, choosing, cotraining, ensembling, examples, explaining, pet, planning, prompting
+from jaxprompt.tasks import (
+    choosing,
+    cotraining,
+    ensembling,
+    examples,
+    explaining,
+    lotclass,
+    pada,
+    pet,
+    planning,
+    prompting,
+)
 from jaxprompt.tasks.estimator import split_dev
 from jaxprompt.tasks.examples import Examples
 from jaxprompt.tasks.options import Options, check_trainable
@@ -172,7 +183,7 @@ def _by_pet(options: Options, settings: Pet, given: Given) -> Learned:
 def _by_lotclass(options: Options, settings: LotClass, given: Given) -> Learned:
     settings.require(given.X is None, "there are only unlabelled texts, and words for the classes' names")
     known, pool = _read_both(options, given)
-    learner, own, history = adapting.by_lotclass(options, settings, known, pool)
+    learner, own, history = lotclass.by_lotclass(options, settings, known, pool)
     return Learned(learner, own, known.columns, history)
 
 
@@ -181,12 +192,12 @@ def _by_pada(options: Options, settings: Pada, given: Given) -> Learned:
         given.X is not None and given.unlabeled is None, "there are only labelled rows, each with a domain"
     )
     settings.require(options.template is None, "the model writes its own prompts. Leave out the template")
-    texts = {role: column for role, column in (given.columns or {}).items() if role != adapting.DOMAIN}
+    texts = {role: column for role, column in (given.columns or {}).items() if role != pada.DOMAIN}
     fields = given.open(given.X, None, None, False, texts, {}, "train").fields
-    known = read_labelled(options, given, fields=(*fields, adapting.DOMAIN))
-    prompter, history = adapting.by_pada(options, known)
+    known = read_labelled(options, given, fields=(*fields, pada.DOMAIN))
+    prompter, history = pada.by_pada(options, known)
     return Learned(
-        prompter, options, {role: own for role, own in known.columns.items() if role != adapting.DOMAIN}, history
+        prompter, options, {role: own for role, own in known.columns.items() if role != pada.DOMAIN}, history
     )
 
 

@@ -1,4 +1,4 @@
-"""Two procedures for when the labels are missing, or are from other domains: LOTClass and PADA."""
+"""LOTClass's three stages, from a classifier's options."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,23 +6,16 @@ from dataclasses import replace
 from jaxprompt.engine.objective import Objective
 from jaxprompt.engine.training import train
 from jaxprompt.engine.trial import History
-from jaxprompt.errors import JaxpromptError, listing
+from jaxprompt.errors import listing
 from jaxprompt.methods import fitting
-from jaxprompt.methods.author import Pairs
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.lotclass import LotClass
-from jaxprompt.methods.memory import LabelledRows, row_text
-from jaxprompt.methods.pada import DomainPrompter, domain_features
-from jaxprompt.methods.procedures import Pada
-from jaxprompt.prompts.class_names import plain_words
+from jaxprompt.methods.memory import LabelledRows
 from jaxprompt.prompts.encoding import Row
-from jaxprompt.tasks import authoring, planning
+from jaxprompt.tasks import planning
 from jaxprompt.tasks.examples import Examples
 from jaxprompt.tasks.options import Options
 from jaxprompt.tasks.progress import progress_bar, say, training_progress
-
-DOMAIN = "domain"
-DOMAIN_PROMPTER = "google-t5/t5-base"
 
 
 def by_lotclass(
@@ -51,30 +44,3 @@ def by_lotclass(
         history.losses += settings.self_train(learner, examples, recipe, bar.update)
     history.kept_step = len(history.losses)
     return learner, options, history
-
-
-def by_pada(options: Options, known: Examples) -> tuple[DomainPrompter, History]:
-    """The rows have a field for their domain, which prediction does without."""
-    assert known.train is not None
-    options, fields = replace(options, model=options.model or DOMAIN_PROMPTER), [*known.fields[:-1]]
-    prompter = authoring.new_answerer(
-        DomainPrompter, Pada, options, fields, known.classes, map(plain_words, known.classes)
-    )
-
-    def apart(data: LabelledRows) -> tuple[LabelledRows, list[str]]:
-        if not all(row[DOMAIN].strip() for row in data.rows):
-            raise JaxpromptError("The method 'pada' needs every labelled row's domain, and some are blank.")
-        rows = [{field: row[field] for field in fields} for row in data.rows]
-        return LabelledRows(rows, data.labels), [plain_words(row[DOMAIN]) for row in data.rows]
-
-    data, domains = apart(known.train)
-    features = domain_features(list(map(row_text, data.rows)), domains)
-    if len(features) < 2:
-        raise JaxpromptError(f"The method 'pada' needs rows of two domains or more, and all are {domains[0]!r}.")
-    checking: Pairs | None = None
-    if known.dev:
-        dev, dev_domains = apart(known.dev)
-        if unknown := set(dev_domains) - features.keys():
-            raise JaxpromptError(f"The dev rows must be of the training rows' domains, and not {listing(unknown)}.")
-        checking = prompter.pairs(dev, dev_domains, features, writing=False)
-    return prompter, authoring.tune(prompter, options, prompter.pairs(data, domains, features, writing=True), checking)
