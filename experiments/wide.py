@@ -81,7 +81,7 @@ class Bench:
             "77 classes": {"words": single_tokens(many)[:77]},
             "distilroberta-base": {"model": SMALL_MODEL},
             "roberta-large, 30 rows": {"model": "FacebookAI/roberta-large", "texts": tweets[:30]},
-            "int8": {"precision": "int8"},
+            "int8, but for PyTorch": {"precision": "int8"},
         }
         yield ["Prediction, s", "jaxprompt", "PyTorch", "ONNX Runtime", "Gain", "GB", "Largest difference"]
         for cell, own in cells.items():
@@ -112,12 +112,12 @@ class Bench:
         yield ["The same in PyTorch", "", peer["process"], memory([peer])]
 
     def fit(self) -> Iterator[list]:
-        yield ["Fit, s", "jaxprompt, compiling", "Again", "PyTorch or PEFT", "Gain, compiling", "Again", "GB"]
+        yield ["Fit, s", "jaxprompt, compiling", "Again", "PyTorch or PEFT", "Again", "Gain, compiling", "Again", "GB"]
         for method in TUNED:
             work = {"train": self.train, "options": {"method": method, "steps": 40}, "twice": True}
             ours, peer = (self.side(f"fit {method}", system, work) for system in ("jaxprompt", "torch"))
-            gains = (gain([ours[key], peer["fit"]]) for key in ("fit", "refit"))
-            yield [f"`{method}`", ours["fit"], ours["refit"], peer["fit"], *gains, memory([ours, peer])]
+            gains = (gain([ours[key], peer[key]]) for key in ("fit", "refit"))
+            yield [f"`{method}`", ours["fit"], ours["refit"], peer["fit"], peer["refit"], *gains, memory([ours, peer])]
 
     def methods(self) -> Iterator[list]:
         """These have no peer here. Their baseline is `cloze`."""

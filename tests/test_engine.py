@@ -20,6 +20,7 @@ from jaxprompt.engine.network import WORD_IDS, Network
 from jaxprompt.engine.objective import Labelled, Objective, classification_loss
 from jaxprompt.engine.prediction import batches, for_prediction, predict, prediction_step
 from jaxprompt.engine.recipe import Recipe, Shortcuts, paper_recipe
+from jaxprompt.engine.shortcuts import StateCache
 from jaxprompt.engine.step import Steps, initial_state, training_steps
 from jaxprompt.engine.training import train
 from jaxprompt.errors import TrainingDiverged
@@ -228,3 +229,11 @@ def test_the_engine_needs_none_of_the_command_lines_libraries():
     others = {"clevercsv", "huggingface_hub", "safetensors", "sklearn", "tokenizers", "tqdm", "transformers", "tyro"}
     code = f"import sys, jaxprompt.engine.training, jaxprompt.methods; print(*{others} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.strip() == ""
+
+
+def test_cached_states_are_not_shared_with_int8():
+    cache, rounded = StateCache(), for_prediction(PARAMS, "int8")
+    exact, found = (
+        predict(*cache.above(NETWORK.config.depth, NETWORK, own, UNSEEN.examples)) for own in (PARAMS, rounded)
+    )
+    assert np.abs(exact - found).max() > 1e-5

@@ -55,6 +55,7 @@ def torch_model(attention: str = "sdpa"):
 
 
 def export() -> None:
+    import onnx
     import torch
     from onnxruntime.quantization import quantize_dynamic
     from onnxruntime.transformers.optimizer import optimize_model
@@ -70,6 +71,7 @@ def export() -> None:
     if len(word_ids) == 4 and work["model"].endswith("/roberta-base"):
         # Without reduce_range, its sums saturate on a CPU that lacks VNNI.
         options = {"per_channel": True, "reduce_range": True, "extra_options": {"DefaultTensorType": 1}}
+        options["nodes_to_exclude"] = [node.name for node in onnx.load(graph).graph.node if "/head/" in node.name]
         quantize_dynamic(graph, graph.with_suffix(".int8"), op_types_to_quantize=["MatMul", "Attention"], **options)
 
 
@@ -116,8 +118,7 @@ def fit() -> float:
         model.body = peft.get_peft_model(model.body, prompts[method](task_type="FEATURE_EXTRACTION"))
     else:
         for part in (model.body.encoder.layer[6:], model.head):
-            part.requires_grad_(True)
-    model.train()
+            part.requires_grad_(True).train()  # frozen layers have no dropout, on either side
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimiser = torch.optim.AdamW(weights, 4e-5, weight_decay=0, fused=True)
     texts, labels = ([row[key] for row in work["train"]] for key in ("text", "label"))
@@ -135,12 +136,12 @@ def fit() -> float:
 if sys.argv[2:] == ["export"]:
     export()
 elif "train" in work:
-    report["fit"] = fit()
+    report["fit"], report["refit"] = fit(), fit()
 else:
     logits, calls = predictor(), [[text] for text in work["texts"]] if work.get("singly") else [work["texts"]]
 
     def run() -> None:
         report["found"] = [row for call in calls for row in predict(logits, call)]
 
-    report["predict"] = best_time(run, 0 if work.get("once") else 10)
+    report["predict"] = best_time(run, 0) if work.get("once") else best_time(run, 10, least=2)
 print(json.dumps(report))

@@ -9,6 +9,7 @@ import tyro
 
 from jaxprompt.cli.hosts import Flag
 from jaxprompt.errors import JaxpromptError
+from jaxprompt.tasks.options import PrecisionName
 
 if TYPE_CHECKING:
     from jaxprompt.data import Table
@@ -52,6 +53,9 @@ FILE_ARGUMENT = tyro.conf.arg(
     metavar="FILE", help="CSV, TSV, JSON, JSONL, Parquet, xlsx, one text a line, - for standard input, or tfds:NAME."
 )
 Kind = Literal["classifier", "generator", "relation", "typing", "ner", "probe"]
+Precision = Annotated[
+    PrecisionName | None, tyro.conf.arg(help="Of the matrix products. By default a saved model's own, or else auto.")
+]
 Files = Annotated[
     tuple[str, ...], tyro.conf.arg(metavar="FILE ...", help="Saved probabilities, which stand in for a model.")
 ]
@@ -73,17 +77,14 @@ Templates = Annotated[
 def options_of(command: Any, kind: Any) -> dict[str, Any]:
     """The fields of the dataclass `kind` that the command has. One template, or one set of words, is not a list."""
     options = {field.name: getattr(command, field.name) for field in fields(kind) if hasattr(command, field.name)}
+    if options.get("precision", "") is None:
+        del options["precision"]
     if "words" in options:
         sets = (pairs_of("--words", own, "negative=terrible positive=great,superb") for own in command.words if own)
         options["words"] = [{label: choices.split(",") for label, choices in own.items()} for own in sets]
     for name in options.keys() & {"template", "words"}:
         options[name] = list(options[name]) if options[name][1:] else next(iter(options[name]), None)
     return options
-
-
-def overriding(saved: Any, given: dict[str, Any]) -> Any:
-    """A saved model with the command's options. It keeps the precision that it was fitted with, unless one is named."""
-    return saved.set_params(**{name: value for name, value in given.items() if (name, value) != ("precision", "auto")})
 
 
 def pairs_of(option: str, items: Sequence[str], example: str) -> dict[str, str]:

@@ -19,11 +19,11 @@ from jaxprompt.cli.arguments import (
     FILE_ARGUMENT,
     Files,
     Kind,
+    Precision,
     Reading,
     Templates,
     Words,
     options_of,
-    overriding,
     pairs_of,
     taken_by,
 )
@@ -122,6 +122,7 @@ class Using(Inference, Hosts):
     words: Words = ()  # type: ignore[assignment]
     backbone: Annotated[tuple[str, ...], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="FOLDER")] = ()
     """Where a saved classifier's backbone is, if it has moved. Repeat it if several have."""
+    precision: Precision = None  # type: ignore[assignment]
     calibrate: Flag = False
     """Zero-shot, remove the prompt's own leaning towards some classes."""
     probabilities: Files = ()
@@ -163,7 +164,7 @@ class Using(Inference, Hosts):
             endpoint=self.endpoint,
             concurrency=self.concurrency,
         )
-        return overriding(saved, {"precision": self.precision, "verbose": self.verbose})
+        return saved.set_params(precision=self.precision or saved.precision, verbose=self.verbose)
 
 
 @dataclass(kw_only=True)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from tyro.conf import Positional
 
-from jaxprompt.cli.arguments import FILE_ARGUMENT, Reading, Templates, options_of, overriding
+from jaxprompt.cli.arguments import FILE_ARGUMENT, Precision, Reading, Templates, options_of
 from jaxprompt.cli.hosts import Flag, Hosts
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.tasks.options import GENERATOR, GeneratorOptions, PrecisionName, Scoring, Writing
+from jaxprompt.tasks.options import GENERATOR, GeneratorOptions, Scoring, Writing
 
 if TYPE_CHECKING:
     from jaxprompt.tasks.generator import PromptGenerator
@@ -30,7 +30,7 @@ class _Generating(Reading, Hosts):
     """Let --out replace a file that holds more than earlier results."""
     backbone: str | None = None
     """Where a saved generator's backbone is, if it has moved."""
-    precision: PrecisionName = "auto"
+    precision: Precision = None
     devices: int | Literal["all"] | None = None
     shard: bool | None = None
     verbose: bool = True
@@ -72,4 +72,4 @@ def open_generator(command: Any) -> "PromptGenerator":
         raise JaxpromptError(f"{command.model} has its own prompt. Leave out --template and --max-length.")
     del given["model"]
     saved = PromptGenerator.load(folder, backbone=command.backbone, devices=command.devices, shard=command.shard)
-    return overriding(saved, given)
+    return saved.set_params(**given)

@@ -59,6 +59,8 @@ def predict(
     progress: Progress = no_progress,
 ) -> np.ndarray:
     """`output` for each of at least one example, in order."""
+    if network.precision == "bfloat16" and network.placement.size == 1 and network.config.head_size in _FUSED_HEADS:
+        network = replace(network, config=replace(network.config, fused_attention=hardware.attention_kernel()))
     indices, values = [], []
     for batch, result in run(network, params, examples, output):
         real = np.asarray(batch.indices) >= 0
@@ -73,8 +75,6 @@ def run(
 ) -> Iterator[tuple[Batch, np.ndarray]]:
     """Each packed batch with its `output`. The host packs the next batches while the device works."""
     running: deque[tuple[Batch, Array]] = deque()
-    if network.precision == "bfloat16" and network.placement.size == 1 and network.config.head_size in _FUSED_HEADS:
-        network = replace(network, config=replace(network.config, fused_attention=hardware.attention_kernel()))
     for batch in batches(examples, network.config.width, network.placement.size):
         running.append((batch, prediction_step(output, network, params, batch)))
         if len(running) > _BATCHES_IN_FLIGHT:

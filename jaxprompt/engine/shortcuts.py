@@ -15,6 +15,7 @@ from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.engine.recipe import Recipe
 from jaxprompt.models import Params
 from jaxprompt.models.encoder import VOCABULARY_TABLES
+from jaxprompt.models.quantized import Quantized
 from jaxprompt.prompts.encoding import Example, Prompt
 
 NewIds = Mapping[Hashable, list[int]]
@@ -41,7 +42,8 @@ class StateCache:
     ) -> tuple[Network, Params, NewIds]:
         """Run the quiet layers once, and number each token by its row in their output."""
         distinct = distinct_prompts(prompts)
-        kind = network.placement, network.precision, network.quiet_layers, rows * self._exact_sizes
+        int8 = any(isinstance(array, Quantized) for array in params.values())
+        kind = network.placement, network.precision, int8, network.quiet_layers, rows * self._exact_sizes
         holding = (key for key, (_, ids) in self._tables.items() if key[0] == kind and ids.keys() >= distinct.keys())
         if key := next(holding, None):
             table, new_ids = self._tables.pop(key)

@@ -3,8 +3,20 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import cache
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, get_args, get_origin
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Literal,
+    NamedTuple,
+    Self,
+    TypeAlias,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 import numpy as np
 from numpy.random import Generator
@@ -73,8 +85,8 @@ class Component(Plugin):
     """It works in a generator."""
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            object.__setattr__(self, field.name, _checked(self.name, field.name, getattr(self, field.name), field.type))
+        for name, kind in setting_types(type(self)).items():
+            object.__setattr__(self, name, _checked(self.name, name, getattr(self, name), kind))
 
     @property
     def slots(self) -> set[str]:
@@ -175,6 +187,13 @@ class Framing(Component):
     def template(self, given: Template | None, fields: Sequence[str]) -> Template:
         """The template to run, from the user's if there is one."""
         raise NotImplementedError
+
+
+@cache
+def setting_types(kind: type) -> dict[str, Any]:
+    """Each setting of a component, and its type."""
+    hints = get_type_hints(kind)
+    return {field.name: hints[field.name] for field in fields(kind)}
 
 
 def _checked(method: str, setting: str, value: Any, annotation: Any) -> Any:

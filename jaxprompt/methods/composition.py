@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import combinations
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ from jaxprompt.errors import JaxpromptError, suggest
 from jaxprompt.methods.auto import Auto
 from jaxprompt.methods.calibrate import Calibrate
 from jaxprompt.methods.cloze import Cloze
-from jaxprompt.methods.component import Component, Framing, Situation
+from jaxprompt.methods.component import Component, Framing, Situation, setting_types
 from jaxprompt.methods.cotrain import CoTrain
 from jaxprompt.methods.dart import Dart, Offsets
 from jaxprompt.methods.demonstrations import Demonstrations
@@ -128,7 +128,7 @@ def _component(item: object) -> Component:
     name, _, text = str(item).partition(":")
     if name not in COMPONENTS:
         raise JaxpromptError(f"Unknown method {name!r}. {suggest(name, COMPONENTS)}")
-    known, settings = {field.name: field.type for field in fields(COMPONENTS[name])}, {}
+    known, settings = setting_types(COMPONENTS[name]), {}
     for pair in filter(None, re.split(r",(?=[\w-]+=|$)", text)):
         key, _, value = pair.partition("=")
         if (key := key.replace("-", "_")) not in known:

@@ -24,8 +24,6 @@ OPTIONS = tuple(field.name for field in fields(Options) if field.name == "shard"
 _DATA_KEYS = ("task", "kind", "shots", "score_on", "test_rows", "train_rows", "metric", "dev_metric")
 _FILE_KEYS = ("train", "dev", "test", "columns")
 _SWEEP_KEYS = ("note", "split_seeds", "devices", "compare", "tune", "tasks")
-_METHOD_KEYS = tuple(f"{name}.{field.name}" for name, kind in COMPONENTS.items() for field in fields(kind))
-_SETTINGS = (*OPTIONS, *_DATA_KEYS, *_METHOD_KEYS)
 _LISTS = ("method", "views")  # one value of these may be a list
 
 
@@ -70,10 +68,10 @@ def label(key: str, value: Any) -> Any:
 
 
 def _grid(config: Mapping[str, Any], folder: Path) -> Grid:
-    top = _section(config, "the top level", (*_SETTINGS, *_SWEEP_KEYS))
-    compare, tune = (_section(top.pop(name, {}), f"[{name}]", _SETTINGS) for name in ("compare", "tune"))
+    top = _section(config, "the top level", (*_settings(), *_SWEEP_KEYS))
+    compare, tune = (_section(top.pop(name, {}), f"[{name}]", _settings()) for name in ("compare", "tune"))
     tasks = {
-        name: _section(table, f"[tasks.{name}]", tuple(key for key in (*_SETTINGS, *_FILE_KEYS) if key != "task"))
+        name: _section(table, f"[tasks.{name}]", tuple(key for key in (*_settings(), *_FILE_KEYS) if key != "task"))
         for name, table in _section(top.pop("tasks", {}), "[tasks]").items()
     }
     note, devices = top.pop("note", None), top.pop("devices", None)
@@ -153,3 +151,9 @@ def _check_data_keys(settings: dict[str, Any]) -> None:
     ):
         if settings.get(key, choices[0]) not in choices:
             raise JaxpromptError(f"Unknown {key} {settings[key]!r}. {suggest(settings[key], choices)}")
+
+
+def _settings() -> tuple[str, ...]:
+    """A method may be registered after this module is imported."""
+    of_methods = (f"{name}.{field.name}" for name, kind in COMPONENTS.items() for field in fields(kind))
+    return (*OPTIONS, *_DATA_KEYS, *of_methods)

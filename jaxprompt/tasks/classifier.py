@@ -215,7 +215,7 @@ class PromptClassifier(ClassifierMixin, Estimator):
         return reports
 
     def warm_up(self) -> Self:
-        """Compile every shape that a single row can have, so that no later prediction of one row waits for that."""
+        """Compile every shape that a single row can have. An ensemble's or demonstrations' rows have a few more."""
         learner = self._learner(self._fields() or ("text",))
         longest = max((own.task.max_length for own in learner.members if isinstance(own, Learner)), default=0)
         lengths = np.unique(np.geomspace(1, longest, 1 + math.ceil(math.log(longest, 1.25))).round()) if longest else ()

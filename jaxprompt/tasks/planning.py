@@ -158,9 +158,6 @@ def choose_recipe(options: Options, rows: int, depth: int) -> Recipe:
     if options.learning_rate is None:
         return recipe
     # With the backbone frozen, the rate that a user gives is meant for the prompt.
-    for part in compose(options.method) if layers == 0 else ():
-        agrees = part.prompt_rate in (None, options.learning_rate) or part.prompt_rate == type(part)().prompt_rate
-        part.require(agrees, "learning_rate is given twice, as its setting and as an option. Keep one")
     return replace(recipe, learning_rate=float(options.learning_rate), one_rate=layers == 0)
 
 

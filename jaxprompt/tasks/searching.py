@@ -25,7 +25,7 @@ from jaxprompt.methods.trigger_search import find_triggers
 from jaxprompt.prompts.template import fill_soft, parse_template, with_soft_before_mask
 from jaxprompt.tasks import ensembling, planning, prompting
 from jaxprompt.tasks.examples import Examples
-from jaxprompt.tasks.options import Options, Searching, check_count
+from jaxprompt.tasks.options import Options, Searching, check_count, check_trainable
 from jaxprompt.tasks.progress import progress_bar, say
 from jaxprompt.tasks.shell import as_arguments
 
@@ -205,6 +205,7 @@ class _Search:
 
 def _checked(options: Options, settings: Searching, known: Examples) -> set[str]:
     """What to find."""
+    check_trainable(options)
     for name, most in (("candidates", 256), ("finalists", 1000), ("triggers", 100), ("iterations", 10_000)):
         check_count(name, getattr(settings, name), 1, most)
     method = compose(options.method)
