@@ -1,7 +1,7 @@
 """What a method is: a component that fills some of the engine's slots. docs/new-method.md shows how to write one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
 from numbers import Integral, Real
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 
 PROCEDURE_SLOT, ENSEMBLE_SLOT, EXAMPLES_SLOT = "procedure", "way to combine prompts", "use of the stored examples"
 WORDS_SLOT = "label words"
+_type_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 ClassWords: TypeAlias = tuple[tuple[str, ...], ...]
 
 
@@ -189,10 +190,9 @@ class Framing(Component):
         raise NotImplementedError
 
 
-@cache
 def setting_types(kind: type) -> dict[str, Any]:
     """Each setting of a component, and its type."""
-    hints = get_type_hints(kind)
+    hints = _type_hints(kind)
     return {field.name: hints[field.name] for field in fields(kind)}
 
 
