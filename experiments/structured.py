@@ -46,15 +46,16 @@ def facts(size: int, scored: int) -> None:
 
 
 def topics(size: int, scored: int) -> None:
-    """LOTClass learns only from the texts that have a class's words, so it gets three times as many as the others."""
+    """LOTClass learns only from the texts that have a class's words, so it gets six times as many as the others."""
     with (data_folder() / "yahoo/test_sample.tsv").open(newline="") as file:
         rows = some(list(csv.DictReader(file, delimiter="\t")), scored + size)
     test, texts = rows[:scored], [row["sentence"] for row in rows[scored:]]
     words = {label: own.split(",") for label, own in enumerate(TOPICS)}
-    for method in ("cloze", "calibrate", "kpt:wordnet=true", "retrieval", "lotclass", "cotrain:rounds=2,epochs=2"):
+    procedures = "lotclass:least=5,epochs=0.25", "cotrain:rounds=2,epochs=2"
+    for method in ("cloze", "calibrate", "kpt:wordnet=true", "retrieval", *procedures):
         classifier = PromptClassifier(template="A {mask} question: {text}", words=words, method=method)
         if method not in ("cloze", "calibrate"):
-            classifier.fit(unlabeled=texts if method == "lotclass" else texts[: size // 3])
+            classifier.fit(unlabeled=texts if method == procedures[0] else texts[: size // 6])
         print(f"| `{method}` | {100 * classifier.evaluate(test)['accuracy']:.1f} |", flush=True)
 
 

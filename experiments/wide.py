@@ -31,6 +31,9 @@ OTHERS += ["ordered", "pero", "ensemble", "pet", "cotrain", "auto"]
 class Bench:
     def __init__(self, out: Path, torch_python: str) -> None:
         self.out, self.torch_python = out, torch_python
+        # A child's peak memory starts from this process's, so JAX is kept out of it.
+        ask = "from jaxprompt.engine.hardware import fastest_precision as find; print(find(), end='')"
+        self.native = subprocess.check_output([sys.executable, "-c", ask], text=True)
         folder = data_folder() / "tweeteval-emotion"
         texts, labels = ((folder / f"train_{part}.txt").read_text().splitlines() for part in ("text", "labels"))
         self.tweets = [text.strip() for text in texts]
@@ -58,7 +61,7 @@ class Bench:
 
     def side(self, cell: str, system: str, work: dict) -> dict:
         work = {"template": TEMPLATE, "words": WORDS, "model": MODEL, "system": system, "folder": str(self.out)} | work
-        (path := self.out / "work").write_text(json.dumps(work))
+        (path := self.out / "work").write_text(json.dumps({"precision": self.native, "native": self.native} | work))
         ours = system == "jaxprompt"
         command = [sys.executable, SIDES / "wide_jax.py"] if ours else [self.torch_python, SIDES / "wide_peers.py"]
         if system == "onnx":  # exporting is not timed
@@ -81,7 +84,9 @@ class Bench:
             "77 classes": {"words": single_tokens(many)[:77]},
             "distilroberta-base": {"model": SMALL_MODEL},
             "roberta-large, 30 rows": {"model": "FacebookAI/roberta-large", "texts": tweets[:30]},
+            "float32": {"precision": "float32", "native": "float32"},
             "int8, but for PyTorch": {"precision": "int8"},
+            "int8, one row a call": {"precision": "int8", "texts": tweets[:30], "singly": True},
         }
         yield ["Prediction, s", "jaxprompt", "PyTorch", "ONNX Runtime", "Gain", "GB", "Largest difference"]
         for cell, own in cells.items():

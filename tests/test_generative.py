@@ -89,7 +89,8 @@ def test_shortcuts_leave_the_result_unchanged(name, layers, family, monkeypatch)
 
 def test_one_token_words_and_an_empty_prompt(family):
     one, longer = (
-        PromptClassifier(family("gpt2"), "{text}{mask}", words) for words in (WORDS, WORDS | {"z": "not good"})
+        PromptClassifier(family("gpt2"), "{text}{mask}", words, precision="float32")
+        for words in (WORDS, WORDS | {"z": "not good"})
     )
     assert_allclose(
         one.predict_proba(["", "red"]), softmax(np.log(longer.predict_proba(["", "red"])[:, :2]), 1), atol=1e-5

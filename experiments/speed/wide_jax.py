@@ -11,7 +11,7 @@ import jaxprompt
 
 work, report = json.loads(Path(sys.argv[1]).read_text()), {}
 options = {"model": work["model"], "template": work["template"], "words": dict(enumerate(work["words"]))}
-options |= {"precision": work.get("precision", "float32"), "verbose": False} | work.get("options", {})
+options |= {"precision": work["precision"], "verbose": False} | work.get("options", {})
 model = getattr(jaxprompt, jaxprompt.KINDS[work.get("kind", "classifier")])(**options)
 
 if "train" in work:

@@ -1,6 +1,7 @@
 """One cell of the wide benchmark in PyTorch, PEFT or ONNX Runtime.
 
 Each is tuned: batches sorted by length, dynamic padding, fused AdamW, and the head for the label words alone.
+PyTorch uses bfloat16 where the machine has it. ONNX Runtime has no bfloat16 products for x86.
 """
 
 import json
@@ -81,13 +82,13 @@ def predictor():
 
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = len(os.sched_getaffinity(0))
-        path = graph.with_suffix(".int8") if work.get("precision") == "int8" else graph
+        path = graph.with_suffix(".int8") if work["precision"] == "int8" else graph
         runner = onnxruntime.InferenceSession(path, settings)
         return lambda inputs: runner.run(None, inputs)[0]
     import torch
 
-    model = torch_model()
-    return torch.inference_mode()(lambda inputs: model(*map(torch.tensor, inputs.values())).numpy())
+    model = torch_model().to(getattr(torch, work["native"]))
+    return torch.inference_mode()(lambda inputs: model(*map(torch.tensor, inputs.values())).float().numpy())
 
 
 def predict(logits, texts: list[str]) -> list[list[float]]:
@@ -125,8 +126,9 @@ def fit() -> float:
     rows = sorted(zip(encode(texts), labels, strict=True), key=lambda row: len(row[0]))
     for step in range(work["options"]["steps"]):
         ids, labels = zip(*rows[8 * step % len(rows) :][:8], strict=True)
-        logits = model(*map(torch.tensor, padded(list(ids)).values()))
-        torch.nn.functional.cross_entropy(logits, torch.tensor(labels)).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=work["native"] == "bfloat16"):
+            logits = model(*map(torch.tensor, padded(list(ids)).values()))
+        torch.nn.functional.cross_entropy(logits.float(), torch.tensor(labels)).backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
         optimiser.step()
         optimiser.zero_grad()

@@ -55,7 +55,7 @@ class LotClass(Component):
     def telling_words(
         self, learner: "Learner", examples: Sequence[Example], words: Sequence[Sequence[str]], progress: Progress
     ) -> tuple[Labelled, list[list[str]]]:
-        """Texts with a word masked that points to a class, and each class's vocabulary."""
+        """As many texts for each class, half with its telling word masked; and each class's vocabulary."""
         tokenizer, classes = learner.tokenizer, learner.task.classes
         names, seen = (
             [_name_tokens(tokenizer, own) for own in words],
@@ -66,22 +66,24 @@ class LotClass(Component):
             self.require(not seen.isdisjoint(own), rule)
         texts, places, tokens, substitutes = _substitutes(learner, examples, progress)
         vocabularies = _vocabularies(tokenizer, names, [substitutes[np.isin(tokens, own)] for own in names])
-        random, masked, labels = np.random.default_rng([learner.task.seed, 14]), [], []
-        for label, (own, vocabulary) in enumerate(zip(names, vocabularies, strict=True)):
+        random, pointing = np.random.default_rng([learner.task.seed, 14]), []
+        for label, own, vocabulary in zip(classes, names, vocabularies, strict=True):
             found = np.flatnonzero((np.isin(substitutes, vocabulary).sum(axis=1) > self.matches) | np.isin(tokens, own))
             count = len(set(texts[found].tolist()))
             self.require(
                 count > self.least,
-                f"only {count} texts have a word for the class {classes[label]!r}, and it needs more than "
+                f"only {count} texts have a word for the class {label!r}, and it needs more than "
                 f"{self.least}. Add texts, or give it more common words",
             )
-            for at in random.permutation(found)[: self.most].tolist():
-                (prompt,), place = examples[texts[at]], int(places[at])
-                ids = [*prompt.ids[:place], tokenizer.mask, *prompt.ids[place + 1 :]]
-                masked.append((prompt._replace(ids=ids, reads=[place]),))
-                labels.append(label)
+            pointing.append(random.permutation(found)[: self.most])
+        each, taught = sum(map(len, pointing)) // len(classes), []
+        for at in np.concatenate([np.resize(own, each) for own in pointing]).tolist():
+            (prompt,), place = examples[texts[at]], int(places[at])
+            ids = [*prompt.ids[:place], tokenizer.mask, *prompt.ids[place + 1 :]]
+            # Prediction reads the first token of a whole text, and learns little from the masks alone.
+            taught.append((prompt._replace(ids=ids, reads=[place]) if random.random() < 0.5 else prompt,))
         spelled = [[tokenizer.token_texts[token].strip() for token in own] for own in vocabularies]
-        return Labelled(masked, np.array(labels)), spelled
+        return Labelled(taught, np.repeat(np.arange(len(classes)), each)), spelled
 
     def self_train(
         self, learner: "Learner", examples: Sequence[Example], recipe: Recipe, watch: Callable[[int], object]
