@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -38,6 +39,7 @@ _SHORT = 128
 _MANY = 2048
 _SHORTEST_SINGLE = 32
 _BATCHES_IN_FLIGHT = 2
+_CALL_TOKENS = 30  # what reading the weights once more costs a CPU
 _MOST_SCORED = 4096
 _FUSED_HEADS = (16, 32, 64, 128)
 
@@ -74,14 +76,23 @@ def run(
     network: Network, params: Params, examples: Sequence[Example], output: Output
 ) -> Iterator[tuple[Batch, np.ndarray]]:
     """Each packed batch with its `output`. The host packs the next batches while the device works."""
-    running: deque[tuple[Batch, Array]] = deque()
-    for batch in batches(examples, network.config.width, network.placement.size):
-        running.append((batch, prediction_step(output, network, params, batch)))
-        if len(running) > _BATCHES_IN_FLIGHT:
-            done, result = running.popleft()
-            yield done, np.asarray(result)
-    for done, result in running:
-        yield done, np.asarray(result)
+    step, threads = partial(prediction_step, output, network, params), ThreadPoolExecutor(_BATCHES_IN_FLIGHT)
+
+    def start(batch: Batch) -> Callable[[], np.ndarray]:
+        # A CPU runs one thread's calls in turn, and idles between their kernels. Several devices need that order.
+        if hardware.on_cpu() and network.placement.size == 1 and len(examples) > 1:
+            return threads.submit(lambda: np.asarray(step(batch))).result
+        return partial(np.asarray, step(batch))
+
+    running: deque[tuple[Batch, Callable[[], np.ndarray]]] = deque()
+    with threads:
+        for batch in batches(examples, network.config.width, network.placement.size):
+            running.append((batch, start(batch)))
+            if len(running) > _BATCHES_IN_FLIGHT:
+                done, result = running.popleft()
+                yield done, result()
+        for done, result in running:
+            yield done, result()
 
 
 def batches(examples: Sequence[Example], width: int, devices: int = 1) -> Iterator[Batch]:
@@ -106,12 +117,13 @@ def _batches_of_one_shape(
     if len(examples) == 1:  # rows that come one at a time soon meet every one of these few shapes
         length = max(_SHORTEST_SINGLE, bucket(lengths[0]))
     else:
-        length = cheapest_row_length([sample], 4 if tight else 2, devices)
+        length = cheapest_row_length([sample], 8 if tight else 2, devices)
     rows = np.array(place(lengths, length))
     lanes, needed = len(examples[0]), int(rows.max()) + 1
     most = max(1, budget // (length * lanes))
-    if tight:  # whichever size leaves the last batch fullest
-        rows_per_lane = min(range(min(most, needed), min(most, needed) // 2, -1), key=lambda size: -needed % size)
+    if tight:  # smaller batches may leave the last one fuller
+        sizes = range(min(most, needed), min(most, needed) // 3, -1)
+        rows_per_lane = min(sizes, key=lambda size: -(-needed // size) * (size * length * lanes + _CALL_TOKENS))
     else:
         rows_per_lane = min(most, bucket(needed, 1))
     step = devices // math.gcd(devices, lanes)  # the devices share the rows equally

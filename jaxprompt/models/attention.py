@@ -1,5 +1,6 @@
 """Attention, among packed sequences or over kept keys and values."""
 
+from functools import partial
 from typing import Literal, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from jaxprompt.models.layers import Linear
 from jaxprompt.models.ops import drop, fold, product
 
 _FUSED_TILE = 64
+_LONG_ROW = 64
 
 
 class Side(NamedTuple):
@@ -104,21 +106,23 @@ class Attention(nnx.Module):
         if config.fused_attention and whole_tiles and noise is None and relative is None:
             return self.output(_fused(query, key, value, visible, config.fused_attention), precision)
 
-        # Query heads that share a key head are stacked, so that its keys are not copied.
-        stacked = *key.shape[:2], -1
-        scores = product("rhqd,rhkd->rhqk", query.reshape(*stacked, config.head_size), key, precision)
-        scores = scores.reshape(*query.shape[:3], -1)
+        bias = bits = None
         if relative is not None:
             offsets = asking.positions[:, :, None] - key_positions[:, None, extra:]
             bias = self._relative_bias(query, key[:, :, extra:], relative, offsets, causal, precision)
-            scores += jnp.pad(bias, ((0, 0), (0, 0), (0, 0), (extra, 0)))
-        visible = jnp.pad(visible, ((0, 0), (0, 0), (extra, 0)), constant_values=True)
-        weights = _weights(scores, visible)
+            bias = jnp.pad(bias, ((0, 0), (0, 0), (0, 0), (extra, 0)))
         if noise is not None and config.attention_dropout:
             head_noise = fold(fold(noise, 3 if self.cross else 0)[:, None], jnp.arange(config.heads)[None, :, None])
-            weights = drop(weights, config.attention_dropout, fold(head_noise[..., None], key_positions[:, None, None]))
-        mixed = product("rhqk,rhkd->rhqd", weights.reshape(*stacked, key.shape[2]), value, precision)
-        return self.output(mixed.reshape(query.shape).swapaxes(1, 2).reshape(*asking.x.shape[:2], -1), precision)
+            bits = fold(head_noise[..., None], key_positions[:, None, None])
+        visible = jnp.pad(visible, ((0, 0), (0, 0), (extra, 0)), constant_values=True)
+        mix, heads = partial(_mix, visible, config.attention_dropout, precision), (query, key, value, bias, bits)
+        long = query.shape[2] >= _LONG_ROW and noise is None
+        if long and key.shape[1] % 2 == 0 and jax.default_backend() == "cpu":  # it works on the halves at once
+            halves = ([own if own is None else jnp.split(own, 2, axis=1)[nth] for own in heads] for nth in (0, 1))
+            mixed = jnp.concatenate([mix(*half) for half in halves], axis=1)
+        else:
+            mixed = mix(*heads)
+        return self.output(mixed.swapaxes(1, 2).reshape(*asking.x.shape[:2], -1), precision)
 
     def _has_few_queries(self, asking: Side, answering: Side) -> bool:
         """Whether `_gather_unprojected` applies, and does under half the arithmetic."""
@@ -136,7 +140,7 @@ class Attention(nnx.Module):
         to_key, to_value = (own.weight[...].reshape(config.heads, -1, config.width) for own in (self.key, self.value))
         query = self._by_head(self.query(asking.x, precision)) * config.score_scale
         scores = product("rhqi,rki->rhqk", product("rhqd,hdi->rhqi", query, to_key, "float32"), x, "float32")
-        gathered = product("rhqk,rki->rhqi", _weights(scores, visible), x, "float32")
+        gathered = product("rhqk,rki->rhqi", jax.nn.softmax(_masked(scores, visible)), x, "float32")
         mixed = product("rhqi,hdi->rqhd", gathered, to_value, "float32").reshape(*asking.x.shape[:2], -1)
         return self.output(mixed if self.value.bias is None else mixed + self.value.bias[...][None, None], precision)
 
@@ -173,8 +177,29 @@ class Attention(nnx.Module):
         return positions.disentangled_bias(query, key, queries, keys, chosen, precision)
 
 
-def _weights(scores: Array, visible: Array) -> Array:
-    return jax.nn.softmax(jnp.where(visible[:, None], scores, -1e30))
+def _mix(
+    visible: Array,
+    dropout: float,
+    precision: Precision,
+    query: Array,
+    key: Array,
+    value: Array,
+    bias: Array | None,
+    bits: Array | None,
+) -> Array:
+    """`[R, H, Q, d]`. The softmax's division comes last, where there are fewer values to divide."""
+    stacked = *key.shape[:2], -1  # query heads that share a key head, so that its keys are not copied
+    scores = product("rhqd,rhkd->rhqk", query.reshape(*stacked, query.shape[3]), key, precision)
+    scores = scores.reshape(*query.shape[:3], -1)
+    scores = _masked(scores if bias is None else scores + bias, visible)
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=3, keepdims=True)))
+    kept = weights if bits is None else drop(weights, dropout, bits)
+    mixed = product("rhqk,rhkd->rhqd", kept.reshape(*stacked, key.shape[2]), value, precision)
+    return mixed.reshape(query.shape) / weights.sum(axis=3, keepdims=True)
+
+
+def _masked(scores: Array, visible: Array) -> Array:
+    return jnp.where(visible[:, None], scores, -1e30)
 
 
 def _fused(query: Array, key: Array, value: Array, visible: Array, kernel: Literal["cudnn", "xla"]) -> Array:

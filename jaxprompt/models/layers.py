@@ -44,7 +44,7 @@ def affine(x: Array, weight: Array | Quantized, bias: Array | None, precision: P
     elif (
         len(flat) <= _FEW_TOKENS
         and weight.size >= _LARGE_WEIGHT
-        and precision == "float32"
+        and (precision == "float32" or (len(flat) == 1 and weight.dtype == jnp.float32))
         and jax.default_backend() == "cpu"
     ):
         flat = _thin_product(flat, weight)

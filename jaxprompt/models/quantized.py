@@ -1,6 +1,7 @@
 """int8 products, for prediction. Each row of a weight and each token has a scale of its own."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jax import Array
 
 _MIXED_TOGETHER = 32
+_FEW_TOKENS = 32
 
 
 class Quantized(NamedTuple):
@@ -27,8 +29,12 @@ def quantize(matrix: Array) -> Quantized:
 
 def quantized_product(x: Array, weight: Quantized) -> Array:
     """`[T, I]` by `[O, I]`. No token's result depends on the others in its batch."""
-    rounded = quantize(x)
-    sums = jnp.einsum("ti,oi->to", rounded.values, weight.values, preferred_element_type=jnp.int32)
+    rounded, multiply = quantize(x), partial(jnp.inner, preferred_element_type=jnp.int32)
+    # A CPU repacks the right operand, but has no fast kernel for one that is a single vector.
+    if 1 < len(x) <= _FEW_TOKENS and jax.default_backend() == "cpu":
+        sums = jax.lax.optimization_barrier(multiply(weight.values, rounded.values)).T
+    else:
+        sums = multiply(rounded.values, weight.values)
     return sums.astype(jnp.float32) * rounded.scales[:, None] * weight.scales[None]
 
 
