@@ -1,5 +1,7 @@
 """The `jaxprompt` command."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -13,7 +15,11 @@ from jaxprompt.errors import JaxpromptError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # The process is ours. Searching the libraries' objects for garbage would take a fifth of a short command.
+        gc.set_threshold(20_000)
+        atexit.register(gc.freeze)
     if list(arguments) == ["--version"]:
         print(f"jaxprompt {__version__}")
         return 0

@@ -52,7 +52,7 @@ def step_shape(steps: Sequence[Sequence[Example]], share_rows: bool, placement: 
     groups = [_lengths(examples) for examples in steps]
     if share_rows:
         fullest = [*sorted(groups, key=sum)[-256:], max(groups, key=max)]
-        length = cheapest_row_length(fullest, hardware.shapes_per_doubling(), placement.size)
+        length = cheapest_row_length(fullest, hardware.shapes_per_doubling(), placement.size, training=True)
     else:
         length = max(map(max, groups))
     rows = [_rows(group, length, share_rows) for group in groups]

@@ -48,7 +48,8 @@ def read_backbone(
     params = {}
     try:
         with ExitStack() as stack:
-            files = [stack.enter_context(safe_open(path, "numpy")) for path in _weight_files(source)]
+            # A mapped file would count towards the memory in use, beside its copy.
+            files = [stack.enter_context(safe_open(path, "numpy", backend="pread")) for path in _weight_files(source)]
             stored = {_plain_name(key, family): (file, key) for file in files for key in file.keys()}  # noqa: SIM118
             _check_names(source, wanted, set(stored))
             for name, plain in wanted.items():

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -103,6 +104,8 @@ def _download(name: str, revision: str | None, patterns: tuple[str, ...]) -> Pat
     from huggingface_hub import snapshot_download
     from tqdm.auto import tqdm
 
+    bars = ExitStack()  # the hub leaves its own open, and they would push later bars down the screen
+
     class SlowDownloadBar(tqdm):
         """Stays hidden for files that are on disk already."""
 
@@ -110,15 +113,17 @@ def _download(name: str, revision: str | None, patterns: tuple[str, ...]) -> Pat
 
         def __init__(self, *args: Any, **options: Any) -> None:
             super().__init__(*args, **options | {"delay": 2, "leave": False})
+            bars.callback(self.close)
 
         def refresh(self, *args: Any, **options: Any) -> None:
             if self.format_dict["elapsed"] > 2:
                 super().refresh(*args, **options)
 
     try:
-        return Path(
-            snapshot_download(name, revision=revision, allow_patterns=list(patterns), tqdm_class=SlowDownloadBar)
-        )
+        with bars:
+            return Path(
+                snapshot_download(name, revision=revision, allow_patterns=list(patterns), tqdm_class=SlowDownloadBar)
+            )
     except (OSError, ValueError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise JaxpromptError(

@@ -10,7 +10,8 @@ from jaxprompt.models.config import TRUNK, AnyArray, Tokens
 from jaxprompt.prompts.encoding import Example
 
 # Attention makes a token in a row of this length cost twice as much as one in a very short row.
-_ATTENTION_PARITY = 3000
+# In training, its dropout and gradient are a larger share.
+_ATTENTION_PARITY, _TRAINING_PARITY = 2000, 800
 _LONGEST_SHARED_ROW = 768
 _FEW_READS = 32
 
@@ -65,13 +66,15 @@ def place(lengths: Sequence[int], row_length: int) -> list[int]:
     return rows
 
 
-def cheapest_row_length(groups: Sequence[Sequence[int]], steps_per_doubling: int, devices: int = 1) -> int:
+def cheapest_row_length(
+    groups: Sequence[Sequence[int]], steps_per_doubling: int, devices: int = 1, training: bool = False
+) -> int:
     """The row length at which the hardest of `groups` to pack, each a list of lengths, costs a device least."""
     longest, total = max(map(max, groups)), max(map(sum, groups))
     sizes = range(max(longest, 16), max(longest, 16, min(total, _LONGEST_SHARED_ROW)) + 1)
     best_cost, best_length = np.inf, 0
     for length in sorted({-(-bucket(size, steps_per_doubling) // 8) * 8 for size in sizes}):
-        per_token = 1 + length / _ATTENTION_PARITY
+        per_token = 1 + length / (_TRAINING_PARITY if training else _ATTENTION_PARITY)
         if total / devices * per_token >= best_cost:
             break
         cost = (max(max(place(group, length)) for group in groups) // devices + 1) * length * per_token
