@@ -21,6 +21,8 @@ import numpy as np
 from common import MODEL, SMALL_MODEL, data_folder
 from structured import records, some
 
+from jaxprompt.engine.hardware import fastest_precision
+
 SIDES = Path(__file__).parent / "speed"
 TEMPLATE, WORDS = "{text} I feel {mask}.", ["angry", "happy", "hopeful", "sad"]
 TUNED = ["cloze", "finetune", "soft-prompt", "p-tuning", "prefix"]
@@ -31,9 +33,7 @@ OTHERS += ["ordered", "pero", "ensemble", "pet", "cotrain", "auto"]
 class Bench:
     def __init__(self, out: Path, torch_python: str) -> None:
         self.out, self.torch_python = out, torch_python
-        # A child's peak memory starts from this process's, so JAX is kept out of it.
-        ask = "from jaxprompt.engine.hardware import fastest_precision as find; print(find(), end='')"
-        self.native = subprocess.check_output([sys.executable, "-c", ask], text=True)
+        self.native = fastest_precision()
         folder = data_folder() / "tweeteval-emotion"
         texts, labels = ((folder / f"train_{part}.txt").read_text().splitlines() for part in ("text", "labels"))
         self.tweets = [text.strip() for text in texts]
@@ -112,7 +112,8 @@ class Bench:
             commands[f"`predict` one row, {method}"] = [*program, "predict", new, "--model", folder]
         for cell, command in commands.items():
             runs = [self.timed(f"{cell} {nth}", command, compiled) for nth in range(2)]
-            yield [cell, *(run["process"] for run in runs), memory(runs[1:])]
+            # A child's peak memory starts from this process's, which is above that of the two quick commands.
+            yield [cell, *(run["process"] for run in runs), memory(runs[1:]) if "," in cell else ""]
         peer = self.side("one row", "torch", {"texts": self.tweets[:1], "once": True})
         yield ["The same in PyTorch", "", peer["process"], memory([peer])]
 
@@ -133,7 +134,7 @@ class Bench:
         found = {}
         for method in ["cloze", *OTHERS]:
             steps = {"steps": 16, "train_layers": 3}
-            if method in ("calibrate", "in-context", "ordered", "pero", "auto", "warp", "offsets"):
+            if method in ("in-context", "ordered", "pero", "auto", "warp", "offsets"):
                 steps = {"steps": 16} if method in ("warp", "offsets") else {}
             work = {"model": SMALL_MODEL, "train": self.train, "texts": self.tweets[:32]}
             work["options"] = {"method": method} | steps | settings.get(method, {})

@@ -237,3 +237,10 @@ def test_cached_states_are_not_shared_with_int8():
         predict(*cache.above(NETWORK.config.depth, NETWORK, own, UNSEEN.examples)) for own in (PARAMS, rounded)
     )
     assert np.abs(exact - found).max() > 1e-5
+
+
+@pytest.mark.parametrize("tokens", [1, 2, 32])
+def test_few_int8_tokens_get_what_many_do(tokens):
+    x, weight = np.random.default_rng(0).normal(size=(2, 40, 96)).astype(np.float32)
+    rounded = quantize(weight)
+    assert_allclose(quantized_product(x[:tokens], rounded), quantized_product(x, rounded)[:tokens], atol=1e-4)

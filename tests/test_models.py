@@ -5,11 +5,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import FIXTURES, TEMPLATE, TINY, edit_json
+from conftest import FIXTURES, TEMPLATE, TINY, WORDS, edit_json
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file, save_file
 
-from jaxprompt import JaxpromptError, models, prompts
+from jaxprompt import JaxpromptError, PromptClassifier, models, prompts
 from jaxprompt.functional import verbalizer_loss
 from jaxprompt.models.ops import drop_features, fold, product
 
@@ -147,3 +147,22 @@ def test_bfloat16_products_stay_bfloat16_in_the_backward_pass():
         if "dot_general" in line
     ]
     assert [line.count("xbf16>") for line in lines] == [2, 2, 2]
+
+
+@pytest.mark.parametrize("name", ["t5", "llama", "modernbert"])
+def test_long_rows_attend_as_short_ones_do(family, name):
+    """Packed together the texts fill rows whose heads are split, and alone they do not."""
+    texts = [f"{'red ' * length}blue" for length in range(1, 5)] + ["green " * 70]
+    model = PromptClassifier(family(name), "{text} {mask}", WORDS, precision="float32", verbose=False)
+    alone = np.concatenate([model.predict_proba([text]) for text in texts[:-1]])
+    assert alone.std(axis=0).min() > 1e-4
+    assert_allclose(model.predict_proba(texts)[:-1], alone, atol=1e-5)
+
+
+def test_the_hubs_bars_are_closed(monkeypatch):
+    opened = []
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", lambda *_, tqdm_class, **__: opened.append(tqdm_class(total=1)) or TINY
+    )
+    models.locate("some/model")
+    assert [bar.disable for bar in opened] == [True]
