@@ -211,3 +211,25 @@ def test_single_rows_compile_nothing_after_a_warm_up(shallow):
     found = [model.predict_proba(["red " * length])[0, 0] for length in range(0, 90, 3)]
     assert len(set(found)) > 10
     assert prediction_step._cache_size() == compiled
+
+
+def test_a_stray_space_or_capital_changes_no_class_and_no_score(capsys):
+    labels = [LABELS[0] + " ", *LABELS[1:-1], "postive"]
+    model = PromptClassifier(method="finetune", **QUICK | {"verbose": True}).fit(TEXTS, labels)
+    assert list(model.classes_) == [*WORDS, "postive"]
+    assert "Only one row has the label 'postive'" in capsys.readouterr().err
+    titled = [label.title() for label in labels]
+    assert model.score(TEXTS, titled) == model.evaluate(TEXTS, titled)["accuracy"] > 0.5
+
+
+def test_a_later_precision_is_saved(saved, tmp_path):
+    model = PromptClassifier.load(saved).set_params(precision="int8")
+    model.save(tmp_path / "int8")
+    assert_array_equal(PromptClassifier.load(tmp_path / "int8").predict_proba(TEXTS), model.predict_proba(TEXTS))
+
+
+def test_the_text_column_never_replaces_a_field_that_has_its_own():
+    model = PromptClassifier(TINY, "{title} {mask}", WORDS, verbose=False)
+    assert model.predict([{"body": "red", "id": "one"}], columns={"text": "body"})[0] in WORDS
+    with pytest.raises(JaxpromptError, match="not a field here"):
+        model.predict([{"body": "red", "title": "blue"}], columns={"text": "body"})

@@ -1,4 +1,5 @@
 import json
+from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
 
@@ -14,7 +15,7 @@ from jaxprompt.engine import training
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.objective import Visit
 from jaxprompt.engine.recipe import Shortcuts
-from jaxprompt.methods import Demonstrations, Retrieval, SupCon, fitting
+from jaxprompt.methods import Component, Demonstrations, Retrieval, SupCon, fitting, register
 from jaxprompt.methods.composition import COMPONENTS, compose
 from jaxprompt.methods.dart import draw_masked_texts
 from jaxprompt.methods.memory import LabelledRows
@@ -340,3 +341,16 @@ def test_three_methods_and_the_store_from_the_command_line(run, train_csv, tmp_p
     assert (len(entries), entries[0]) == (14, {"id": 1, "input": {"text": TEXTS[0]}, "label": "positive"})
     assert run("fit", "--unlabeled", train_csv, *common, "--method", "retrieval", "--overwrite")[0] == 0
     assert len(run("predict", train_csv, "--model", model)[1].splitlines()) == 8
+
+
+def test_mistakes_in_a_method_of_ones_own():
+    class Undecorated(Component):
+        name = "biased"
+        bias: float = -1.0
+
+    with pytest.raises(JaxpromptError, match="needs @dataclass"):
+        register(Undecorated)
+    biased = dataclass(frozen=True)(Undecorated)
+    assert biased(-2).bias == -2
+    with pytest.raises(JaxpromptError, match=r"Write Undecorated\(\)"):
+        compose(biased)

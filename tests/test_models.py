@@ -166,3 +166,15 @@ def test_the_hubs_bars_are_closed(monkeypatch):
     )
     models.locate("some/model")
     assert [bar.disable for bar in opened] == [True]
+
+
+def test_the_model_maps_over_rows():
+    apply, params = models.load(TINY)
+    tokens = prompts.encode(TINY, TEMPLATE, ["a fun ride", "dull"])
+    assert_allclose(jax.vmap(partial(apply, params))(tokens), apply(params, tokens), atol=1e-5)
+
+
+@pytest.mark.parametrize("words", ["great", WORDS])
+def test_word_ids_take_only_a_list(words):
+    with pytest.raises(JaxpromptError, match="must be a list"):
+        prompts.word_ids(TINY, words)

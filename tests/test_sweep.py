@@ -202,6 +202,21 @@ def test_zero_shot_trials_run_once_for_all_splits_and_rates(tmp_path):
     stored = PromptClassifier(method="retrieval", verbose=False, **options).fit(unlabeled=ROWS[:40])
     expected = [each.evaluate(ROWS[40:])["accuracy"] for each in (PromptClassifier(**options), stored)]
     assert list(sweep.summarize(table)["mean"]) == expected
+    assert sweep.report(table).startswith("Accuracy out of 100.\n")
+
+
+def test_the_caption_tells_of_test_rows_that_were_trained_on(finished, tmp_path):
+    leaking = config(shots="all", split_seeds=[13], tasks={"colours": {"train": ROWS[:40], "test": ROWS[35:]}})
+    sweep.run(leaking | {"train_layers": 0}, tmp_path, verbose=False)
+    assert "In colours, up to 5 test rows are also" in sweep.report(tmp_path)
+    assert "test rows" not in sweep.report(finished[1])
+
+
+def test_the_example_runs_from_a_clone(tmp_path):
+    example = Path(__file__).parents[1] / "examples/sweep.toml"
+    text = example.read_text().replace("distilbert/distilroberta-base", str(TINY))
+    (shutil.copytree(example.parent, tmp_path / "examples") / "sweep.toml").write_text(text)
+    assert list(sweep.run(tmp_path / "examples/sweep.toml", dry_run=True).status) == ["pending"] * 8
 
 
 def test_settings_reach_their_trials():
@@ -264,6 +279,9 @@ def test_a_bucket_holds_the_results(finished, monkeypatch):
         ({"supcon": {"temperature": 0.1}}, "no trial has the method 'supcon'"),
         ({"shots": 11}, "has 20 rows"),
         ({"shots": 0, "method": "retrieval", "tune": {"retrieval.k": [1, 2]}}, "no dev set"),
+        ({"method": "demonstrations+supcon"}, r'list them: \["demonstrations", "supcon"\]'),
+        ({"task": {"mine": {}}}, r"under \[tasks.NAME\]"),
+        ({"seeds": [1]}, "split_seeds draws"),
         ({"metric": "auc"}, "Unknown metric"),
         ({"seed": range(50_000)}, "limit is 100,000"),
     ],

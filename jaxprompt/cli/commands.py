@@ -31,7 +31,7 @@ from jaxprompt.cli.generating import Generate, Score, open_generator
 from jaxprompt.cli.hosts import Flag, Hosts
 from jaxprompt.cli.sweeps import Report, Sweep
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.tasks.options import GENERATOR, MASKED_MODEL, GeneratorOptions, Inference, Options, Searching, Writing
+from jaxprompt.tasks.options import GENERATOR, GeneratorOptions, Inference, Options, Searching, Writing
 from jaxprompt.tasks.progress import say
 
 
@@ -146,8 +146,11 @@ class Using(Inference, Hosts):
         if self.saved_kind() is None:
             if self.words or self.probabilities or kind == "probe":
                 return estimator(**options_of(self, Inference), method="calibrate" if self.calibrate else None)
+            problem = "is not a saved classifier"
+            if self.model and not os.path.exists(os.path.expanduser(self.model)):
+                problem += ": there is no such folder"
             raise JaxpromptError(
-                f"{self.model or MASKED_MODEL} is not a saved classifier. Pass --model with a folder that "
+                f"{f'{self.model} {problem}' if self.model else 'There is no model'}. Pass --model with a folder that "
                 "`jaxprompt fit` wrote, or predict zero-shot, as with --words negative=terrible positive=great."
             )
         if self.words or self.probabilities or self.calibrate or self.template or self.max_length is not None:

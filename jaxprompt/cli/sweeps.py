@@ -54,7 +54,7 @@ class Sweep(Hosts):
         else:
             print(sweep.report(trials), end="")
         if len(failed := trials[trials.status.isin(["failed", "refused"])]):
-            verb = "cannot run" if self.dry_run else "failed, and a rerun will try them again"
+            verb = "cannot run" if self.dry_run else "failed. Correct the cause, and run the same command"
             raise JaxpromptError(f"{len(failed)} of {len(trials)} trials {verb}. The first: {failed.error.iloc[0]}")
 
 

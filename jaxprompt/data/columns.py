@@ -32,7 +32,7 @@ def choose_columns(
     chooser = _Chooser(table, all_are_texts=table.file is None and not labelled)
     allowed = [*(fields or GENERIC_FIELDS), LABEL]
     for role, column in given.items():
-        if role == "text" and fields and len(fields) == 1:
+        if role == "text" and fields and len(fields) == 1 and not chooser.named([plain(fields[0])]):
             role = fields[0]
         if role not in allowed:
             raise JaxpromptError(f"--columns names {role!r}, which is not a field here. {suggest(role, allowed)}")

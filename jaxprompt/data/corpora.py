@@ -162,7 +162,7 @@ class PresetCorpus(Corpus):
             table = read(f"tfds:{tfds.name}@{tfds.test_split if part == 'test' else part}")
         except JaxpromptError as error:
             raise JaxpromptError(
-                f"{preset.folder} was not found. {where} Failing that, TFDS is tried: {error}"
+                f"{preset.folder} was not found. {where} TFDS has it too, but that failed. {error}"
             ) from None
         *texts, label = map(table.columns.index, tfds.columns)
         labels = dict(zip(tfds.classes, preset.words, strict=True))

@@ -105,6 +105,8 @@ class Dataset:
                     f"the label {label!r} differs from {other!r} in row {self.first_rows[other]} only by letter case. "
                     "Spell them alike, or rename one.",
                 )
+            if isinstance(other, str) and label == other.strip():  # a stray space must not rename a class
+                by_key[label_key(label)] = label
         return sort_labels(by_key.values())
 
     def column_names(self) -> dict[str, str]:

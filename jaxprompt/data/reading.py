@@ -101,7 +101,7 @@ def _read_file(
 
 def _not_found(path: Path, name: str) -> str:
     if not path.suffix[1:].isalnum() and " " in name:
-        return f"There is no file {name[:80]!r}. To pass one text, put it in a list."
+        return f"There is no file {name[:80]!r}. To pass one text, put it in a list, or for a command in a .txt file."
     nearby = os.listdir(path.parent) if os.path.isdir(path.parent) else []
     hint = suggest(path.name, nearby)
     return f"There is no file {name}." + (f" {hint}" if hint.startswith("Did") else "")

@@ -87,7 +87,8 @@ class Component(Plugin):
 
     def __post_init__(self) -> None:
         for name, kind in setting_types(type(self)).items():
-            object.__setattr__(self, name, _checked(self.name, name, getattr(self, name), kind))
+            default = getattr(type(self), name, None)
+            object.__setattr__(self, name, _checked(self.name, name, getattr(self, name), kind, default))
 
     @property
     def slots(self) -> set[str]:
@@ -196,8 +197,8 @@ def setting_types(kind: type) -> dict[str, Any]:
     return {field.name: hints[field.name] for field in fields(kind)}
 
 
-def _checked(method: str, setting: str, value: Any, annotation: Any) -> Any:
-    """`value` as a plain Python value of its annotated type. No number is negative, and counts are positive."""
+def _checked(method: str, setting: str, value: Any, annotation: Any, default: Any) -> Any:
+    """`value` as a plain value of its annotated type. Counts start at 1 and numbers at 0, unless `default` is less."""
     kinds = [annotation] if get_origin(annotation) in (None, Literal) else get_args(annotation)
     for kind in kinds:
         if get_origin(kind) is Literal:
@@ -205,10 +206,11 @@ def _checked(method: str, setting: str, value: Any, annotation: Any) -> Any:
                 return value
         elif kind in (int, float):
             number = isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
-            if number and (kind is int) <= value < math.inf:
+            bounded = not isinstance(default, int | float) or default >= (kind is int)
+            if number and math.isfinite(value) and (value >= (kind is int) or not bounded):
                 return kind(value)
         elif isinstance(value, kind):
             return value
     names = {int: "a whole number from 1", float: "a number from 0", bool: "true or false", str: "a name"}
-    expected = listing(get_args(kinds[0])) if get_origin(kinds[0]) is Literal else names[kinds[0]]
+    expected = listing(get_args(kinds[0])) if get_origin(kinds[0]) is Literal else names.get(kinds[0], kinds[0])
     raise JaxpromptError(f"In the method {method!r}, {setting} cannot be {value!r}. It takes {expected}.")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from inspect import get_annotations
 from itertools import combinations
 from typing import TypeVar
 
@@ -75,6 +76,8 @@ def register(kind: Kind) -> Kind:
     """A class decorator, which lets a component of your own be named in a string, and loaded from a folder."""
     if kind.name in _BUILT_IN:
         raise JaxpromptError(f"There is a method called {kind.name!r} already. Give {kind.__name__} another name.")
+    if "__dataclass_fields__" not in vars(kind) and get_annotations(kind):
+        raise JaxpromptError(f"{kind.__name__} has settings, so it needs @dataclass(frozen=True) below @register.")
     COMPONENTS[kind.name] = kind
     return kind
 
@@ -125,7 +128,11 @@ def _component(item: object) -> Component:
     """A name may carry settings, as in `supcon:temperature=0.1,summed=true`."""
     if isinstance(item, Component):
         return item
+    if isinstance(item, type):
+        raise JaxpromptError(f"A method is an object, not a class. Write {item.__name__}().")
     name, _, text = str(item).partition(":")
+    if all(part in COMPONENTS for part in name.split("+")) and "+" in name:
+        raise JaxpromptError(f"To combine methods, list them: {json.dumps(name.split('+'))}.")
     if name not in COMPONENTS:
         raise JaxpromptError(f"Unknown method {name!r}. {suggest(name, COMPONENTS)}")
     known, settings = setting_types(COMPONENTS[name]), {}

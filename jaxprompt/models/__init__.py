@@ -43,6 +43,9 @@ def load(model: str | os.PathLike[str], *, precision: Precision = "float32") -> 
         dropout_key: Array | None = None,
         hidden: bool = False,
     ) -> Array:
+        if tokens.ids.ndim == 1:  # one row, as under `vmap`
+            rows = Tokens(*(part[None] for part in tokens))
+            return apply(params, rows, word_ids=word_ids, dropout_key=dropout_key, hidden=hidden)[0]
         encoder = assemble(config, params)
         noise = None if dropout_key is None else token_noise(dropout_key, tokens)
         x = encoder.embeddings(tokens, noise)

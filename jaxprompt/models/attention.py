@@ -118,7 +118,7 @@ class Attention(nnx.Module):
         mix, heads = partial(_mix, visible, config.attention_dropout, precision), (query, key, value, bias, bits)
         long = query.shape[2] >= _LONG_ROW and noise is None
         if long and key.shape[1] % 2 == 0 and jax.default_backend() == "cpu":  # it works on the halves at once
-            halves = ([own if own is None else jnp.split(own, 2, axis=1)[nth] for own in heads] for nth in (0, 1))
+            halves = (jax.tree.map(partial(_half, nth), heads) for nth in (0, 1))
             mixed = jnp.concatenate([mix(*half) for half in halves], axis=1)
         else:
             mixed = mix(*heads)
@@ -196,6 +196,10 @@ def _mix(
     kept = weights if bits is None else drop(weights, dropout, bits)
     mixed = product("rhqk,rhkd->rhqd", kept.reshape(*stacked, key.shape[2]), value, precision)
     return mixed.reshape(query.shape) / weights.sum(axis=3, keepdims=True)
+
+
+def _half(nth: int, by_head: Array) -> Array:
+    return jnp.split(by_head, 2, axis=1)[nth]
 
 
 def _masked(scores: Array, visible: Array) -> Array:

@@ -1,7 +1,7 @@
 """From text to arrays: templates, label words and packing."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -48,6 +48,8 @@ def encode(
 
 def word_ids(model: str | os.PathLike[str], words: Sequence[str]) -> np.ndarray:
     """The token id of each label word, for `verbalizer_loss`. Each word must be one token."""
+    if isinstance(words, str | Mapping):
+        raise JaxpromptError("words must be a list with one word for each class, such as ['terrible', 'great'].")
     tokenizer, _ = _tokenizer(os.fspath(model))
     verbalizer = build_verbalizer([{index: [word] for index, word in enumerate(words)}], tokenizer)
     if verbalizer.passes != ((1,),) or verbalizer.branches:

@@ -68,7 +68,9 @@ def label(key: str, value: Any) -> Any:
 
 
 def _grid(config: Mapping[str, Any], folder: Path) -> Grid:
-    top = _section(config, "the top level", (*_settings(), *_SWEEP_KEYS))
+    top = _section(config, "the top level", (*_SWEEP_KEYS, *_settings()))
+    if isinstance(top.get("task"), Mapping):
+        raise JaxpromptError("A task's own settings go under [tasks.NAME], with an s.")
     compare, tune = (_section(top.pop(name, {}), f"[{name}]", _settings()) for name in ("compare", "tune"))
     tasks = {
         name: _section(table, f"[tasks.{name}]", tuple(key for key in (*_settings(), *_FILE_KEYS) if key != "task"))
@@ -123,13 +125,19 @@ def _section(table: Any, name: str, known: tuple[str, ...] | None = None) -> dic
         if key not in known:
             misplaced = key in (*_SWEEP_KEYS, *_FILE_KEYS)
             cure = "It belongs " + ("at the top of the file." if key in _SWEEP_KEYS else "under [tasks.NAME].")
-            raise JaxpromptError(f"{name} has no setting {key!r}. {cure if misplaced else suggest(key, known)}")
+            raise JaxpromptError(f"{name} has no setting {key!r}. {cure if misplaced else _hint(key, known)}")
     return {key: value.tolist() if isinstance(value, np.generic | np.ndarray) else value for key, value in flat.items()}
+
+
+def _hint(key: str, known: tuple[str, ...]) -> str:
+    if key == "seeds":
+        return "split_seeds draws the training rows, and seed is the training's own."
+    return suggest("learning_rate" if key == "lr" else key, known)
 
 
 def _values(key: str, values: Any) -> list[Any]:
     if not isinstance(values, list | tuple | range) or not 0 < len(values) <= MOST_TRIALS:
-        raise JaxpromptError(f"{key} needs a list of 1 to {MOST_TRIALS:,} values, not {listing([values])}.")
+        raise JaxpromptError(f"{key} needs a list of 1 to {MOST_TRIALS:,} values in [ ], not {listing([values])}.")
     plain = [value.tolist() if isinstance(value, np.generic) else value for value in values]
     if len({label(key, value) for value in plain}) < len(plain):
         raise JaxpromptError(f"{key} lists a value twice.")

@@ -76,6 +76,15 @@ class Inputs:
 
         return self.once(("data", corpus, shots, seed, most, size, settings.get("score_on"), unlabelled), find)
 
+    def seen_test_rows(self, data: Data) -> int:
+        """How many have the text of a row that is trained or chosen on."""
+
+        def count() -> int:
+            seen = {tuple(row.cells[:-1]) for rows in (data.train, data.dev) if rows for row in rows.records}
+            return sum(tuple(row.cells[:-1]) in seen for row in data.test.records)
+
+        return self.once(("seen", *data), count)
+
     def dataset(self, rows: Rows, fields: Sequence[str] | None) -> Dataset:
         return self.once(("dataset", rows, fields), lambda: rows.dataset(fields))
 

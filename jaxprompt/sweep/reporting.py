@@ -74,11 +74,11 @@ def _tables(summary: Summary) -> list[tuple[str, Grid]]:
         return [[" ".join(str(cell).split()) for cell in row] for row in (header, *body)]
 
     cells = [cell for own in summary.rows.values() for cell in own.values()]
-    metrics, runs = {cell.metric for cell in cells}, max(cell.expected for cell in cells)
+    metrics = {cell.metric for cell in cells}
+    counts = {cell.expected for cell in cells if cell.score} or {1}
+    runs = f"mean (standard deviation) of {'up to ' * (len(counts) > 1)}{max(counts)} runs" if max(counts) > 1 else ""
     measure = "Accuracy" if metrics == {"accuracy"} else "Score"
-    caption = " ".join(
-        [f"{measure} out of 100: mean (standard deviation) of {runs} run{'s' * (runs > 1)}.", *summary.notes]
-    )
+    caption = " ".join([f"{measure} out of 100{runs and ': '}{runs}.", *summary.notes])
     tables = [(caption, grid(summary.columns, lambda cell: _figure(cell.score, cell.expected, "")))]
     if any(cell.difference for cell in cells):
         others = [value for value in summary.columns if value != summary.baseline]

@@ -8,6 +8,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from functools import partial
 from importlib.metadata import version
 from numbers import Real
 from typing import Any
@@ -96,9 +97,12 @@ def run(
     if host == 0:
         folder.begin(plan)
         folder.drop_checkpoints(done)
+        causes = Counter[str]()
         for trial in refused.keys() - done:
-            record(trial, failure(refused[trial]))
-            say(verbose, _outcome(by_trial[trial].line, grid.compare + grid.tune, failure(refused[trial])))
+            record(trial, result := failure(refused[trial]))
+            causes[result["error"]] += 1
+        for cause, count in sorted(causes.items()):
+            say(verbose, f"{count} trial(s) cannot run: {cause}")
     _meet_other_hosts()
     if hosts > 1 and not folder.holds(plan["lines"]):
         raise JaxpromptError(
@@ -121,7 +125,8 @@ def run(
 
         for sharded, groups in ((False, [(own,) for own in device_ids]), (True, [device_ids])):
             queue = [job for family in families if family.sharded == sharded for job in family.jobs()]
-            _work(queue, [Placement(group, sharded) for group in groups], folder, checkpoint_seconds, finished)
+            placements = [Placement(group, sharded) for group in groups]
+            _work(queue, placements, folder, checkpoint_seconds, finished, partial(bar.update, 0))
 
     _meet_other_hosts()
     lines = results.collect(folder, plan)
@@ -141,6 +146,7 @@ def _work(
     folder: SweepFolder,
     checkpoint_seconds: float,
     finished: Callable[[str, Result], None],
+    show_life: Callable[[], object],
 ) -> None:
     """One thread for each placement takes jobs until none is left. JAX releases the interpreter while it computes."""
     if len(placements) > 1:  # a long job that started last would finish alone
@@ -151,6 +157,8 @@ def _work(
     def tick(_: object = None) -> None:
         if stop.is_set():
             raise _Stopped
+        with lock:
+            show_life()
 
     def take() -> Job | None:
         tick()
@@ -204,7 +212,7 @@ def _forecast(
             "gigabytes": round(size / 1e9, 2),
         }
         facts |= {trial: {"status": "done" if trial in done else "pending", **shared} for trial in family.specs}
-    hidden = ("metric", "scored_on", "stand_ins")
+    hidden = ("metric", "scored_on", "stand_ins", "seen_test_rows")
     lines = [{key: value for key, value in entry.line.items() if key not in hidden} for entry in entries]
     table = pd.DataFrame([line | facts[line["trial"]] for line in lines])
     counts = ["compilation", "together"]

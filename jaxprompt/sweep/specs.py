@@ -114,6 +114,8 @@ def _entry(grid: Grid, inputs: Inputs, point: Point) -> Entry:
         "scored_on": settings.get("score_on", "test"),
         "stand_ins": sorted({rows.name for rows in data if rows} & corpus.stand_ins),
     }
+    if shots and (seen := inputs.seen_test_rows(data)):
+        line["seen_test_rows"] = seen
     named = {
         "model": {"name": source.name, "version": version},
         "data": {

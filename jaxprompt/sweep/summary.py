@@ -117,13 +117,16 @@ def _spread(values: list[float]) -> Spread | None:
 
 def _notes(lines: list[Line]) -> list[str]:
     notes = list(dict.fromkeys(line["note"] for line in lines if line.get("note")))
-    if tuned := lines[0]["tune"]:
+    if (tuned := lines[0]["tune"]) and any(line.get("shots") != 0 for line in lines):
         notes.append(f"Chosen on dev, for each split: {', '.join(tuned)}.")
     held_out = dict.fromkeys(line["task"] for line in lines if line.get("scored_on") == "held-out")
     if held_out and "score_on" not in lines[0]["compare"]:
         notes.append(f"Scored on held-out training rows, and not on the test set: {', '.join(held_out)}.")
     if stand_ins := sorted({name for line in lines for name in line.get("stand_ins") or ()}):
         notes.append(f"Not the published data: {', '.join(stand_ins)}.")
+    for (task,), own in grouped(lines, ["task"]).items():
+        if seen := max(line.get("seen_test_rows") or 0 for line in own):
+            notes.append(f"In {task}, up to {int(seen):,} test rows are also in a split's training or dev rows.")
     for status, phrase in (("pending", "have not run"), ("failed", "failed")):
         if count := sum(line["status"] == status for line in lines):
             notes.append(f"{count} of {len(lines)} trials {phrase}.")

@@ -117,7 +117,14 @@ class PromptClassifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. A row with several labels is right if all of them are."""
-        if (sets := self._sets()) is None or sets.as_matrix or sample_weight is not None:
+        if (sets := self._sets()) is None:
+            from sklearn.metrics import accuracy_score
+
+            found, wanted = (
+                [*map(label_key, own)] for own in (self.predict(X).tolist(), np.array(y, object).ravel().tolist())
+            )
+            return float(accuracy_score(wanted, found, sample_weight=sample_weight))
+        if sets.as_matrix or sample_weight is not None:
             return super().score(X, y, sample_weight)
         return self.evaluate(X, y, mistakes=0)["accuracy"]
 
@@ -240,7 +247,10 @@ class PromptClassifier(ClassifierMixin, Estimator):
         if hasattr(self, "learner_"):
             return list(self.learner_.task.classes)
         if (words := prompting.given_words(self._options())) is None:
-            raise NeedsTraining("This classifier has not been trained. Fit it, or give it words to predict zero-shot.")
+            raise NeedsTraining(
+                "This classifier has not been trained. Fit it, give it words to predict zero-shot, "
+                "or open a saved one with PromptClassifier.load(folder)."
+            )
         return list(words)
 
     def _sets(self) -> SetRule | None:

@@ -143,7 +143,7 @@ class Estimator(BaseEstimator, Options):
         return self._zero_shot
 
     def _options_to_save(self) -> dict[str, Any]:
-        return getattr(self, "options_", self.get_params(deep=False))
+        return getattr(self, "options_", self.get_params(deep=False)) | {"precision": self.precision}
 
     def _to_save(self) -> Scorer:
         raise NotImplementedError

@@ -9,8 +9,9 @@ import numpy as np
 from jaxprompt.data import Dataset
 from jaxprompt.data.columns import Columns
 from jaxprompt.data.label_sets import LabelSets, SetRule
+from jaxprompt.data.labels import Label
 from jaxprompt.engine.trial import History
-from jaxprompt.errors import JaxpromptError
+from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.methods import fitting
 from jaxprompt.methods.auto import Auto
 from jaxprompt.methods.committee import Committee
@@ -113,6 +114,8 @@ def read_labelled(
         words = words and prompting.words_in_order(words, classes)
     training, checking, columns = examples.labelled_rows(data, classes), None, data.column_names()
     sets = SetRule(bool(training.labels.any(axis=1).all()), bool(matrix)) if isinstance(data, LabelSets) else None
+    if not sets and not data.open_classes:
+        _note_lone_rows(options, classes, training.labels)
     if (dev := given.dev) is not None:
         dev_X, dev_y = split_dev(dev)
         dev_data = given.open(
@@ -124,6 +127,14 @@ def read_labelled(
             if not checking.rows:
                 raise JaxpromptError(f"{dev_data.table.name} has no label in common with the training rows.")
     return Examples(data.fields, classes, words, columns, training, checking, sets, data.dev_metric(classes))
+
+
+def _note_lone_rows(options: Options, classes: Sequence[Label], labels: np.ndarray) -> None:
+    lone = [classes[at] for at in np.flatnonzero(np.bincount(labels) == 1).tolist()]
+    say(
+        options.verbose and bool(lone),
+        f"Only one row has the label {listing(lone)}. Check its spelling, or add rows: one cannot be held out.",
+    )
 
 
 def _read_both(options: Options, given: Given, several: bool | None = False) -> tuple[Examples, list[Row]]:

@@ -47,6 +47,9 @@ class Prompt:
 
     def _fields(self, row: Row) -> list[list[int]]:
         wanted = [piece for piece in self.pieces if "field" in piece]
+        names = {field["field"] for field in wanted}
+        if not isinstance(row, str) and not all(name in row for name in names):
+            raise ValueError(f"A row is one text, or a dictionary with the keys {sorted(names)}.")
         fields = [self._tokens(field, row if isinstance(row, str) else row[field["field"]]) for field in wanted]
         room = self.facts["room"]
         for done, ids in enumerate(sorted(fields, key=len)):  # the longest fields lose their tails
