@@ -53,6 +53,14 @@ def test_stacking_ignores_noise_and_is_calibrated(counts):
     assert_allclose(shares.mean(axis=0), gold.mean(axis=0), atol=0.05)
 
 
+@pytest.mark.parametrize("rows", [4, 100])
+def test_rows_that_are_all_right_leave_half_a_row_of_doubt(rows):
+    gold = np.eye(2)[np.arange(rows) % 2]
+    caution = stacking._caution(20 * gold, Targets(gold, True))
+    assert softmax([20 * caution, 0])[1] == pytest.approx(0.5 / (rows + 1), rel=0.01)
+    assert stacking._caution(gold / 10, Targets(gold, True)) == pytest.approx(1, abs=1e-3)
+
+
 def test_self_training_gains_and_stays_as_confident():
     train, (pool, (gold, _)) = clusters((4, 4), 3), clusters((200, 200), 3, seed=1)
     weighing, head = stacked(train)

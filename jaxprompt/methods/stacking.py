@@ -31,6 +31,8 @@ class Weighing(NamedTuple):
     accuracy: float | None
     accuracies: list[float | None]
     """Of each piece alone, where classes are exclusive. None if no row could be held out."""
+    caution: float
+    """What the final logits are multiplied by."""
 
 
 def assign_folds(targets: Targets, texts: Sequence[str], seed: int) -> np.ndarray:
@@ -56,7 +58,8 @@ def weigh(evidence: Sequence[Evidence], train: Known, folds: np.ndarray, dev: Kn
     biases = np.log(shares) if targets.exclusive else logit(shares)
     weights, biases, loss = _likeliest_weights(scores, targets, np.log(prior), biases)
     alone = [_accuracy(own, targets) if targets.exclusive else None for own in np.moveaxis(scores, 2, 0)]
-    return Weighing(weights, scales, biases, loss, _accuracy(scores @ weights + biases, targets), alone)
+    logits = scores @ weights + biases
+    return Weighing(weights, scales, biases, loss, _accuracy(logits, targets), alone, _caution(logits, targets))
 
 
 def combine(evidence: Sequence[Evidence], weighing: Weighing, train: Known) -> Linear:
@@ -149,6 +152,15 @@ def _likeliest_weights(
     start = np.zeros(count + len(biases))
     best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=[(-12, 12)] * len(start))
     return np.exp(prior + best.x[:count]), biases + best.x[count:], float(best.fun) / max(len(gold), 1)
+
+
+def _caution(logits: np.ndarray, targets: Targets) -> float:
+    """A few held-out rows that are all right do not warrant certainty. As in Jeffreys' prior, half a row is wrong."""
+    if not targets.exclusive or not len(logits):
+        return 1.0
+    doubt, gold = 0.5 / (len(logits) + 1), targets.matrix
+    softened = np.where(gold > 0, 1 - doubt, doubt / (gold.shape[1] - 1))
+    return float(minimize_scalar(lambda own: -(log_softmax(own * logits, axis=1) * softened).sum(), bounds=(0.05, 1)).x)
 
 
 def _accuracy(logits: np.ndarray, targets: Targets) -> float | None:
