@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 from jaxprompt import JaxpromptError, PromptClassifier, models, prompts
 from jaxprompt.functional import verbalizer_loss
+from jaxprompt.models.layers import affine
 from jaxprompt.models.ops import drop_features, fold, product
 
 
@@ -178,3 +179,10 @@ def test_the_model_maps_over_rows():
 def test_word_ids_take_only_a_list(words):
     with pytest.raises(JaxpromptError, match="must be a list"):
         prompts.word_ids(TINY, words)
+
+
+@pytest.mark.parametrize("tokens", [1, 5, 32, 70])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_every_layout_of_a_product_gives_the_same(tokens, precision):
+    x, weight = np.random.default_rng(0).integers(-9, 9, (2, 256, 256)).astype(np.float32)
+    assert_array_equal(affine(x[:tokens], jnp.asarray(weight, precision), None, precision), x[:tokens] @ weight.T)

@@ -13,7 +13,7 @@ from jaxprompt.models.config import Config, Precision, Tokens
 from jaxprompt.models.ops import drop_features, product
 from jaxprompt.models.quantized import Quantized, quantized_product
 
-_FEW_TOKENS, _LARGE_WEIGHT = 64, 2**16
+_FEW_TOKENS, _BFLOAT16_TILE, _LARGE_WEIGHT = 64, 32, 2**16
 
 
 def placeholder(*shape: int) -> nnx.Param:
@@ -41,27 +41,26 @@ def affine(x: Array, weight: Array | Quantized, bias: Array | None, precision: P
     flat = x.reshape(-1, x.shape[-1])
     if isinstance(weight, Quantized):
         flat = quantized_product(flat, weight)
-    elif (
-        len(flat) <= _FEW_TOKENS
-        and weight.size >= _LARGE_WEIGHT
-        and (precision == "float32" or (len(flat) == 1 and weight.dtype == jnp.float32))
-        and jax.default_backend() == "cpu"
-    ):
-        flat = _thin_product(flat, weight)
+    elif weight.size >= _LARGE_WEIGHT and jax.default_backend() == "cpu":
+        flat = _cpu_product(flat, weight, precision)
     else:
         flat = product("ti,oi->to", flat, weight, precision)
     return (flat if bias is None else flat + bias[None]).reshape(*x.shape[:-1], -1)
 
 
-def _thin_product(x: Array, weight: Array) -> Array:
+def _cpu_product(x: Array, weight: Array, precision: Precision) -> Array:
     """A CPU repacks a product's right operand, which for a few tokens costs more than the arithmetic.
 
-    So the weight goes on the left. The barriers keep the compiler from turning it round again.
+    So the weight goes on the left, where a kernel suits that. The barriers keep the compiler from turning it round.
     """
-    fixed = lax.optimization_barrier
-    if len(x) == 1:
+    fixed, rounded = lax.optimization_barrier, weight.dtype == jnp.bfloat16
+    if len(x) == 1 and not rounded:
         return fixed(jnp.sum(weight * fixed(x), axis=1))[None]
-    return fixed(product("oi,it->ot", weight, fixed(x.T), "float32")).T
+    if len(x) <= _FEW_TOKENS and precision == "float32":
+        return fixed(product("oi,it->ot", weight, fixed(x.T), precision)).T
+    if len(x) == _BFLOAT16_TILE and rounded:
+        return fixed(jnp.inner(weight, x.astype(weight.dtype), preferred_element_type=jnp.float32)).T
+    return product("ti,oi->to", x, weight, precision)
 
 
 class Norm(nnx.Module):
