@@ -231,5 +231,19 @@ def test_a_later_precision_is_saved(saved, tmp_path):
 def test_the_text_column_never_replaces_a_field_that_has_its_own():
     model = PromptClassifier(TINY, "{title} {mask}", WORDS, verbose=False)
     assert model.predict([{"body": "red", "id": "one"}], columns={"text": "body"})[0] in WORDS
+    assert model.predict([{"body": "red", "title": "blue"}], columns={"text": "title"})[0] in WORDS
     with pytest.raises(JaxpromptError, match="not a field here"):
         model.predict([{"body": "red", "title": "blue"}], columns={"text": "body"})
+
+
+def test_a_score_takes_ones_for_true_and_no_missing_label():
+    model = PromptClassifier(TINY, TEMPLATE, {False: "terrible", True: "great"}, verbose=False)
+    assert model.score(TEXTS, model.predict(TEXTS).astype(int)) == 1
+    with pytest.raises(JaxpromptError, match="one label for each"):
+        model.score(TEXTS[:2], [True, None])
+
+
+def test_prediction_goes_on_where_no_thread_can_start(fitted, monkeypatch):
+    expected = fitted.predict_proba(TEXTS)
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    assert_array_equal(fitted.predict_proba(TEXTS), expected)

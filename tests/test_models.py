@@ -150,7 +150,7 @@ def test_bfloat16_products_stay_bfloat16_in_the_backward_pass():
     assert [line.count("xbf16>") for line in lines] == [2, 2, 2]
 
 
-@pytest.mark.parametrize("name", ["t5", "llama", "modernbert"])
+@pytest.mark.parametrize("name", ["deberta-v3", "llama", "modernbert"])
 def test_long_rows_attend_as_short_ones_do(family, name):
     """Packed together the texts fill rows whose heads are split, and alone they do not."""
     texts = [f"{'red ' * length}blue" for length in range(1, 5)] + ["green " * 70]

@@ -31,7 +31,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
             prog="jaxprompt",
             description="Prompt-based few-shot learning on JAX.",
             args=arguments or ["--help"],
-            config=(tyro.conf.DisallowNone,),
         ).run()
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has what it wants

@@ -32,8 +32,9 @@ def choose_columns(
     chooser = _Chooser(table, all_are_texts=table.file is None and not labelled)
     allowed = [*(fields or GENERIC_FIELDS), LABEL]
     for role, column in given.items():
-        if role == "text" and fields and len(fields) == 1 and not chooser.named([plain(fields[0])]):
-            role = fields[0]
+        if role == "text" and fields and len(fields) == 1:
+            own = chooser.named([plain(fields[0])])
+            role = fields[0] if not own or locate_column(table, column) % len(table.columns) in own else role
         if role not in allowed:
             raise JaxpromptError(f"--columns names {role!r}, which is not a field here. {suggest(role, allowed)}")
         chooser.assign(role, locate_column(table, column))

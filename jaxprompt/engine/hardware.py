@@ -46,6 +46,15 @@ def tokens_per_prediction_batch() -> int:
     return 768 if on_cpu() else 16384
 
 
+def gains_from_threads(devices: int) -> bool:
+    """A CPU runs one thread's calls in turn, and idles between their kernels. Several devices need that order.
+
+    JAX's debugging settings hold only in the thread that made them.
+    """
+    debugging = jax.config.values["jax_disable_jit"] or jax.config.values["jax_debug_nans"]
+    return on_cpu() and devices == 1 and not debugging
+
+
 def texts_written_at_once() -> int:
     """Each step of decoding reads every weight, however few the texts."""
     return 64 if on_cpu() else 512

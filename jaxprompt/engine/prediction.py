@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -79,9 +80,9 @@ def run(
     step, threads = partial(prediction_step, output, network, params), ThreadPoolExecutor(_BATCHES_IN_FLIGHT)
 
     def start(batch: Batch) -> Callable[[], np.ndarray]:
-        # A CPU runs one thread's calls in turn, and idles between their kernels. Several devices need that order.
-        if hardware.on_cpu() and network.placement.size == 1 and len(examples) > 1:
-            return threads.submit(lambda: np.asarray(step(batch))).result
+        if len(examples) > 1 and hardware.gains_from_threads(network.placement.size):
+            with suppress(RuntimeError):  # once the main thread has ended, a pool takes no work
+                return threads.submit(lambda: np.asarray(step(batch))).result
         return partial(np.asarray, step(batch))
 
     running: deque[tuple[Batch, Callable[[], np.ndarray]]] = deque()

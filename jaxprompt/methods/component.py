@@ -200,17 +200,20 @@ def setting_types(kind: type) -> dict[str, Any]:
 def _checked(method: str, setting: str, value: Any, annotation: Any, default: Any) -> Any:
     """`value` as a plain value of its annotated type. Counts start at 1 and numbers at 0, unless `default` is less."""
     kinds = [annotation] if get_origin(annotation) in (None, Literal) else get_args(annotation)
+    least: dict[type, float] = {int: 1, float: 0}
+    if isinstance(default, int | float):
+        least = {kind: min(own, default if default >= 0 else -math.inf) for kind, own in least.items()}
     for kind in kinds:
         if get_origin(kind) is Literal:
             if value in get_args(kind):
                 return value
         elif kind in (int, float):
             number = isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
-            bounded = not isinstance(default, int | float) or default >= (kind is int)
-            if number and math.isfinite(value) and (value >= (kind is int) or not bounded):
+            if number and math.isfinite(value) and value >= least[kind]:
                 return kind(value)
         elif isinstance(value, kind):
             return value
-    names = {int: "a whole number from 1", float: "a number from 0", bool: "true or false", str: "a name"}
+    names = {int: f"a whole number from {least[int]:g}", float: f"a number from {least[float]:g}"}
+    names |= {bool: "true or false", str: "a name"}
     expected = listing(get_args(kinds[0])) if get_origin(kinds[0]) is Literal else names.get(kinds[0], kinds[0])
     raise JaxpromptError(f"In the method {method!r}, {setting} cannot be {value!r}. It takes {expected}.")

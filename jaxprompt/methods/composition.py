@@ -76,7 +76,8 @@ def register(kind: Kind) -> Kind:
     """A class decorator, which lets a component of your own be named in a string, and loaded from a folder."""
     if kind.name in _BUILT_IN:
         raise JaxpromptError(f"There is a method called {kind.name!r} already. Give {kind.__name__} another name.")
-    if "__dataclass_fields__" not in vars(kind) and get_annotations(kind):
+    settings = [own for own in get_annotations(kind).values() if "ClassVar" not in str(own)]
+    if settings and "__dataclass_fields__" not in vars(kind):
         raise JaxpromptError(f"{kind.__name__} has settings, so it needs @dataclass(frozen=True) below @register.")
     COMPONENTS[kind.name] = kind
     return kind

@@ -115,7 +115,7 @@ def run(
         verbose,
         f"{len(done)} of {len(by_trial)} trials are done. Running {len(pending)} on {len(device_ids)} device(s).",
     )
-    with progress_bar(verbose, "Sweep", len(pending), "trial") as bar:
+    with progress_bar(verbose, "Sweep", len(pending), "trial", miniters=0, smoothing=0) as bar:
 
         def finished(trial: str, result: Result) -> None:
             record(trial, result)

@@ -18,6 +18,7 @@ from jaxprompt.data.figures import plot_destination
 from jaxprompt.data.label_sets import SetRule, open_labelled, without_flags
 from jaxprompt.data.labels import Label, label_key
 from jaxprompt.data.results import Prediction, Predictions
+from jaxprompt.data.table import is_blank
 from jaxprompt.data.writing import Writer
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.blend import Blend
@@ -118,12 +119,11 @@ class PromptClassifier(ClassifierMixin, Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. A row with several labels is right if all of them are."""
         if (sets := self._sets()) is None:
-            from sklearn.metrics import accuracy_score
-
-            found, wanted = (
-                [*map(label_key, own)] for own in (self.predict(X).tolist(), np.array(y, object).ravel().tolist())
-            )
-            return float(accuracy_score(wanted, found, sample_weight=sample_weight))
+            found, wanted = self.predict(X).tolist(), np.array(y, object).ravel().tolist()
+            if len(found) != len(wanted) or any(map(is_blank, wanted)):
+                raise JaxpromptError(f"score needs one label for each of the {len(found):,} rows.")
+            right = [a == b or label_key(a) == label_key(b) for a, b in zip(found, wanted, strict=True)]
+            return float(np.average(right, weights=sample_weight))
         if sets.as_matrix or sample_weight is not None:
             return super().score(X, y, sample_weight)
         return self.evaluate(X, y, mistakes=0)["accuracy"]

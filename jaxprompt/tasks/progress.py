@@ -16,9 +16,11 @@ def say(verbose: bool, message: str) -> None:
         print(message, file=sys.stderr)
 
 
-def progress_bar(verbose: bool, name: str, total: int, unit: str) -> tqdm:
+def progress_bar(verbose: bool, name: str, total: int, unit: str, **options: float) -> tqdm:
     """It appears only once the work has taken a second."""
-    return tqdm(desc=name, total=total, unit=unit, disable=not verbose, delay=1, mininterval=0.5, leave=False)
+    return tqdm(
+        desc=name, total=total, unit=unit, disable=not verbose, delay=1, mininterval=0.5, leave=False, **options
+    )
 
 
 @contextmanager
