@@ -30,7 +30,8 @@ def knn_search(
         queries: `[Q, D]`.
         keys: `[N, D]`.
         k: neighbours per query, static; reduced to N if it is larger.
-        metric: inner product, cosine, or minus the squared Euclidean distance. Higher is always nearer.
+        metric: inner product, cosine, or minus the squared Euclidean distance. Higher is always nearer. The distance
+            comes from inner products, so centre vectors that lie far from the origin.
         exclude: `[Q]`, the index of a key that each query may not find (its own); -1 for none.
         where: `[N]`; keys marked False are never found.
         axis_name: a mapped axis over which `keys` and `where` are split in order, while every device has all the

@@ -12,6 +12,7 @@ from jaxprompt.methods.evidence import Evidence, Linear, Targets
 
 _FOLDS = 8
 _MOST_ROWS_JUDGED = 4096
+_UNCHECKED_CAUTION = 0.5  # with one row a class; docs/results.md has the trial
 # The prior over the logarithms of the weights. With a few rows it decides, and with many it fades.
 _WEIGHT_OF_FEATURES, _WEIGHT_OF_WORDS = 1.0, 1.5
 _OWN_SPREAD, _SHARED_SPREAD, _BIAS_SPREAD = 1.0, 1.5, 2.0
@@ -156,8 +157,10 @@ def _likeliest_weights(
 
 def _caution(logits: np.ndarray, targets: Targets) -> float:
     """A few held-out rows that are all right do not warrant certainty. As in Jeffreys' prior, half a row is wrong."""
-    if not targets.exclusive or not len(logits):
+    if not targets.exclusive:
         return 1.0
+    if not len(logits):
+        return _UNCHECKED_CAUTION
     doubt, gold = 0.5 / (len(logits) + 1), targets.matrix
     softened = np.where(gold > 0, 1 - doubt, doubt / (gold.shape[1] - 1))
     return float(minimize_scalar(lambda own: -(log_softmax(own * logits, axis=1) * softened).sum(), bounds=(0.05, 1)).x)
