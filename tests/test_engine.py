@@ -162,7 +162,7 @@ def test_bfloat16_follows_float32():
 
 def test_fused_attention_follows_the_plain_kind(monkeypatch):
     calls, fuse, rounded = [], jax.nn.dot_product_attention, replace(NETWORK, precision="bfloat16")
-    examples = [(Prompt([0, *range(10, 10 + n), 4, 2], [n + 1]),) for n in (61, 30, 20)]
+    examples = [(Prompt([0, *range(10, 10 + n), 4, 2], [n + 1]),) for n in (61, 30, 28)]
     plain = predict(rounded, PARAMS, examples)
     monkeypatch.setattr(hardware, "attention_kernel", lambda: "xla")
     monkeypatch.setattr(prediction, "_FUSED_HEADS", (NETWORK.config.head_size,))

@@ -9,10 +9,14 @@ from conftest import FIXTURES, TEMPLATE, TINY, WORDS, edit_json
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file, save_file
 
-from jaxprompt import JaxpromptError, PromptClassifier, models, prompts
+from jaxprompt import JaxpromptError, models, prompts
+from jaxprompt.engine.network import Network
 from jaxprompt.functional import verbalizer_loss
+from jaxprompt.methods.heads import WordHead
 from jaxprompt.models.layers import affine
 from jaxprompt.models.ops import drop_features, fold, product
+from jaxprompt.prompts.encoding import Prompt
+from jaxprompt.prompts.packing import Shape, pack
 
 
 def rewrite(folder, change):
@@ -152,12 +156,12 @@ def test_bfloat16_products_stay_bfloat16_in_the_backward_pass():
 
 @pytest.mark.parametrize("name", ["deberta-v3", "llama", "modernbert"])
 def test_long_rows_attend_as_short_ones_do(family, name):
-    """Packed together the texts fill rows whose heads are split, and alone they do not."""
-    texts = [f"{'red ' * length}blue" for length in range(1, 5)] + ["green " * 70]
-    model = PromptClassifier(family(name), "{text} {mask}", WORDS, precision="float32", verbose=False)
-    alone = np.concatenate([model.predict_proba([text]) for text in texts[:-1]])
-    assert alone.std(axis=0).min() > 1e-4
-    assert_allclose(model.predict_proba(texts)[:-1], alone, atol=1e-5)
+    """A long row's heads are split in two. These families have relative biases, shared keys and a window."""
+    backbone = models.read_backbone(models.locate(family(name)), mlm_head=False)
+    network, example = Network(backbone.config, WordHead()), (Prompt(list(range(10, 30)), [3]),)
+    states = jax.jit(network.states)
+    short, long = (states(backbone.params, pack([example], [0], [0], Shape(1, own, 1, 1))) for own in (32, 64))
+    assert_allclose(long[:, :20], short[:, :20], atol=1e-5)
 
 
 def test_the_hubs_bars_are_closed(monkeypatch):
