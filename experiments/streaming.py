@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark import timed_process
+from common import timed_process
 
 ROOT = Path(__file__).parents[1]
 
@@ -19,6 +19,6 @@ with tempfile.TemporaryDirectory() as scratch:
             writer.writerow(["id", "text"])
             writer.writerows([number, " ".join(draw.choices(words, k=draw.randint(2, 12)))] for number in range(rows))
         model = ["--model", ROOT / "tests/fixtures/backbone", "--words", "no=terrible", "yes=great", "--no-verbose"]
-        seconds, memory = timed_process([sys.executable, "-m", "jaxprompt", "predict", source, "--out", out, *model])
+        _, seconds, memory = timed_process([sys.executable, "-m", "jaxprompt", "predict", source, "--out", out, *model])
         with out.open() as file:
             print(f"{sum(1 for _ in file):,} rows written in {seconds:.1f} s, peak {memory:.3f} GB", flush=True)

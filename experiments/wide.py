@@ -9,16 +9,13 @@ The texts are from data sets on which no speed was tuned.
 import argparse
 import csv
 import json
-import os
 import shutil
-import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from common import MODEL, SMALL_MODEL, data_folder
+from common import MODEL, SMALL_MODEL, data_folder, timed_process
 from structured import records, some
 
 from jaxprompt.engine.hardware import fastest_precision
@@ -50,12 +47,9 @@ class Bench:
             scratch = self.out / "scratch"
             shutil.rmtree(scratch, ignore_errors=True)
             environment = {"JAX_COMPILATION_CACHE_DIR": str(compiled or scratch), "HF_HUB_OFFLINE": "1"}
-            environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"], began = "0.3", time.perf_counter()
-            process = subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.PIPE, text=True)
-            output, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
-            if status:
-                raise SystemExit(f"{name} failed.")
-            whole = {"process": time.perf_counter() - began, "gigabytes": usage.ru_maxrss * 1024 / 1e9}
+            environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.3"
+            output, seconds, gigabytes = timed_process(command, environment)
+            whole = {"process": seconds, "gigabytes": gigabytes}
             kept.write_text(json.dumps(json.loads((output.splitlines() or ["{}"])[-1]) | whole))
         return json.loads(kept.read_text())
 
