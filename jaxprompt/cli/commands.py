@@ -146,11 +146,11 @@ class Using(Inference, Hosts):
         if self.saved_kind() is None:
             if self.words or self.probabilities or kind == "probe":
                 return estimator(**options_of(self, Inference), method="calibrate" if self.calibrate else None)
-            problem = "is not a saved classifier"
+            problem = f"{self.model} is not a saved classifier" if self.model else "There is no model"
             if self.model and not os.path.exists(os.path.expanduser(self.model)):
                 problem += ": there is no such folder"
             raise JaxpromptError(
-                f"{f'{self.model} {problem}' if self.model else 'There is no model'}. Pass --model with a folder that "
+                f"{problem}. Pass --model with a folder that "
                 "`jaxprompt fit` wrote, or predict zero-shot, as with --words negative=terrible positive=great."
             )
         if self.words or self.probabilities or self.calibrate or self.template or self.max_length is not None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from jaxprompt.data import limits
 from jaxprompt.data.columns import LABEL, Columns, choose_columns
 from jaxprompt.data.labels import Label, label_key, sort_labels, spelling
-from jaxprompt.data.objects import as_list
+from jaxprompt.data.objects import as_labels
 from jaxprompt.data.table import Gap, Table, is_blank
 from jaxprompt.errors import JaxpromptError, listing
 
@@ -140,8 +140,7 @@ class Dataset:
         return {field: self._text(number, field, cells[self._cells[field]]) for field in self.fields}
 
     def _given_labels(self, labels: Any) -> list[Any]:
-        values = as_list(labels, "The labels")
-        return [value[0] if isinstance(value, list) and len(value) == 1 else value for value in values]
+        return as_labels(labels)
 
     def _all_blank(self) -> JaxpromptError:
         problem = f"In {self.table.name}, {listing(self.blank_fields)} is blank in every row."

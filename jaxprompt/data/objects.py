@@ -43,6 +43,12 @@ def as_list(values: Any, name: str) -> list[Any]:
     return [value.tolist() if hasattr(value, "tolist") else value for value in values]
 
 
+def as_labels(labels: Any) -> list[Any]:
+    """They may come as a table of one column."""
+    values = as_list(labels, "The labels")
+    return [value[0] if isinstance(value, list) and len(value) == 1 else value for value in values]
+
+
 def table_of_columns(name: str, columns: Mapping[Any, Any]) -> Table:
     values = [as_list(column, f"The column {key!r} of {name}") for key, column in columns.items()]
     if len(set(map(len, values))) > 1:

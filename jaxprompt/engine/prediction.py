@@ -78,9 +78,10 @@ def run(
 ) -> Iterator[tuple[Batch, np.ndarray]]:
     """Each packed batch with its `output`. The host packs the next batches while the device works."""
     step, threads = partial(prediction_step, output, network, params), ThreadPoolExecutor(_BATCHES_IN_FLIGHT)
+    threaded = len(examples) > 1 and hardware.gains_from_threads(network.placement.size)
 
     def start(batch: Batch) -> Callable[[], np.ndarray]:
-        if len(examples) > 1 and hardware.gains_from_threads(network.placement.size):
+        if threaded:
             with suppress(RuntimeError):  # once the main thread has ended, a pool takes no work
                 return threads.submit(lambda: np.asarray(step(batch))).result
         return partial(np.asarray, step(batch))

@@ -209,7 +209,7 @@ def _checked(method: str, setting: str, value: Any, annotation: Any, default: An
                 return value
         elif kind in (int, float):
             number = isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
-            if number and math.isfinite(value) and value >= least[kind]:
+            if number and abs(value) < math.inf and value >= least[kind]:
                 return kind(value)
         elif isinstance(value, kind):
             return value

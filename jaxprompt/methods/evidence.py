@@ -36,6 +36,9 @@ class Linear(NamedTuple):
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         return inputs @ self.weights + self.biases
 
+    def times(self, factor: float) -> "Linear":
+        return Linear(*(np.float32(factor) * part for part in self))
+
 
 Rule = Callable[[np.ndarray, Targets], Linear]
 

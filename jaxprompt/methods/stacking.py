@@ -94,7 +94,7 @@ def self_trained(
     taught = combine(evidence, weighing, Known(np.concatenate([train.features, unlabelled[taken]]), targets))
     bolder, wanted = taught(unlabelled), confidences(logits).mean()
     scale = minimize_scalar(lambda own: abs(confidences(own * bolder).mean() - wanted), bounds=(0.1, 1)).x
-    return Linear(*(np.float32(scale) * part for part in taught))
+    return taught.times(scale)
 
 
 def _fitted(piece: Evidence, train: Known) -> Linear:

@@ -76,9 +76,9 @@ def _tables(summary: Summary) -> list[tuple[str, Grid]]:
     cells = [cell for own in summary.rows.values() for cell in own.values()]
     metrics = {cell.metric for cell in cells}
     counts = {cell.expected for cell in cells if cell.score} or {1}
-    runs = f"mean (standard deviation) of {'up to ' * (len(counts) > 1)}{max(counts)} runs" if max(counts) > 1 else ""
+    runs = f": mean (standard deviation) of {'up to ' * (len(counts) > 1)}{max(counts)} runs" if max(counts) > 1 else ""
     measure = "Accuracy" if metrics == {"accuracy"} else "Score"
-    caption = " ".join([f"{measure} out of 100{runs and ': '}{runs}.", *summary.notes])
+    caption = " ".join([f"{measure} out of 100{runs}.", *summary.notes])
     tables = [(caption, grid(summary.columns, lambda cell: _figure(cell.score, cell.expected, "")))]
     if any(cell.difference for cell in cells):
         others = [value for value in summary.columns if value != summary.baseline]

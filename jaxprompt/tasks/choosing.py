@@ -93,7 +93,7 @@ def fit(options: Options, settings: Auto, known: Examples, pool: Sequence[Row]) 
         drawn = np.random.default_rng(options.seed).permutation(len(pool))[:_MOST_UNLABELLED].tolist()
         unlabelled = np.concatenate(chooser.features(readers, [pool[at] for at in drawn]), axis=1)
         head = stacking.self_trained(best.evidence, best.weighing, best.train, head, unlabelled)
-    head = evidence.Linear(*(np.float32(best.weighing.caution) * part for part in head))
+    head = head.times(best.weighing.caution)
 
     task = replace(readers[0].task, method=compose(settings), sets=known.sets)
     used = words if any(reading.names is not None for reading in best.readings) else None

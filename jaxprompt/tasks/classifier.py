@@ -17,6 +17,7 @@ from jaxprompt.data.dataset import Item
 from jaxprompt.data.figures import plot_destination
 from jaxprompt.data.label_sets import SetRule, open_labelled, without_flags
 from jaxprompt.data.labels import Label, label_key
+from jaxprompt.data.objects import as_labels
 from jaxprompt.data.results import Prediction, Predictions
 from jaxprompt.data.table import is_blank
 from jaxprompt.data.writing import Writer
@@ -119,7 +120,7 @@ class PromptClassifier(ClassifierMixin, Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. A row with several labels is right if all of them are."""
         if (sets := self._sets()) is None:
-            found, wanted = self.predict(X).tolist(), np.array(y, object).ravel().tolist()
+            found, wanted = self.predict(X).tolist(), as_labels(y)
             if len(found) != len(wanted) or any(map(is_blank, wanted)):
                 raise JaxpromptError(f"score needs one label for each of the {len(found):,} rows.")
             right = [a == b or label_key(a) == label_key(b) for a, b in zip(found, wanted, strict=True)]
