@@ -3,7 +3,7 @@
     python experiments/wide.py --out runs/wide --torch-python PYTHON [predict] [start] [fit] [methods] [tasks]
 
 PYTHON has torch, transformers, peft, onnx and onnxruntime. Finished cells are kept in --out, so a run resumes.
-The texts are from data sets on which no speed was tuned.
+The packing was tuned partly on these tweets, and not at all on BoolQ's passages.
 """
 
 import argparse
