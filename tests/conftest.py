@@ -50,6 +50,8 @@ def pytest_runtest_setup(item):
 def _private_compilation_cache(tmp_path_factory):
     folder = str(tmp_path_factory.mktemp("compiled"))
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface")))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
@@ -70,8 +72,15 @@ def all_devices(monkeypatch):
 @pytest.fixture(autouse=True)
 def _quick_compilation(request):
     """A tiny model spends its time compiling, and a real one running."""
-    hardware.release_crowded_compilations()
+    if Path("/proc/self/maps").exists() and Path("/proc/self/maps").read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()  # tests compile functions of their own, which the engine never releases
     jax.config.update("jax_disable_most_optimizations", "real" not in request.keywords)
+
+
+@pytest.fixture(autouse=True)
+def _tiny_sentence_encoder(request, monkeypatch, shallow):
+    if "real" not in request.keywords:
+        monkeypatch.setattr("jaxprompt.methods.sentence_encoder.DEFAULT_ENCODER", shallow)
 
 
 @pytest.fixture(scope="session")
@@ -118,7 +127,7 @@ def family(tmp_path_factory):
 @pytest.fixture
 def tiny_defaults(monkeypatch, shallow, family):
     """`auto` chooses among tiny models."""
-    models = {"ENCODER": shallow, "ENCODER_FOR_MANY_CLASSES": family("mpnet")}
+    models = {"ENCODER": shallow, "MULTILINGUAL_ENCODER": shallow, "ENCODER_FOR_MANY_CLASSES": family("mpnet")}
     for name, model in (models | dict.fromkeys(("ANSWERER", "SMALL_ANSWERER"), family("t5"))).items():
         monkeypatch.setattr(choosing, name, model)
 

@@ -153,8 +153,9 @@ def test_a_missing_word_gets_the_most_that_it_could_have(server, tokens, missing
     ("tokens", "message"),
     [
         ({" great": 0.4, " terr": 0.5}, "Use its start, 'terr'"),
-        ({" The": 0.9}, "none of the label words.*The"),
+        ({" The": 0.9}, "any of the label words.*The"),
         ({}, "It answers: nothing"),
+        ({"<think>": 1.0, " great": 1e-8, " terrible": 1e-10}, "almost no probability.*<think>"),
     ],
 )
 def test_replies_that_cannot_be_scored(server, tokens, message):
@@ -219,3 +220,18 @@ def test_mistakes_send_nothing(server, options, message):
     with pytest.raises(JaxpromptError, match=message):
         remote(server, method="in-context").set_params(**options).fit(TEXTS, LABELS)
     assert not server.requests
+
+
+def test_a_chat_models_capitals_are_its_label_words(server):
+    server.tokens = lambda prompt: {"Terrible": 0.7, "TERRIBLE": 0.1, "Great": 0.2, "great": 1e-8}
+    assert_allclose(remote(server, "/chat/completions").predict_proba(["a"]), [[0.8, 0.2]], atol=1e-6)
+
+
+def test_a_model_that_refuses_max_tokens_and_a_temperature(server):
+    def refuse(request):
+        names = sorted(request.keys() & {"max_tokens", "temperature"})
+        return names and (400, {}, {"error": {"message": f"Unsupported parameter: '{names[0]}'"}})
+
+    server.fault = refuse
+    assert list(remote(server, "/chat/completions", concurrency=1).predict(["red", "blue"])) == ["negative", "positive"]
+    assert ["max_completion_tokens" in request for request in server.requests] == [False, True, True, True]

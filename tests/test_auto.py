@@ -243,3 +243,19 @@ def test_backbones_that_have_moved_are_told_apart(run, shallow, family, tmp_path
     data = write_csv(tmp_path / "test.csv", [["text", "label"], *zip(TEXTS, LABELS, strict=True)])
     moved = "--backbone", shallow, "--backbone", family("t5")
     assert json.loads(run("evaluate", *moved, data, "--model", tmp_path / "model", "--json")[1])["accuracy"] == 1
+
+
+def test_self_training_leaves_a_model_alone_when_the_class_shares_differ():
+    train, (pool, _) = clusters((4, 4), 3), clusters((380, 20), 3, seed=1)
+    weighing, head = stacked(train)
+    assert stacking.self_trained(PIECES, weighing, train, head, pool) is head
+
+
+def test_a_template_without_a_mask_joins_columns():
+    rows = [dict(zip(("subject", "body"), text.split(" ", 1), strict=True)) for text in TEXTS]
+    joined = PromptClassifier(template="{subject} {body}", **PLAIN).fit(rows, LABELS)
+    again = PromptClassifier(**joined.explanation_["options"], **PLAIN).fit(rows, LABELS)
+    for found in (joined, again):
+        assert_allclose(
+            found.predict_proba(rows), PromptClassifier(**PLAIN).fit(TEXTS, LABELS).predict_proba(TEXTS), atol=1e-3
+        )

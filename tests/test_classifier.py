@@ -151,7 +151,7 @@ def test_scikit_learn(fitted):
         ({"words": {"negative": "bad", "positive": "bad"}}, {}, "collide"),
         ({"words": {"negative": "bad", "positive": ""}}, {}, "'positive' needs a word"),
         ({}, {"y": [*LABELS[:7], "postive"]}, "row 8: the label 'postive' has no word.*Did you mean 'positive'"),
-        ({}, {"y": [*LABELS[:7], None]}, "row 8: the label is missing"),
+        ({}, {"y": [None] * 8}, "the label is missing in every row"),
         ({}, {"y": [*LABELS[:7], "Positive"]}, "row 8.*only by letter case"),
         ({}, {"y": ["negative"] * 8}, "only the class 'negative'"),
         ({}, {"y": LABELS[:5]}, "8 rows but 5 labels"),
@@ -236,11 +236,10 @@ def test_the_text_column_never_replaces_a_field_that_has_its_own():
         model.predict([{"body": "red", "title": "blue"}], columns={"text": "body"})
 
 
-def test_a_score_takes_ones_for_true_and_no_missing_label():
+def test_a_score_takes_ones_for_true_and_skips_missing_labels():
     model = PromptClassifier(TINY, TEMPLATE, {False: "terrible", True: "great"}, verbose=False)
     assert model.score(TEXTS, model.predict(TEXTS).astype(int)) == 1
-    with pytest.raises(JaxpromptError, match="one label for each"):
-        model.score(TEXTS[:2], [True, None])
+    assert model.score(TEXTS[:2], [model.predict(TEXTS)[0], None]) == 1
 
 
 def test_prediction_goes_on_where_no_thread_can_start(fitted, monkeypatch):

@@ -10,7 +10,7 @@ from jaxprompt import JaxpromptError, PromptClassifier
 from jaxprompt import functional as F
 from jaxprompt.data import Dataset, read
 from jaxprompt.methods import CoTrain
-from jaxprompt.methods.cotrain import _evened, _take_turn, cotrain
+from jaxprompt.methods.cotrain import Pseudo, Turn, _evened, _fault, _take_turn, cotrain
 from jaxprompt.methods.label_model import LabelModelStudent
 
 POOL = [f"{colour} {at}" for at in range(32) for colour in ("red red", "blue blue")]
@@ -136,9 +136,18 @@ class Scripted:
         return np.stack([np.zeros(90), share * 90 - 0.5 - np.arange(90)], axis=1), np.zeros((90, 1))
 
 
-def scripted(tmp_path, prompted, small, start=0.5, **settings):
+def scripted(tmp_path, prompted, small, start=0.5, imbalanced=False, **settings):
     said = []
-    outcome = cotrain(CoTrain(**settings), (prompted, small), lambda: start, "ab", 0, tmp_path / "journal", said.append)
+    outcome = cotrain(
+        CoTrain(**settings),
+        (prompted, small),
+        lambda: start,
+        lambda *_: imbalanced,
+        "ab",
+        0,
+        tmp_path / "journal",
+        said.append,
+    )
     return outcome, said
 
 
@@ -165,6 +174,28 @@ def test_a_collapse_keeps_the_last_sound_models_and_says_so(tmp_path):
     with pytest.raises(JaxpromptError, match="'calibrate'"):
         scripted(tmp_path, Scripted(), Scripted(), start=0.985)
     assert scripted(tmp_path, Scripted(0.9), Scripted(0.88), rounds=1)[0][:2] == (0.9, 0.88)
+
+
+def test_a_small_model_that_is_worse_than_its_teacher_is_not_kept(tmp_path):
+    class Contrary(Scripted):
+        def look(self, share):
+            return -super().look(share)[0], np.zeros((90, 1))
+
+    with pytest.warns(UserWarning, match="no better than chance.*the prompted model that it started from"):
+        assert scripted(tmp_path, Scripted(), Contrary(0.5))[0][:2] == (0.5, None)
+    turns = [Turn([0, 1, 2] * 9, Pseudo([0, 1, 2], [0, 1, 2]), None), Turn([0, 1, 1] * 9, None, None)]
+    assert _fault(*turns, "abc") == "stopped predicting 'c'"
+
+
+@pytest.mark.parametrize(("imbalanced", "share"), [(False, 0.5), (True, 0.8)])
+def test_classes_are_evened_only_if_the_texts_are_balanced(tmp_path, imbalanced, share):
+    class Counting(Scripted):
+        def learn(self, train, check):
+            self.share = np.mean(train.labels)
+            return 0.8
+
+    scripted(tmp_path, Scripted(), small := Counting(), start=0.8, imbalanced=imbalanced, distill=True)
+    assert small.share == pytest.approx(share, abs=0.06)
 
 
 def test_an_interrupted_run_resumes_at_its_turn(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import re
 
 import jax
 import numpy as np
@@ -193,4 +194,13 @@ def test_a_tagger_gives_character_offsets(run, family, tmp_path, monkeypatch):
     words = [(at, at + 1) for at in range(0, 240, 2)] + [(240, 244)]
     rows, targets = tagger.learner_.pairs([Passage(text, words)], [[Entity(240, 244, "sky")]])
     assert "blue is a sky" in targets
-    assert rows[0]["text"] == ("a b . " * 21).strip()
+    assert len(rows[0]["text"].split()) == 70 and text.startswith(rows[0]["text"])
+
+
+def test_no_entity_is_lost_at_a_windows_edge(family):
+    text = "We flew to St. Louis " + "and on " * 70 + "home ."
+    tagger = EntityTagger(family("bart"), steps=1, verbose=False).fit([text], [[(11, 20, "place")]])
+    scorer, words = tagger.learner_, [match.span() for match in re.finditer(r"\w+|\S", text)]
+    spans = [span for window in scorer._windows(Passage(text, words)) for _, span in scorer._spans(window)]
+    assert spans == [(start, end) for at, (start, _) in enumerate(words) for _, end in words[at : at + 8]]
+    assert scorer.pairs([Passage(text, words)], [[Entity(11, 20, "place")]]).targets.count("St. Louis is a place") == 1

@@ -225,3 +225,34 @@ def test_errors_quote_the_shapes():
         F.supcon_loss(VIEWS, [0, 1, 0])
     with pytest.raises(ValueError, match=r"\(1, 3\) and \(5, 2\)"):
         F.knn_search([[1, 2, 3]], KEYS, 1)
+
+
+def test_distances_are_exact_far_from_the_origin():
+    assert F.knn_search([[10000.0]], [[10001.5], [10000.0]], 1, metric="l2")[1].tolist() == [[1]]
+    keys = [[-9000.5], [9000.25], [-9000.125], [9001.0]]
+    scores, found = F.knn_search([[9000.0], [-9000.0]], keys, 2, metric="l2")
+    assert (found.tolist(), scores.tolist()) == ([[1, 3], [2, 0]], [[-0.0625, -1], [-0.015625, -0.25]])
+
+
+@pytest.mark.parametrize("metric", ["dot", "cosine", "l2"])
+def test_a_key_that_is_not_a_number_is_never_found(metric):
+    assert F.knn_search([[1.0]], [[np.nan], [2.0], [-1.0]], 3, metric=metric)[1].tolist() == [[1, 2, -1]]
+
+
+@pytest.mark.parametrize("wrong", [-1, 3])
+def test_ids_out_of_range_give_nan(wrong):
+    x, labels, logits = np.eye(3), [0, 1, wrong], np.ones((1, 2, 3))
+    results = [
+        F.learn_weights(np.stack([x, -x]), labels),
+        *F.class_mean_weights(x, labels, 3),
+        F.cut_statistic(x, labels, 3, k=2),
+        F.ptr_loss(logits, [[0, 1], [1, wrong]], [0]),
+        F.ptr_loss(logits, [[0, 1], [1, 2]], [wrong]),
+        F.word_relevance(x, labels, [0, 1, 2]),
+    ]
+    assert all(np.isnan(result).all() for result in results)
+
+
+@pytest.mark.parametrize("combine", [F.average_log_probs, F.mix_log_probs])
+def test_an_impossible_class_stays_below_unlikely_ones(combine):
+    np.testing.assert_allclose(np.exp(combine([[-np.inf, -200, -201]])), [0, 0.731, 0.269], atol=1e-3)

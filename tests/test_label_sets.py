@@ -33,6 +33,7 @@ def opened(source, several=None, labels=None, **columns):
         lambda own: str(np.array(own)),
         lambda own: str(tuple(own)),
         lambda own: "".join(f"{label};" for label in own),
+        lambda own: f"[{', '.join(own)}]",
     ],
 )
 def test_the_ways_a_table_spells_a_set(spell, tmp_path):
@@ -134,3 +135,29 @@ def test_other_methods_say_that_they_take_one_label():
 def test_classes_that_may_be_intervals_are_asked_about(tiny_defaults):
     with pytest.raises(JaxpromptError, match=r"'\[0, 5\]' may be an interval"):
         PromptClassifier().fit(["a", "b", "c"], ["[0, 5]", "(5, 10]", "[0, 5]"])
+
+
+def test_separators_may_be_mixed():
+    data = opened(TEXTS[:5], labels=["a", "b", "a|b", "a;b", "b, a"])
+    assert data.classes() == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "labels", [["a", "b", "a|c"], ["a|b", "b|c", "c|a"], ["a", "b", "a, c", "b, c"], ["a", "b", "a/b"]]
+)
+def test_labels_that_may_be_joined_are_asked_about(labels):
+    with pytest.raises(JaxpromptError, match="may be one class, or two labels"):
+        opened(TEXTS[: len(labels)], labels=labels)
+    assert len(list(opened(TEXTS[: len(labels)], True, labels))[-1].label) == 2
+
+
+def test_one_double_label_does_not_change_the_task():
+    with pytest.raises(JaxpromptError, match="row 15: 'a, b' is several labels, and only 1 of 16"):
+        opened(TEXTS, labels=[*"ab" * 7, "a, b", "a"])
+    with pytest.raises(JaxpromptError, match="row 3: 'a;b' is several labels, which only the method 'auto'"):
+        PromptClassifier(**QUICK).fit(TEXTS[:3], ["a", "b", "a;b"])
+
+
+def test_rows_can_be_weighted_in_a_score():
+    classifier = PromptClassifier(**FAST).fit(TEXTS, SETS)
+    assert classifier.score(TEXTS[:3], [["red"], ["red"], ["red", "blue"]], sample_weight=[1, 6, 1]) == 0.25

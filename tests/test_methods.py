@@ -50,12 +50,17 @@ def shown(classifier, text):
 
 
 @pytest.mark.parametrize("pair", [pair for pair in PAIRS if pair not in REFUSED][:: 1 if THOROUGH else 4], ids="+".join)
-def test_every_allowed_pair_trains_and_survives_saving(pair, shallow, tmp_path):
+def test_every_allowed_pair_trains_and_survives_saving(pair, shallow, tmp_path, monkeypatch):
+    starts, add = [], fitting.add_parameters
+    monkeypatch.setattr(fitting, "add_parameters", lambda *args: starts.append((both := add(*args))[0]) or both)
     # One tuned layer, or none beside a trained prompt, keeps compilation short.
     method = ["retrieval:neural=true" if name == "retrieval" else name for name in pair]
     classifier = fit(method, model=shallow, train_layers=None if {*SOFT - {"dart"}, "prefix"} & set(pair) else 1)
     assert len(classifier.history_.losses) == 2
-    assert any(np.any(array) for array in classifier.learner_.changes.values())
+    start, trained = starts[0], classifier.learner_.changes
+    for part in classifier.learner_.task.method:
+        start = part.derive(start)
+    assert max(np.abs(array - start[name]).max() for name, array in trained.items() if name in start) > 1e-5
     classifier.save(tmp_path / "model")
     assert_array_equal(PromptClassifier.load(tmp_path / "model").predict_proba(NEW), classifier.predict_proba(NEW))
 
@@ -248,9 +253,8 @@ def test_retrieval_from_unlabelled_text():
     classifier.fit(unlabeled=TEXTS)
     assert [entry["label"] for entry in classifier.store] == PromptClassifier(**options).predict(TEXTS).tolist()
     assert classifier.learner_.changes == {}
-    assert Retrieval().pseudo_labels(np.array([[0, 1], [0, 2], [0, 6]])).tolist() == [0, 0, 1]
     assert classifier.predict_proba(NEW).shape == (3, 2)
-    with pytest.raises(JaxpromptError, match="Only 'retrieval', 'kpt'"):
+    with pytest.raises(JaxpromptError, match="Only 'calibrate', 'retrieval', 'kpt'"):
         PromptClassifier(**options).fit(unlabeled=TEXTS)
 
 

@@ -1,7 +1,12 @@
 import csv
 import hashlib
 import io
+import json
+import os
+import subprocess
+import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from conftest import write_csv
@@ -89,6 +94,24 @@ def test_tfds_labels_are_matched_by_name(monkeypatch):
     assert (train.name, test.name) == ("tfds:trec@train", "tfds:trec@test")
     assert {("a LOC question", "4"), ("a NUM question", "5")} < {record.cells for record in train.records()}
     assert len(list(test.records())) == 12
+
+
+def test_tfds_prepares_glue_and_trec_in_a_fresh_process_without_tensorflow(tmp_path):
+    pytest.importorskip("tensorflow_datasets")
+    script = """
+import json, tfds_mirror
+tfds_mirror.mirror(tfds_mirror.small_files())
+from jaxprompt.data import load_split
+print(json.dumps([[list(row.cells) for row in load_split(task, 1).test.records()] for task in ("sst2", "trec")]))
+"""
+    environment = os.environ | {"TFDS_DATA_DIR": str(tmp_path), "JAXPROMPT_DATA": ""}
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=Path(__file__).parent, env=environment, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    reviews, questions = json.loads(done.stdout.splitlines()[-1])
+    assert sorted(reviews) == [[f"dev café review {at}", str(at % 2)] for at in range(8)]
+    assert {("question 0 on LOC ?", "4"), ("question 0 on NUM ?", "5")} < set(map(tuple, questions))
 
 
 def test_glues_names_are_tfdss():

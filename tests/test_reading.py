@@ -11,6 +11,7 @@ from openpyxl import Workbook
 
 from jaxprompt import JaxpromptError
 from jaxprompt.data import Dataset, limits, read
+from jaxprompt.data.tagged import Tagged
 
 ROWS = [
     ["A fun ride, with a “café” scene; très bon", "007"],
@@ -140,7 +141,7 @@ def test_tfds_labels_come_by_name(tmp_path, monkeypatch):
 
     assert rows_of("tfds:tiny_reviews") == ROWS
     assert rows_of("tfds:tiny_reviews@train[:2]") == ROWS[:2]
-    with pytest.raises(JaxpromptError, match="row 1: the label is missing"):
+    with pytest.raises(JaxpromptError, match="the label is missing in every row"):
         rows_of("tfds:tiny_reviews", split="test")
     with pytest.raises(JaxpromptError, match="Did you mean 'train'"):
         rows_of("tfds:tiny_reviews@trian")
@@ -206,6 +207,8 @@ def test_an_accent_far_down_decides_the_encoding(file):
         ["good, but long", "bad, and dull", "fine, I think"],
         ["@ann hello there", "@bob good day", "thanks @cy for that"],
         ["I paid $1,000 for this"],
+        ["We sold 2,400 of them", "It costs 1,000", "Some 12,500 came", "Over 3,000 were lost"],
+        ["try jo@example.org", "ask al@example.org first", "or else cy@example.org"],
         ['"Quoted" at the start', "a;b", "x|y|z", " ", "NA"],
         ["great", "a longer text than the first", "and another one just like it"],
     ],
@@ -246,9 +249,11 @@ def test_unclear_columns_show_the_cure(file):
             ]
         )
     )
-    with pytest.raises(JaxpromptError, match=r"(?s)Title.*Full story.*--columns text=Title"):
+    with pytest.raises(
+        JaxpromptError, match=r"(?s)Title.*Full story.*--columns 'text=Full story'.*'text=Title,Full story'"
+    ):
         rows_of(path)
-    with pytest.raises(JaxpromptError, match=r"(?s)the label.*Mood.*Shop.*--columns 'text=Full story' label="):
+    with pytest.raises(JaxpromptError, match=r"(?s)the label.*Mood.*Shop.*--columns label=\w+ 'text=Full story'"):
         rows_of(path, columns={"text": "full story"})
     assert rows_of(path, columns={"text": 2, "label": "-2"}) == ROWS
     assert (
@@ -271,7 +276,16 @@ def test_ragged_rows_are_read_only_from_the_end(file):
         ("", "a.csv", "is empty"),
         ("\n \n", "a.jsonl", "is empty"),
         ("text,label\n", "a.csv", "has no rows"),
-        ("text,label\na,x\n\nb,\n", "a.csv", "row 4: the label is missing"),
+        ("text,label\na,\n\nb, \n", "a.csv", "the label is missing in every row"),
+        (
+            'id,text,label\n1,"Too big,no\n2,Fine,yes\n3,Only 7",no\n4,Good,yes\n',
+            "a.csv",
+            r'row 2: its quote \("\) could',
+        ),
+        ('text;label\nGood;yes\n"Too big;no\nOnly 7";yes\n', "a.csv", "row 3: its quote"),
+        ('id,text\nT-8,Good\nT-9,"Too big\nT-10,Only 7"\n', "a.csv", "row 3: its quote"),
+        ('text\n"Too big\nOnly 7"\nGood\n', "a.csv", "row 2: its quote"),
+        ("ticket,label\nT-1,x\nT-2,y\nT-3,x\n", "a.csv", "which column holds the text, since none has words"),
         ("text,label\na,x\nb, c,y\n", "a.csv", "row 3: it has 3 cells"),
         ("text,label\na,x\nsplit\nhere,y\n", "a.csv", "row 3: it has 1 cells"),
         ('text,label\n"a, b",x\n"never closed,y\nc,x\n', "a.csv", "row 3: a quote is not closed"),
@@ -286,9 +300,8 @@ def test_ragged_rows_are_read_only_from_the_end(file):
             "rows 1 and 2 could each be",
         ),
         ("Well, it was great fun\nHonestly, I hated it\n", "a.csv", "punctuation or a separator"),
-        ('text|label\n"Great start|a\nso so|b\nit is 6"|b\nfine|a\n', "a.csv", "row 2: its quote could be text"),
+        ('text|label\n"Great start|a\nso so|b\nit is 6"|b\nfine|a\n', "a.csv", "row 2: its quote.*could be text"),
         ('text\tlabel\n"Great start\ta\nit is 6"\tb\nfine\ta\tx\n', "a.tsv", "row 4: it has 3 cells"),
-        ((CLEAN + "A plain row of words,NA\n" * 40).encode() + b"only \xa35,NA\n", "a.csv", "Save it again as UTF-8"),
         (pd.DataFrame({"text": TEXTS}).to_csv(), "a.csv", "unclear which column is the label"),
         ('[{"text": "a", "label": true}, {"text": "b", "label": 1}]', "a.json", "row 2: the labels mix"),
         ("text,label,Label\na,x,y\n", "a.csv", "unclear which column is the label"),
@@ -297,8 +310,7 @@ def test_ragged_rows_are_read_only_from_the_end(file):
         ('{"text": "a", "label": [1, 2]}', "a.jsonl", "row 1: a label is one name"),
         ('{"text": "a", "label": 1}\n"b"\n', "a.jsonl", "row 2: this is a single value"),
         ("[" * 100_000, "a.json", "nested too deeply"),
-        ("text,label\nПривет как дела,x\nплохой фильм,y\n".encode("cp1251"), "a.csv", "Save it again as UTF-8"),
-        (CLEAN.encode("utf-16-le"), "a.csv", "Save it again as UTF-8"),
+        ("text,label\na,x\n".encode("utf-16-le"), "a.csv", "--encoding"),
         (SAVED_AS["Parquet"][:-20], "a.parquet", "not a whole Parquet file"),
         (b"PK\x03\x04junk", "a.xlsx", "not a whole xlsx file"),
         (b"\xd0\xcf\x11\xe0junk", "a.xls", "Save it as .xlsx"),
@@ -350,3 +362,76 @@ def test_a_lone_json_record_is_not_searched_for_tables(file):
 def test_a_large_utf16_file_with_emoji(file):
     rows = [[f"a really really nice one {at} 😊", "ham"] for at in range(20_000)]
     assert rows_of(file(delimited([HEADER, *rows]).encode("utf-16"))) == rows
+
+
+SENTENCES = {
+    "cp1250": ["Příliš drahé, ale výborné jídlo", "Děkuji, všechno přišlo včas", "Čekám už třetí týden"],
+    "cp1251": ["Посылка пришла вовремя", "Очень плохое качество товара", "Спасибо за быструю доставку"],
+    "cp1252": ["Schöne Grüße aus Köln", "Très déçu par la qualité", "It’s a “fine” café"],
+    "cp1254": ["Kargo çok hızlı geldi", "Ürün beklediğim gibi değil", "Teşekkürler, çok beğendim"],
+    "mac_roman": ["It’s here – at last", "A “bargain”, they said", "I didn’t get it…"],
+    "gbk": ["这个包裹很快就到了", "质量太差了，我很失望", "谢谢你们的服务"],
+    "shift_jis": ["荷物はすぐに届きました", "品質がとても悪いです", "ありがとうございました"],
+    "cp949": ["배송이 정말 빨랐어요", "품질이 너무 나빠요", "감사합니다 잘 쓸게요"],
+    "utf-16": ["Καλημέρα 😊", "plain", "très bon"],
+}
+
+
+@pytest.mark.parametrize("encoding", SENTENCES)
+def test_encodings_are_detected(file, encoding):
+    rows = [[text, label] for text, label in zip(SENTENCES[encoding], "xyx", strict=True)]
+    assert rows_of(file(delimited([HEADER, *rows]).encode(encoding))) == rows
+
+
+def test_the_encoding_and_the_delimiter_can_be_given(file):
+    path = file("text:label\nonly £5, sadly:x\n".encode("cp850"))
+    assert rows_of(path, encoding="cp850", delimiter=":") == [["only £5, sadly", "x"]]
+    assert rows_of(file('"a,1\nb",2\n'), labelled=False, delimiter="none") == [['"a,1'], ['b",2']]
+    assert rows_of(file("\ufefftext\tlabel\na\tx\n"), encoding="utf-8", delimiter="tab") == [["a", "x"]]
+    with pytest.raises(JaxpromptError, match="cannot be read as 'klingon'"):
+        read(path, encoding="klingon")
+
+
+def test_real_cells_of_several_lines_are_read(file):
+    rows = [["Hello,\nmy parcel is late", "x"], ["Dear team, hello\nthanks", "y"], ["fine", "x"]]
+    assert rows_of(file(delimited([HEADER, *rows]))) == rows
+    texts = [["Hello,\nMy parcel is late.\nThanks"], ["Fine"]]
+    assert rows_of(file(delimited([["text"], *texts])), labelled=False) == texts
+
+
+def test_blank_labels_are_counted_and_set_apart(file):
+    data = Dataset(read(file("text,label\na,x\nb,\nc,y\nd, \n")), labelled=True)
+    assert [item.number for item in data] == [2, 4]
+    assert data.unlabelled_rows() == [{"text": "b"}, {"text": "d"}]
+    assert "2 rows, and 2 more with a blank label" in data.describe()
+
+
+@pytest.mark.parametrize("given", ["subject, BODY", ["Subject", "Body"], "1,2"])
+def test_columns_are_joined_and_remembered(file, given):
+    path = file("Subject,Body,Topic\nLate parcel,It never came,x\n,Wrong size,y\n")
+    data = Dataset(read(path), labelled=True, columns={"text": given})
+    expected = [{"text": "Late parcel It never came"}, {"text": "Wrong size"}]
+    assert [item.fields for item in data] == expected
+    assert [item.fields for item in Dataset(read(path), ["text"], remembered=data.column_names())] == expected
+
+
+def test_labels_that_look_alike_are_one_class():
+    labels = ["cafe\u0301", "café", "the\u200b end", "the\u00a0end", "the end"]
+    assert Dataset(read(["a"] * 5), labels=labels).classes() == ["café", "the end"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "1\tJo\tB-PER\n2\tLi\tI-PER\n3\tin\tO\n4\tOslo\tB-LOC",
+        "#\thttp://example.org\t[2020]\n1\tJo\tB-PER\tO\n2\tLi\tI-PER\tB-LOC\n3\tin\tO\tO\n4\tOslo\tB-LOC\tO",
+        "# id = 7\nJo B_PER\nLi I_PER\nin o\nOslo B_LOC",
+        "Jo PER-B\nLi PER-I\nin O\nOslo LOC-B",
+        "Jo NNP B-NP B-PER\nLi NNP I-NP I-PER\nin IN B-PP O\nOslo NNP B-NP B-LOC",
+        "Jo B\nLi I\nin O\nOslo B",
+    ],
+)
+def test_conll_layouts(file, lines):
+    (item,) = Tagged(read(file(lines + "\n", "a.txt"), annotated=True), labelled=True)
+    kinds = ("PER", "LOC") if "PER" in lines else ("entity", "entity")
+    assert (item.fields["text"], item.label) == ("Jo Li in Oslo", ((0, 5, kinds[0]), (9, 13, kinds[1])))

@@ -139,4 +139,4 @@ def test_same_rows_or_a_message(name, tmp_path, record_property):
 def test_tweets_one_a_line(data_folder):
     for path in (data_folder / "tweeteval-emotion").glob("*_text.txt"):
         lines = path.read_text(encoding="utf-8").removesuffix("\n").split("\n")
-        assert [item.fields["text"] for item in Dataset(read(path))] == lines
+        assert [item.fields["text"] for item in Dataset(read(path))] == [own.removeprefix("\ufeff") for own in lines]

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 from jaxprompt import JaxpromptError, PromptClassifier, models, prompts
-from jaxprompt.data import Dataset, read
+from jaxprompt.data import Dataset, load_split, read
+from jaxprompt.data.presets import PRESETS
 from jaxprompt.prompts.tokenizer import Tokenizer
 
 pytestmark = pytest.mark.real
@@ -104,3 +105,13 @@ def test_the_similarity_filter_finds_the_topic():
     learner = classifier.fit(texts, ["negative"] * 2 + ["positive"] * 2).learner_
     shown = learner.demonstrations([{"text": "We ate lunch."}, {"text": "My PC needs a new hard drive."}])
     assert [[item.row["text"] for item in own] for own in shown] == [texts[0::2], texts[1::2]]
+
+
+@pytest.mark.parametrize("method", ["cloze", "supcon"])
+def test_tuning_reaches_an_accuracy_floor(method, data_folder):
+    """Zero-shot, this prompt is near chance on TREC's six classes."""
+    train, _, test = load_split("trec", shots=8)
+    preset = PRESETS["trec"]
+    classifier = PromptClassifier("distilbert/distilroberta-base", preset.template, preset.words, method=method)
+    assert PromptClassifier(classifier.model, preset.template, preset.words).evaluate(test)["accuracy"] < 0.4
+    assert classifier.set_params(verbose=False).fit(train).evaluate(test)["accuracy"] > 0.5

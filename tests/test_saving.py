@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from safetensors.numpy import load_file, save_file
 
 import jaxprompt
 from jaxprompt import JaxpromptError, PromptClassifier, PromptGenerator
+from jaxprompt.models import locate
+from jaxprompt.prompts.tokenizer import Tokenizer
 from jaxprompt.tasks import saving
 
 
@@ -124,7 +127,7 @@ def flip_a_bit(folder):
         (lambda folder: next(folder.glob("weights-*")).unlink(), "safetensors is missing"),
         (lambda folder: (folder / saving.MANIFEST).write_text("{"), "cannot be read"),
         (lambda folder: (folder / saving.MANIFEST).unlink(), "not a saved model"),
-        (lambda folder: edit_json(folder / saving.MANIFEST, format=2), "format 2.*Upgrade"),
+        (lambda folder: edit_json(folder / saving.MANIFEST, format=99), "format 99.*Upgrade"),
         (lambda folder: edit_json(folder / saving.MANIFEST, classes=["one"]), "missing or wrong entry"),
         (lambda folder: edit_json(folder / saving.MANIFEST, method=[{"name": "new"}]), "'new'.*Upgrade"),
     ],
@@ -187,3 +190,33 @@ def test_exports_agree_in_pytorch(tmp_path, tiny_defaults):
     done = subprocess.run([python, "-c", code, json.dumps(rows)], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert_allclose(json.loads(done.stdout), np.array(expected), atol=1e-4)
+
+
+def test_concurrent_saves_leave_one_whole_model(tmp_path):
+    def save(content):
+        saving.write_folder(tmp_path, {}, {"weights": content}, overwrite=True)
+
+    def load():
+        return saving.read_settled(tmp_path, lambda: saving.read_folder(tmp_path)[1]["weights"].read_bytes())
+
+    with ThreadPoolExecutor(3) as pool:
+        for _ in range(40):
+            save(b"old")
+            for future in [pool.submit(save, b"old"), pool.submit(save, b"new"), pool.submit(load)]:
+                future.result()
+            assert load() in (b"old", b"new")
+
+
+def test_a_format_1_word_still_fills_each_of_adjacent_masks(tmp_path):
+    options = {"model": TINY, "template": "{text} {mask}{mask}", "precision": "float32", "verbose": False}
+    word = next(
+        word
+        for word in ("boxes", "reds", "blues", "offices")
+        if len(Tokenizer(locate(TINY)).encode([f" {word}"])[0]) == 2
+    )
+    spread = PromptClassifier(words={"a": word, "b": "great"}, **options)
+    repeated = PromptClassifier(words={"a": f"{word} {word}", "b": "great"}, **options)
+    spread.save(tmp_path / "model")
+    assert (spread._to_save().passes, repeated._to_save().passes) == (((1, 1),), ((1, 1), (2, 2)))
+    edit_json(tmp_path / "model/jaxprompt.json", format=1)
+    assert_allclose(PromptClassifier.load(tmp_path / "model").predict_proba(TEXTS), repeated.predict_proba(TEXTS))

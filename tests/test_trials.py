@@ -79,7 +79,10 @@ def test_a_resumed_trial_is_bit_identical(width, shallow, tmp_path):
             raise KeyboardInterrupt
 
     # The last trial of a batch has no checkpoint, and so runs out of step with the others.
-    kept = [trial._replace(checkpoints=Checkpoints(epath.Path(tmp_path) / str(at))) for at, trial in enumerate(trials)]
+    folder = epath.Path(tmp_path)
+    kept = [
+        trial._replace(checkpoints=Checkpoints(folder / str(at), folder / "damaged")) for at, trial in enumerate(trials)
+    ]
     with pytest.raises(KeyboardInterrupt), pytest.MonkeyPatch.context() as patch:
         patch.setattr("jaxprompt.engine.training._SECONDS_PER_CALL", 0)
         train_together(network, kept[:2], layout, width=width, checkpoint_seconds=0, progress=stop_between_checks)
@@ -96,3 +99,12 @@ def test_another_metric_chooses_the_checkpoint(shallow):
     scores = iter([0.1, 0.2, 0.9, 0.3, 0.4])
     (outcome,) = train_together(network, [trial._replace(metric=lambda gold, guesses: next(scores))], layout)
     assert (outcome.history.kept_step, outcome.history.dev_score) == (3, 0.9)
+
+
+def test_a_damaged_checkpoint_is_set_aside(tmp_path):
+    (folder := tmp_path / "trial/3/default").mkdir(parents=True)
+    (folder / "arrays.npz").write_text("cut off")
+    with pytest.warns(UserWarning, match="It is now in .*aside"):
+        assert Checkpoints(tmp_path / "trial", tmp_path / "aside").restore() is None
+    assert (tmp_path / "aside/3/default/arrays.npz").read_text() == "cut off"
+    assert not (tmp_path / "trial").exists()

@@ -1,12 +1,16 @@
 import csv
 import datetime
 import json
+import os
+import re
+import subprocess
+import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from conftest import LABELS, TEXTS, write_csv
-from openpyxl import load_workbook
+from openpyxl import Workbook, load_workbook
 
 from jaxprompt import JaxpromptError
 from jaxprompt.data import dataset
@@ -28,7 +32,7 @@ def read_back(path):
     if path.suffix == ".xlsx":
         header, *rows = load_workbook(path).active.values
         return [dict(zip(header, row, strict=True)) for row in rows]
-    with path.open(newline="", encoding="utf-8") as file:
+    with path.open(newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file, delimiter="\t" if path.suffix == ".tsv" else ","))
 
 
@@ -146,3 +150,58 @@ def test_a_plot_replaces_only_a_plot(fitted, tmp_path, suffix):
     (tmp_path / f"photo{suffix}").write_text("mine")
     with pytest.raises(JaxpromptError, match="not an earlier plot"):
         fitted.evaluate(TEXTS, LABELS, plot=tmp_path / f"photo{suffix}")
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+def test_a_corrected_prediction_is_kept(fitted, tmp_path, suffix):
+    fitted.predict_file(TEXTS, out := tmp_path / f"out{suffix}")
+    out.write_text(edited := out.read_text().replace("negative", "positive"))
+    with pytest.raises(JaxpromptError, match="--overwrite"):
+        fitted.predict_file(TEXTS, out)
+    assert out.read_text() == edited
+
+
+def test_excel_is_told_the_encoding_where_it_matters(fitted, tmp_path):
+    for text, start in (("café", b"\xef\xbb\xbftext,"), ("plain", b"text,")):
+        fitted.predict_file([text], tmp_path / "out.csv")
+        assert (tmp_path / "out.csv").read_bytes().startswith(start)
+
+
+def test_cells_keep_their_type_and_format(fitted, tmp_path):
+    book, cells = (
+        Workbook(),
+        [(42, "00000"), (datetime.datetime(2025, 6, 7), "dd/mm/yyyy"), (0.5, "0%"), (True, "General")],
+    )
+    for row in [["Report"], [], ["id", "day", "share", "paid", "text"], [*(value for value, _ in cells), "a red box"]]:
+        book.active.append(row)
+    for cell, (_, code) in zip(book.active[4], cells, strict=False):
+        cell.number_format = code
+    book.save(tmp_path / "in.xlsx")
+    fitted.predict_file(tmp_path / "in.xlsx", tmp_path / "out.xlsx")
+    assert [(cell.value, cell.number_format) for cell in load_workbook(tmp_path / "out.xlsx").active[2][:4]] == cells
+
+
+@pytest.mark.parametrize("rows", [3, 3000])
+def test_a_full_disk_gives_a_message_and_leaves_nothing(saved, tmp_path, rows):
+    """A limit on the size of files stands in for the disk."""
+    (scratch := tmp_path / "scratch").mkdir()
+    source = write_csv(tmp_path / "in.csv", [["text"], *[["a red box"]] * rows])
+    command = [
+        "bash",
+        "-c",
+        'ulimit -f 4; "$@"',
+        "",
+        sys.executable,
+        "-m",
+        "jaxprompt",
+        "predict",
+        source,
+        "--model",
+        saved,
+    ]
+    environment = os.environ | {"TMPDIR": str(scratch), "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    done = subprocess.run(
+        [*command, "--no-verbose", "--out", scratch / "out.xlsx"], env=environment, capture_output=True, text=True
+    )
+    assert re.fullmatch(r"jaxprompt: .*out.xlsx was not written: .*File too large\n", done.stderr)
+    assert not list(scratch.iterdir())

@@ -1,6 +1,6 @@
 """The options that several commands share, and their way into Python's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from inspect import signature
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -10,6 +10,7 @@ import tyro
 from jaxprompt.cli.hosts import Flag
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.tasks.options import PrecisionName
+from jaxprompt.tasks.shell import parse_words
 
 if TYPE_CHECKING:
     from jaxprompt.data import Table
@@ -21,13 +22,17 @@ class Reading:
     """The options of a command that reads a file."""
 
     columns: Annotated[tuple[str, ...], tyro.conf.arg(metavar="FIELD=COLUMN ...")] = ()
-    """Such as text=sentence label=2: a name, or a position from 1 (-1 is the last)."""
+    """Such as text=sentence label=2: a name, or a position from 1 (-1 is the last). text=Subject,Body joins columns."""
     header: Flag = False
     """The file has a header. By default this is worked out."""
     no_header: Flag = False
     """The file has no header."""
     sheet: str | None = None
     """The sheet to read, of a workbook that has several."""
+    encoding: str | None = None
+    """The encoding of a text file, such as cp1250. By default this is detected."""
+    delimiter: str | None = None
+    """The character between columns, 'tab', or 'none' for one text a line. By default this is detected."""
 
     def table(self, source: str, model: "Estimator", split: str) -> "Table":
         from jaxprompt.data import read
@@ -39,6 +44,8 @@ class Reading:
             source,
             header=header,
             sheet=self.sheet,
+            encoding=self.encoding,
+            delimiter=self.delimiter,
             expect=model.expected_names(self.column_map),
             split=split,
             annotated=model._annotated,
@@ -64,7 +71,8 @@ Words = Annotated[
     tyro.conf.UseAppendAction,
     tyro.conf.arg(
         metavar="LABEL=WORDS ...",
-        help="Label words, such as negative=terrible positive=great,superb. Repeat it to give each template its own.",
+        help="Label words, such as negative=terrible positive=great,superb. Write \\, for a comma within one. "
+        "Repeat it to give each template its own.",
     ),
 ]
 Templates = Annotated[
@@ -80,23 +88,26 @@ def options_of(command: Any, kind: Any) -> dict[str, Any]:
     if options.get("precision", "") is None:
         del options["precision"]
     if "words" in options:
-        sets = (pairs_of("--words", own, "negative=terrible positive=great,superb") for own in command.words if own)
-        options["words"] = [{label: choices.split(",") for label, choices in own.items()} for own in sets]
+        options["words"] = [_unique("--words", map(parse_words, pairs)) for pairs in command.words if pairs]
     for name in options.keys() & {"template", "words"}:
         options[name] = list(options[name]) if options[name][1:] else next(iter(options[name]), None)
     return options
 
 
 def pairs_of(option: str, items: Sequence[str], example: str) -> dict[str, str]:
-    pairs: dict[str, str] = {}
     for item in items:
-        key, _, value = item.rpartition("=") if option == "--words" else item.partition("=")
-        if not key or not value:
+        if not all(item.partition("=")):
             raise JaxpromptError(f"{option} takes pairs, as in {option} {example}, not {item!r}.")
-        if key in pairs:
+    return _unique(option, (item.partition("=")[::2] for item in items))
+
+
+def _unique(option: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
             raise JaxpromptError(f"{option} names {key!r} twice.")
-        pairs[key] = value
-    return pairs
+        found[key] = value
+    return found
 
 
 def taken_by(call: Callable[..., Any], kind: str, **given: tuple[Any, Any]) -> dict[str, Any]:

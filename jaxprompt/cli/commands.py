@@ -182,7 +182,7 @@ class Predict(Using, Reading):
     min_confidence: float = 0.0
     """Leave the prediction empty when its probability is below this."""
     overwrite: Flag = False
-    """Let --out replace a file that holds more than earlier predictions."""
+    """Let --out replace any file. Otherwise it replaces only an unedited earlier output."""
 
     def run(self) -> None:
         model = self.open("predict_file")

@@ -27,7 +27,7 @@ class _Generating(Reading, Hosts):
     out: str | None = None
     """A .jsonl, .csv, .tsv, .parquet or .xlsx file. By default, JSON Lines go to standard output."""
     overwrite: Flag = False
-    """Let --out replace a file that holds more than earlier results."""
+    """Let --out replace any file. Otherwise it replaces only an unedited earlier output."""
     backbone: str | None = None
     """Where a saved generator's backbone is, if it has moved."""
     precision: Precision = None

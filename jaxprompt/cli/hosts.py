@@ -1,5 +1,7 @@
 """The options that join several hosts, each of which runs the same command."""
 
+import os
+import sys
 from dataclasses import dataclass
 from typing import Annotated, Literal, TypeAlias
 
@@ -36,9 +38,27 @@ class Hosts:
         import jax
 
         try:
-            jax.distributed.initialize(*named, cluster_detection_method="deactivate" if self.coordinator else None)
+            jax.distributed.initialize(
+                *named,
+                local_device_ids=[] if _has_its_host_alone() else None,  # an empty list hides no device
+                cluster_detection_method="deactivate" if self.coordinator else None,
+            )
         except (ValueError, RuntimeError) as error:
             raise JaxpromptError(
                 f"The other hosts could not be joined ({error}). Outside a cluster, give --coordinator."
             ) from None
+        print(
+            f"Joined as process {jax.process_index() + 1} of {jax.process_count()}, with {jax.local_device_count()} "
+            f"of the {jax.device_count()} devices ({jax.local_devices()[0].device_kind}).",
+            file=sys.stderr,
+        )
         return "all"
+
+
+def _has_its_host_alone() -> bool:
+    """Whether Slurm or Open MPI started one process on each host. JAX would give each of those only one GPU."""
+    if "JAX_LOCAL_DEVICE_IDS" in os.environ:
+        return False
+    if "OMPI_COMM_WORLD_LOCAL_SIZE" in os.environ:
+        return os.environ["OMPI_COMM_WORLD_LOCAL_SIZE"] == "1"
+    return "SLURM_NTASKS" in os.environ and os.environ["SLURM_NTASKS"] == os.environ.get("SLURM_STEP_NUM_NODES")

@@ -1,12 +1,14 @@
-"""Writing a file so that it is either whole or not there."""
+"""Writing a file so that it is either whole or not there, and so that nobody's edits are replaced."""
 
+import hashlib
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from jaxprompt.cache import cache_folder
 from jaxprompt.errors import JaxpromptError
 
 PARTIAL_PREFIX = ".jaxprompt-partial-"
@@ -22,14 +24,14 @@ def require_writable(folder: Path) -> None:
     try:
         probe = partial_path(existing)
         probe.touch()
-        probe.unlink()
+        probe.unlink(missing_ok=True)
     except OSError as error:
         raise JaxpromptError(f"Cannot write in {existing}: {error.strerror}. Choose another place.") from None
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary file that becomes `path` if the block finishes."""
+def replacing(path: Path, replaceable: bool = False) -> Iterator[Path]:
+    """A temporary file that becomes `path` if the block finishes. `replaceable` records it for `is_unedited`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = partial_path(path.parent)
     try:
@@ -40,5 +42,22 @@ def replacing(path: Path) -> Iterator[Path]:
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)
+        if replaceable:
+            with suppress(OSError), replacing(_receipt(path)) as receipt:  # without one, --overwrite is needed
+                receipt.write_bytes(_digest(path))
     finally:
         partial.unlink(missing_ok=True)
+
+
+def is_unedited(path: Path) -> bool:
+    """Whether `path` still holds exactly what jaxprompt last wrote there."""
+    return _receipt(path).exists() and _receipt(path).read_bytes() == _digest(path)
+
+
+def _receipt(path: Path) -> Path:
+    return cache_folder() / "written" / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

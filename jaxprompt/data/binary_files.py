@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Collection, Generator, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -58,9 +59,12 @@ def read_workbook(path: Path, name: str, known: Collection[str], header: bool | 
         # A sheet does not store a row's trailing empty cells.
         return (Record(number, row and row + [None] * (width - len(row))) for number, row in enumerate(rows(), 1))
 
+    def number_formats() -> Iterator[list[str | None]]:
+        with _workbook(path) as book:
+            yield from ([cell.number_format for cell in cells] for cells in book[title].rows)
+
     table = table_of_grid(name, grid, known, header)
-    table.notes.insert(0, f"sheet {title!r}")
-    return table
+    return replace(table, notes=[f"sheet {title!r}", *table.notes], number_formats=number_formats)
 
 
 @contextmanager

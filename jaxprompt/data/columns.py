@@ -16,8 +16,10 @@ from jaxprompt.data.table import SAMPLE_ROWS, Table, is_blank
 from jaxprompt.errors import JaxpromptError, listing, suggest
 
 LABEL = "label"
-Columns = Mapping[str, str | int]
-"""For a field or for `label`, a column's name or its position from 1. Negative positions count from a row's end."""
+Columns = Mapping[str, Any]
+"""For a field or for `label`: a column's name, its position from 1 (or from -1, at a row's end), or several of them."""
+JOINED = "|"
+"""The further columns of a field `text` have the roles `text|1`, `text|2` and so on."""
 
 
 def choose_columns(
@@ -32,13 +34,18 @@ def choose_columns(
     chooser = _Chooser(table, all_are_texts=table.file is None and not labelled)
     allowed = [*(fields or GENERIC_FIELDS), LABEL]
     for role, column in given.items():
+        places = several_columns(table, column) or [locate_column(table, column)]
         if role == "text" and fields and len(fields) == 1:
-            own = chooser.named([plain(fields[0])])
-            role = fields[0] if not own or locate_column(table, column) % len(table.columns) in own else role
+            namesake = chooser.named([plain(fields[0])])
+            role = fields[0] if not namesake or any(at % len(table.columns) in namesake for at in places) else role
         if role not in allowed:
             raise JaxpromptError(f"--columns names {role!r}, which is not a field here. {suggest(role, allowed)}")
-        chooser.assign(role, locate_column(table, column))
+        if role == LABEL and places[1:] and labelled:
+            raise JaxpromptError("Only the method 'auto' takes a label that is several columns.")
+        chooser.assign(role, *places)
     for role, column in remembered.items():
+        if role not in (LABEL, *chooser.chosen) and (places := recalled_columns(table, column)):
+            chooser.assign(role, *places)
         chooser.assign_by_name(role, [plain(column)])
     for field in fields or ():
         chooser.assign_by_name(field, [plain(field)])
@@ -47,7 +54,16 @@ def choose_columns(
     fields = chooser.assign_texts(fields)
     if labelled and LABEL not in chooser.chosen:
         chooser.assign_label()
-    return {role: chooser.chosen[role] for role in [*fields, *([LABEL] if labelled else [])]}
+    wanted = [*fields, *[LABEL] * labelled]
+    return {role: at for name in wanted for role, at in chooser.chosen.items() if role.partition(JOINED)[0] == name}
+
+
+def column_settings(cells: Mapping[str, int], names: Sequence[Any]) -> dict[str, Any]:
+    """The inverse of `choose_columns`: each role's name, or the names of a joined field with commas between."""
+    groups: dict[str, list[Any]] = {}
+    for role, at in cells.items():
+        groups.setdefault(role.partition(JOINED)[0], []).append(names[at])
+    return {role: group[0] if len(group) == 1 else ",".join(map(str, group)) for role, group in groups.items()}
 
 
 def locate_column(table: Table, column: str | int) -> int:
@@ -64,13 +80,21 @@ def locate_column(table: Table, column: str | int) -> int:
     return found[0]
 
 
-def flag_columns(table: Table, given: Any) -> list[int]:
-    """The columns of a label that is given as several, in a list or with commas between."""
+def several_columns(table: Table, given: Any) -> list[int]:
+    """The columns that are given in a list or with commas between. For a single column, none."""
     if isinstance(given, str) and "," in given and given not in table.columns:
         given = [name.strip() for name in given.split(",")]
     if not isinstance(given, list | tuple):
         return []
     return list(dict.fromkeys(locate_column(table, column) % len(table.columns) for column in given))
+
+
+def recalled_columns(table: Table, remembered: Any) -> list[int]:
+    """The several columns that a model was trained on, if this table has them all."""
+    try:
+        return several_columns(table, remembered)
+    except JaxpromptError:
+        return []
 
 
 class _Chooser:
@@ -81,10 +105,13 @@ class _Chooser:
             raise JaxpromptError(f"{table.name} has no rows.")
         self.chosen: dict[str, int] = {}
 
-    def assign(self, role: str, index: int) -> None:
-        if index % len(self.table.columns) not in self.free():
-            raise JaxpromptError(f"--columns uses the column {self.table.columns[index]!r} of {self.table.name} twice.")
-        self.chosen[role] = index
+    def assign(self, role: str, *places: int) -> None:
+        for nth, at in enumerate(places):
+            if at % len(self.table.columns) not in self.free():
+                raise JaxpromptError(
+                    f"--columns uses the column {self.table.columns[at]!r} of {self.table.name} twice."
+                )
+            self.chosen[f"{role}{JOINED}{nth}" if nth else role] = at
 
     def free(self) -> list[int]:
         taken = {index % len(self.table.columns) for index in self.chosen.values()}
@@ -98,13 +125,12 @@ class _Chooser:
         if len(found) == 1:
             self.assign(role, found[0])
         elif found and strict:
-            raise self.unclear(f"which column is the {role}", {role: found[0]}, found)
+            raise self.unclear(f"which column is the {role}", {role: found[0]})
 
     def assign_texts(self, fields: Sequence[str] | None) -> Sequence[str]:
         if fields is None:
-            fields = (
-                GENERIC_FIELDS if "text_pair" in self.chosen or (not self.has_text() and self.pair()) else ("text",)
-            )
+            is_pair = "text_pair" in self.chosen or ("text" not in self.chosen and self.pair())
+            fields = GENERIC_FIELDS if is_pair else ("text",)
         # Unnamed columns fill the fields in the template's order, except that text always comes before text_pair.
         missing = sorted((field for field in fields if field not in self.chosen), key="text_pair".__eq__)
         for field in missing:
@@ -115,7 +141,12 @@ class _Chooser:
                 )
         if not missing:
             return fields
-        texts = self.text_columns()
+        texts, free = self.text_columns(), self.free()
+        only_ids = all(self.holds_ids(at) and plain(self.table.columns[at]) not in missing for at in free)
+        if free and only_ids and len(self.table.columns) > 1 and not self.all_are_texts:
+            raise self.unclear(
+                "which column holds the text, since none has words", dict(zip(missing, free, strict=False))
+            )
         if len(missing) == 2 and (pair := self.pair()) and set(missing) == set(GENERIC_FIELDS):
             self.chosen |= dict(zip(GENERIC_FIELDS, pair, strict=True))
         elif len(fields) == 1 and (found := self.known_text(texts)):
@@ -129,14 +160,25 @@ class _Chooser:
                 f"{self.table.name} has too few columns for {listing(missing)}: only {listing(self.table.columns)}."
             )
         else:
-            likely = texts + [at for at in self.free() if at not in texts]
-            raise self.unclear(
-                f"which column holds {listing(missing)}", dict(zip(missing, likely, strict=False)), likely
+            longest = sorted(texts or free, key=lambda at: -sum(len(str(value)) for value in self.values(at)))
+            guess = dict(
+                zip(missing, [*longest, *free] if len(missing) == 1 else dict.fromkeys([*texts, *free]), strict=False)
             )
+            joined = shlex.quote(f"{missing[0]}={','.join(self.table.columns[at] for at in texts)}")
+            hint = f"\nTo join several into one text, write {joined}." * (
+                len(texts) > len(missing) and self.table.named
+            )
+            raise JaxpromptError(f"{self.unclear(f'which column holds {listing(missing)}', guess)}{hint}")
         return fields
 
-    def has_text(self) -> bool:
-        return "text" in self.chosen
+    def holds_ids(self, at: int) -> bool:
+        """Whether no cell has a word: each is a number, a date, or a code such as `T-1001`."""
+        values = self.values(at)
+        return bool(values) and not any(
+            isinstance(value, str | list)
+            and re.search(r"(?<!\S)(?=\S*[^\W\d])[^\s\d]+(?!\S)|[^\0-\x7f]", str(value)[:200])
+            for value in values
+        )
 
     def pair(self) -> list[int]:
         for pair in names.PAIRS:
@@ -183,7 +225,7 @@ class _Chooser:
             self.assign(LABEL, likely[0])
         else:
             ranked = sorted(likely or free, key=lambda at: len(set(map(str, self.values(at)))))
-            error = self.unclear("which column is the label", {LABEL: ranked[0]}, ranked)
+            error = self.unclear("which column is the label", {LABEL: ranked[0]})
             flags = [self.table.columns[at] for at in free if set(map(label_key, self.values(at))) <= FLAGS.keys()]
             hint = (
                 f"\nIf each is a label that a row may have, pass --columns {shlex.quote('label=' + ','.join(flags))}."
@@ -193,10 +235,13 @@ class _Chooser:
     def values(self, at: int) -> list[Any]:
         return [cells[at] for cells in self.sample if at < len(cells) and not is_blank(cells[at])]
 
-    def unclear(self, question: str, guess: dict[str, int], candidates: list[int]) -> JaxpromptError:
-        columns = self.table.columns
-        shown = "".join(f"\n  {at + 1}. {columns[at]}: {listing(self.values(at)[:3])}" for at in sorted(candidates[:8]))
-        settings = {role: columns[at] if self.table.named else at + 1 for role, at in (self.chosen | guess).items()}
+    def unclear(self, question: str, guess: dict[str, int]) -> JaxpromptError:
+        columns, roles = self.table.columns, guess | self.chosen
+        shown = "".join(
+            f"\n  {at + 1}. {columns[at]}: {listing(map(str, self.values(at)[:3]))}"
+            for at in sorted({*range(min(len(columns), 20)), *guess.values()})
+        )
+        settings = column_settings(roles, columns if self.table.named else range(1, len(columns) + 1))
         flags = " ".join(shlex.quote(f"{role}={column}") for role, column in settings.items())
         return JaxpromptError(
             f"{self.table.name}: it is unclear {question}.{shown}\n"

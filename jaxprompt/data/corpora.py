@@ -48,8 +48,9 @@ class Corpus:
         fields: Sequence[str] | None,
         columns: Columns,
         kind: str = "classifier",
+        **reading: Any,
     ) -> None:
-        self._kind = kind
+        self._kind, self._reading = kind, reading
         self._name, self._sources, self._fields, self._columns = name, sources, fields, columns
         self._remembered: Columns = {}
         self._splits: dict[tuple[Shots, int], tuple[Rows, Rows]] = {}
@@ -97,9 +98,8 @@ class Corpus:
         names = map(str, [*(fields or ()), *self._columns.values(), *self._remembered.values()])
         expect = [name for name in names if not name.lstrip("-").isdigit()]
         annotated, split = self._kind != "classifier", "validation" if part == "dev" else part
-        table = read(
-            self._sources[part], expect=expect + mentions.column_names() * annotated, split=split, annotated=annotated
-        )
+        expect += mentions.column_names() * annotated
+        table = read(self._sources[part], expect=expect, split=split, annotated=annotated, **self._reading)
         data = (partial(mentions.Mentions, self._kind) if annotated else Dataset)(
             table, fields, labelled=True, columns=self._columns, remembered=self._remembered
         )

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxprompt.data import limits
-from jaxprompt.data.columns import LABEL, Columns, choose_columns
-from jaxprompt.data.labels import Label, label_key, sort_labels, spelling
+from jaxprompt.data.columns import JOINED, LABEL, Columns, choose_columns, column_settings
+from jaxprompt.data.labels import Label, as_seen, label_key, sort_labels, spelling
 from jaxprompt.data.objects import as_labels
 from jaxprompt.data.table import Gap, Table, is_blank
 from jaxprompt.errors import JaxpromptError, listing
@@ -46,33 +46,52 @@ class Dataset:
         self._cells, self.fields = self._choose(fields, labelled and labels is None, columns or {}, remembered or {})
         # Counting from the end is how a user says that rows may be longer than the header.
         self._ragged = any(str(column).startswith("-") for column in (columns or {}).values())
-        self.size, self.width = 0, len(table.columns)
+        self._labelled = labelled or labels is not None
+        self.size, self.blank_labels, self.width = 0, 0, len(table.columns)
         self.first_rows: dict[Label, int] = {}
         """The first row of each distinct label."""
         blank, kinds = self._needed_fields(), set[bool]()
-        for item in self:
+        for item in self._all_items():
             blank = {field for field in blank if is_blank(item.fields[field])}
             self.size, self.width = self.size + 1, max(self.width, len(item.cells))
             if item.label is not None:
                 self._note_label(item, kinds)
+            elif self._labelled:
+                self.blank_labels += 1
         self.blank_fields = blank
         if blank and labelled and self.size > 1:
             raise self._all_blank()
         if self._labels is not None and len(self._labels) != self.size:
             raise JaxpromptError(f"There are {self.size} rows but {len(self._labels)} labels.")
+        self.size -= self.blank_labels
+        if not self.size:
+            raise JaxpromptError(f"In {table.name}, the label is missing in every row.")
 
     def __iter__(self) -> Iterator[Item]:
+        """The rows in order. If labels were asked for, those with a blank label are left out."""
+        return (item for item in self._all_items() if item.label is not None or not self._labelled)
+
+    def unlabelled_rows(self) -> list[dict[str, str]]:
+        return [item.fields for item in self._all_items() if item.label is None] if self.blank_labels else []
+
+    def _all_items(self) -> Iterator[Item]:
         width, given = len(self.table.columns), iter(self._labels or ())
         for number, cells in self.table.records():
             if len(cells) != width and not (self._ragged and len(cells) > width):
                 raise self._misshapen(number, len(cells))
-            fields = self._texts(number, cells)
-            label: Label | None
-            if LABEL in self._cells:
-                label = self._label(number, cells[self._cells[LABEL]])
-            else:
-                label = next((self._label(number, value) for value in given), None)
-            yield Item(number, cells, fields, label)
+            label = cells[self._cells[LABEL]] if LABEL in self._cells else next(given, None)
+            yield self._item(number, cells, self._label(number, label) if self._labelled else None)
+
+    def _item(self, number: int, cells: Sequence[Any], label: Any) -> Item:
+        fields = {field: self._text(number, field, self._cell(number, cells, field)) for field in self.fields}
+        return Item(number, cells, fields, label)
+
+    def _cell(self, number: int, cells: Sequence[Any], role: str) -> Any:
+        """The cell of a role, or the text of its several columns with spaces between."""
+        if f"{role}{JOINED}1" not in self._cells:
+            return cells[self._cells[role]]
+        parts = (cells[at] for name, at in self._cells.items() if name.partition(JOINED)[0] == role)
+        return " ".join(self._text(number, role, part).strip() for part in parts if not is_blank(part))
 
     def chunks(self) -> Iterator[list[Item]]:
         """The rows in order, in pieces of bounded memory."""
@@ -105,21 +124,21 @@ class Dataset:
                     f"the label {label!r} differs from {other!r} in row {self.first_rows[other]} only by letter case. "
                     "Spell them alike, or rename one.",
                 )
-            if isinstance(other, str) and label == other.strip():  # a stray space must not rename a class
+            if isinstance(other, str) and label == as_seen(other):  # a stray space must not rename a class
                 by_key[label_key(label)] = label
         return sort_labels(by_key.values())
 
     def column_names(self) -> dict[str, str]:
         """The header's name for each role, to remember with a model."""
-        return {role: self.table.columns[at] for role, at in self._cells.items() if self.table.named and at >= 0}
+        named = {role: at for role, at in self._cells.items() if self.table.named and at >= 0}
+        return column_settings(named, self.table.columns)
 
     def describe(self) -> str:
-        names = self.column_names()
-        choices = [
-            f"{role} = {repr(names[role]) if role in names else f'column {at + (at >= 0)}'}"
-            for role, at in self._cells.items()
-        ]
-        return f"{self.table.name}: {self.size:,} rows; {', '.join([*self.table.notes, *choices])}"
+        positions = {role: f"column {at + (at >= 0)}" for role, at in self._cells.items() if JOINED not in role}
+        choices = positions | {role: repr(name) for role, name in self.column_names().items()}
+        notes = [*self.table.notes, *(f"{role} = {column}" for role, column in choices.items())]
+        blank = f", and {self.blank_labels:,} more with a blank label" * bool(self.blank_labels)
+        return f"{self.table.name}: {self.size:,} rows{blank}; {', '.join(notes)}"
 
     def dev_metric(self, classes: Sequence[Label]) -> Callable[..., float] | None:
         """What a checkpoint is chosen by, if not accuracy."""
@@ -130,14 +149,11 @@ class Dataset:
     ) -> tuple[dict[str, int], tuple[str, ...]]:
         """The cell of each role, and the fields."""
         cells = choose_columns(self.table, fields, labelled, given, remembered)
-        return cells, tuple(role for role in cells if role != LABEL)
+        return cells, tuple(role for role in cells if role != LABEL and JOINED not in role)
 
     def _needed_fields(self) -> set[str]:
         """Those that cannot be blank in every row."""
         return set(self.fields)
-
-    def _texts(self, number: int, cells: Sequence[Any]) -> dict[str, str]:
-        return {field: self._text(number, field, cells[self._cells[field]]) for field in self.fields}
 
     def _given_labels(self, labels: Any) -> list[Any]:
         return as_labels(labels)
@@ -172,9 +188,9 @@ class Dataset:
             raise self.table.fault(number, f"{field} must be text, not {type(cell).__name__}: {listing([cell])}.")
         return "" if is_blank(cell) else str(cell)
 
-    def _label(self, number: int, cell: Any) -> Label:
-        if is_blank(cell):
-            raise self.table.fault(number, "the label is missing. Fill it in, or remove the row.")
+    def _label(self, number: int, cell: Any) -> Any:
+        if is_blank(cell) or not as_seen(str(cell)):
+            return None
         if not isinstance(cell, str | int | float) or (isinstance(cell, float) and math.isinf(cell)):
             several = " Only the method 'auto' learns several labels a row." * isinstance(cell, list | tuple | set)
             raise self.table.fault(number, f"a label is one name or number, not {listing([cell])}.{several}")

@@ -15,8 +15,6 @@ from jaxprompt.data.labels import Label, label_key, spelling
 from jaxprompt.data.metrics import calibration_error, score
 from jaxprompt.errors import JaxpromptError, listing
 
-CONFUSION_PLOT = "jaxprompt confusion matrix"
-
 
 def unseen_labels(data: Dataset, classes: Sequence[Label]) -> list[Label]:
     """The labels of `data` that are not among `classes`. It is an error if that is all of them."""
@@ -141,7 +139,7 @@ def plot_confusion(confusion: dict[str, Any], path: Path) -> None:
 
     names = [spelling(label)[:40] for label in confusion["labels"]]
     side = min(4 + 0.25 * len(names), 40)
-    with drawing(path, CONFUSION_PLOT, (side + 1, side)) as figure:
+    with drawing(path, (side + 1, side)) as figure:
         ConfusionMatrixDisplay(np.array(confusion["matrix"]), display_labels=names).plot(
             ax=figure.subplots(),
             cmap="Blues",

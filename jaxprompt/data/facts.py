@@ -46,10 +46,8 @@ def read_prompts(given: Any, relation: str = ANY_RELATION) -> dict[str, list[str
         at, named = column_named(table, ["template"]) or 0, column_named(table, COLUMN_NAMES["relation"])
         parts = []
         for number, cells in table.records():
-            try:
+            with table.in_row(number):
                 parts.append({relation if named is None else str(cells[named]): [_as_template(str(cells[at]))]})
-            except (JaxpromptError, IndexError) as error:
-                raise table.fault(number, str(error)) from None
     elif isinstance(given, Iterable):
         parts = [read_prompts(own, relation) for own in given]
     else:

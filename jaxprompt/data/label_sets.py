@@ -1,16 +1,15 @@
 """Rows that have any number of labels: as lists, as text such as `a|b`, or as columns of 0 and 1."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from jaxprompt.data.columns import LABEL, Columns, choose_columns, flag_columns
+from jaxprompt.data.columns import LABEL, Columns, choose_columns, recalled_columns, several_columns
 from jaxprompt.data.dataset import Dataset, Item
-from jaxprompt.data.label_spellings import find_separator, refuse_intervals, unwritten
+from jaxprompt.data.label_spellings import find_separators, parse_lists, refuse_intervals, split
 from jaxprompt.data.labels import FLAGS, Label, label_key
 from jaxprompt.data.objects import as_list
 from jaxprompt.data.table import Record, Table, is_blank
@@ -39,23 +38,20 @@ class SetRule:
 class LabelSets(Dataset):
     """Each item's label is a tuple."""
 
-    def __init__(self, table: Table, fields: Sequence[str] | None, separator: str, **given: Any) -> None:
-        self._separator, self.matrix_columns = separator, list[Label]()
+    def __init__(self, table: Table, fields: Sequence[str] | None, spelled: Mapping[str, list], **given: Any) -> None:
+        """`spelled` has the labels that each text in the label column stands for."""
+        self._spelled, self.matrix_columns = spelled, list[Label]()
         super().__init__(table, fields, labelled=True, **given)
 
     def describe(self) -> str:
-        return f"{super().describe()}, several labels a row" + f" with {self._separator!r} between" * bool(
-            self._separator
-        )
+        return f"{super().describe()}, several labels a row"
 
     def _given_labels(self, labels: Any) -> list[Any]:
         return list(labels)
 
     def _label(self, number: int, cell: Any) -> Any:
-        if isinstance(cell := unwritten(cell), str) and cell.strip():
-            cell = [part.strip() for part in cell.split(self._separator)] if self._separator else [cell]
+        listed = self._spelled[cell] if isinstance(cell, str) else cell if isinstance(cell, _COLLECTIONS) else [cell]
         one = super()._label
-        listed = cell if isinstance(cell, _COLLECTIONS) else [cell]
         return tuple(dict.fromkeys(one(number, label) for label in listed if not is_blank(label)))
 
     def _note_label(self, item: Item, kinds: set[bool]) -> None:
@@ -78,32 +74,56 @@ def open_labelled(
     flagged, named = list[Label](), None
     if labels is not None:
         named = list(labels.columns) if hasattr(labels, "columns") else None
-        labels = values = as_list(labels.toarray() if hasattr(labels, "toarray") else labels, "The labels")
-        found = any(isinstance(own, _COLLECTIONS) and not (isinstance(own, list) and len(own) == 1) for own in values)
+        labels = as_list(labels.toarray() if hasattr(labels, "toarray") else labels, "The labels")
+        cells = dict(enumerate(labels, 1))
+        found = any(
+            isinstance(cell, _COLLECTIONS) and not (isinstance(cell, list) and len(cell) == 1) for cell in labels
+        )
     else:
-        if flags := _flags_named(table, columns, remembered if several else {}):
+        if (
+            flags := several_columns(table, columns[LABEL])
+            if LABEL in columns
+            else recalled_columns(table, remembered.get(LABEL) if several else None)
+        ):
             table, flagged = _with_flags_joined(table, flags), [table.columns[at] for at in flags]
             columns = {**columns, LABEL: len(table.columns)}
         at = choose_columns(table, fields, True, columns, remembered)[LABEL]
-        values = [cells[at] for _, cells in table.records() if at < len(cells)]
-        found = any(isinstance(own, _COLLECTIONS) for own in values)
-    parsed = {text: unwritten(text) for text in {own for own in values if isinstance(own, str)}}
+        cells = {number: row[at] for number, row in table.records() if at < len(row)}
+        found = any(isinstance(cell, _COLLECTIONS) for cell in cells.values())
+    single = {cell for cell in cells.values() if isinstance(cell, str | int | float) and not is_blank(cell)}
+    lists = parse_lists({cell for cell in single if isinstance(cell, str) and cell not in classes}, bool(several))
     if several is None and not found:
-        refuse_intervals({text: own for text, own in parsed.items() if own is not text})
-    values = [parsed[own] if isinstance(own, str) else own for own in values]
-    single = {own for own in values if isinstance(own, str | int | float) and not is_blank(own)}
-    separator = find_separator(single, classes, surely=bool(several))
-    if not (several or found or separator or any(own is not text for text, own in parsed.items())):
+        refuse_intervals(lists)
+    separators = find_separators(single - lists.keys(), classes, surely=bool(several or found or lists))
+    if not (several or found or separators or lists):
         return open_labelled(table, fields, labels, columns, remembered, False)
-    names, rows = _from_matrix(values, named, classes) if not flagged else ([], values)
-    if names and labels is None:
-        columns, labels = {**columns, LABEL: at + (at >= 0)}, rows
-    given = {"labels": None if labels is None else rows, "columns": columns, "remembered": remembered}
-    data = LabelSets(table, fields, separator, **given)
+    texts = {cell for cell in cells.values() if isinstance(cell, str)}
+    spelled = {text: [text] if text in classes else split(text, separators) for text in texts}
+    spelled |= {
+        text: [part.strip() if isinstance(part, str) else part for part in parts] for text, parts in lists.items()
+    }
+    if not (several or found):
+        _refuse_rare_sets(table, cells, spelled, lists)
+    values = [lists.get(cell, cell) if isinstance(cell, str) else cell for cell in cells.values()]
+    names, rows = ([], values) if flagged else _from_matrix(values, named, classes)
+    if names:
+        columns, labels = columns if labels is not None else {**columns, LABEL: at + (at >= 0)}, rows
+    data = LabelSets(table, fields, spelled, labels=labels, columns=columns, remembered=remembered)
     data.matrix_columns = names
     if not classes:  # a column that is all 0 is still a class
         data.first_rows = {name: data.first_rows.get(name, 1) for name in names or flagged} or data.first_rows
     return data
+
+
+def _refuse_rare_sets(table: Table, cells: Mapping[int, Any], spelled: Mapping[str, list], lists: Container) -> None:
+    """A few cells with two labels are likelier slips than a task in which rows have several."""
+    numbers = [number for number, cell in cells.items() if cell in lists or len(spelled.get(cell, ())) > 1]
+    if len(cells) >= 10 and len(numbers) <= max(1, len(cells) / 20):
+        raise table.fault(
+            numbers[0],
+            f"{cells[numbers[0]]!r} is several labels, and only {len(numbers)} of {len(cells):,} rows have several. "
+            "Choose one label for each, or allow several with the method auto:multi_label=true.",
+        )
 
 
 def without_flags(table: Table, columns: Columns | None) -> Columns | None:
@@ -112,13 +132,6 @@ def without_flags(table: Table, columns: Columns | None) -> Columns | None:
     if columns and (isinstance(label, list | tuple) or ("," in str(label) and label not in table.columns)):
         return {role: column for role, column in columns.items() if role != LABEL}
     return columns
-
-
-def _flags_named(table: Table, columns: Columns, remembered: Columns) -> Sequence[int] | None:
-    if LABEL not in columns:
-        with suppress(JaxpromptError):  # this file may hold its labels in another way
-            return flag_columns(table, remembered.get(LABEL))
-    return flag_columns(table, columns.get(LABEL))
 
 
 def _from_matrix(rows: list[Any], named: list[Label] | None, classes: Sequence[Label]) -> tuple[list[Label], list[Any]]:

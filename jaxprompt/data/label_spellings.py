@@ -9,42 +9,69 @@ from typing import Any
 from jaxprompt.data.labels import Label, label_key
 from jaxprompt.errors import JaxpromptError
 
-_SEPARATORS = "|;,"
+_SEPARATORS, _DOUBTFUL_SEPARATORS = "|;\n,", "/+&"
 _ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++\.?\d*+"""
 _LONGEST_LIST = 100_000
 
 
-def unwritten(cell: Any) -> Any:
-    """The labels that text such as `["a", "b"]` spells, which is how pandas writes a list, a set or an array."""
-    text = cell.strip() if isinstance(cell, str) else ""
-    if text[:1] + text[-1:] in ("[]", "()", "{}") and len(text) < _LONGEST_LIST:
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            items = re.fullmatch(rf"[\s,]*((?:{_ITEM})(?:[\s,]+(?:{_ITEM}))*+)?[\s,]*", text[1:-1])
-            if items and (text[0] == "[" or "," in text or not text[1:-1].isdigit()):  # "(1)" is a name
-                return [ast.literal_eval(item) for item in re.findall(_ITEM, text)]
-    return cell
+def parse_lists(texts: Collection[str], surely: bool) -> dict[str, list[Any]]:
+    """Those of `texts` that spell lists, as `["a", "b"]` does. `[a]` is a name, unless others are like `[a, b]`."""
+    bracketed = {
+        text: text.strip()[1:-1] for text in texts if text.strip()[:1] + text.strip()[-1:] in ("[]", "()", "{}")
+    }
+    lists = {}
+    for text, inside in bracketed.items():
+        with suppress(ValueError, SyntaxError):
+            quoted = len(text) < _LONGEST_LIST and re.fullmatch(
+                rf"[\s,]*((?:{_ITEM})(?:[\s,]+(?:{_ITEM}))*+)?[\s,]*", inside
+            )
+            if quoted and ("[" in text or not inside.isdigit()):  # "(1)" is a name
+                lists[text] = [ast.literal_eval(item) for item in re.findall(_ITEM, text)]
+    bare = {text: re.split(r"[,;|]", inside) for text, inside in bracketed.items() if text not in lists}
+    return lists | bare if surely or any(len(parts) > 1 for parts in bare.values()) else lists
 
 
-def find_separator(labels: Collection[Label], classes: Sequence[Label], surely: bool) -> str:
-    """Unless there `surely` are sets, a mark counts only if it joins labels that also stand alone."""
-    unknown = set(map(label_key, labels)) - set(map(label_key, classes))
-    for mark in _SEPARATORS:
-        marked = [text for text in unknown if mark in text]
-        alone = {label_key(str(label).strip(f"{mark} ")) for label in labels}
-        joined = ({label_key(part) for part in text.split(mark)} - {""} for text in marked)
-        if marked and surely:
-            return mark
-        if any(len(parts) > 1 and parts <= alone for parts in joined):
-            if mark == "," and all(re.fullmatch(r"-?\d+,\d+", text) for text in marked):
-                raise _ambiguous(min(marked), "one number")
-            return mark
-    return ""
+def find_separators(labels: Collection[Label], classes: Sequence[Label], surely: bool) -> str:
+    """The marks that join labels. Unless rows `surely` have several, one must join labels that also stand alone."""
+    known = set(map(label_key, classes))
+    unknown, found = {str(label) for label in labels if label_key(label) not in known}, ""
+    for mark in _SEPARATORS + _DOUBTFUL_SEPARATORS:
+        alone = {label_key(part.strip(f"{mark} ")) for label in labels for part in split(str(label), found)}
+        joined = {
+            text: list(map(label_key, split(text, mark)))
+            for whole in unknown
+            for text in split(whole, found)
+            if mark in text
+        }
+        proven = [text for text, parts in joined.items() if len(parts) > 1 and set(parts) <= alone]
+        likely = [text for text, parts in joined.items() if len(parts) > 1 and not alone.isdisjoint(parts)]
+        firsts, lasts = ({parts[end] for parts in joined.values() if parts[1:]} for end in (0, -1))
+        if mark in _DOUBTFUL_SEPARATORS:
+            if proven and not (surely or found):
+                raise _ambiguous(min(proven), "one class")
+            found += mark * bool(proven)
+        elif proven and not surely and all(re.fullmatch(r"-?\d+,\d+", text) for text in joined):
+            raise _ambiguous(min(joined), "one number")
+        elif proven or (joined and (surely or found) and not (found and mark == ",")):
+            found += mark
+        elif not found and (len(likely) > (mark == ",") or firsts & lasts):
+            raise _ambiguous(min(likely or joined), "one class")
+    return found
+
+
+def split(text: str, marks: str) -> list[str]:
+    parts = re.split(f"[{re.escape(marks)}]", text) if marks else [text]
+    return [part.strip() for part in parts if part.strip()]
 
 
 def refuse_intervals(lists: Mapping[str, list[Any]]) -> None:
     """Classes such as `[0, 5]` are spelled as lists are. Rows of flags, such as `[0, 1]`, are lists."""
-    numbers = all(len(own) == 2 and not any(isinstance(end, str) for end in own) for own in lists.values())
-    if numbers and any({*own} - {0, 1} for own in lists.values()) and all(low <= high for low, high in lists.values()):
+    numbers = all(len(ends) == 2 and not any(isinstance(end, str) for end in ends) for ends in lists.values())
+    if (
+        numbers
+        and any({*ends} - {0, 1} for ends in lists.values())
+        and all(low <= high for low, high in lists.values())
+    ):
         raise _ambiguous(min(lists), "an interval")
 
 

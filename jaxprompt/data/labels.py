@@ -1,17 +1,25 @@
 """Labels keep the type they were given in, and are compared by their spelling."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import TypeAlias
 
 Label: TypeAlias = str | int | float | bool
 
 
+def as_seen(text: str) -> str:
+    """`text` without the differences that nobody can see: invisible characters, kinds of space, split accents."""
+    if not text.isascii():
+        text = "".join(letter for letter in unicodedata.normalize("NFC", text) if unicodedata.category(letter) != "Cf")
+    return " ".join(text.split())
+
+
 def spelling(label: Label) -> str:
     """`1`, `1.0`, `"1"` and `"1.0"` are all "1", and True is "true". `"007"` is not 7."""
     if isinstance(label, bool):
         return str(label).lower()
-    text = str(label).strip()
+    text = as_seen(str(label))
     return text.partition(".")[0] if re.fullmatch(r"-?\d+\.0", text) else text
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from jaxprompt.data import metrics
 from jaxprompt.data.annotated_files import tag_spans
 from jaxprompt.data.columns import LABEL, Columns, choose_columns, locate_column
-from jaxprompt.data.dataset import Dataset
+from jaxprompt.data.dataset import Dataset, Item
 from jaxprompt.data.labels import Label
 from jaxprompt.data.spans import TEXT_NAMES, Sentence, column_named
 from jaxprompt.data.table import Record, Table
@@ -76,16 +76,12 @@ class Mentions(Dataset):
     def _needed_fields(self) -> set[str]:
         return set()
 
-    def _texts(self, number: int, cells: Sequence[Any]) -> dict[str, str]:
-        try:
-            sentence = Sentence.of(cells[self._cells["text"]])
+    def _item(self, number: int, cells: Sequence[Any], label: Any) -> Item:
+        with self.table.in_row(number):
+            sentence = Sentence.of(self._cell(number, cells, "text"))
             text, spans = self._unmarked(sentence.text)
-            if not spans:
-                spans = {role: self._span(role, sentence, cells) for role in self._roles}
-            pieces = _pieces(text, spans)
-        except JaxpromptError as error:
-            raise self.table.fault(number, str(error)) from None
-        return {field: pieces[field] for field in self.fields}
+            pieces = _pieces(text, spans or {role: self._span(role, sentence, cells) for role in self._roles})
+        return Item(number, cells, {field: pieces[field] for field in self.fields}, label)
 
     def _unmarked(self, text: str) -> tuple[str, dict[str, Span]]:
         """Without tags such as `<e1>` and `[/E1]`, and the spans that they marked."""
@@ -149,13 +145,17 @@ def _one_row_a_mention(table: Table, tags_at: int) -> Table:
 
     def records() -> Iterator[Record]:
         for number, cells in table.records():
-            try:
+            with table.in_row(number):
                 sentence = Sentence.of(cells[tokens_at])
                 spans = tag_spans(checked_tags(cells[tags_at], sentence))
-            except JaxpromptError as error:
-                raise table.fault(number, str(error)) from None
             for first, last, kind in spans:
                 start, end = sentence.characters(first, last)
                 yield Record(number, [sentence.text, sentence.text[start:end], start, end, kind])
 
-    return replace(table, columns=["text", "entity", "start", "end", LABEL], records=records, arrow_schema=None)
+    return replace(
+        table,
+        columns=["text", "entity", "start", "end", LABEL],
+        records=records,
+        arrow_schema=None,
+        number_formats=None,
+    )

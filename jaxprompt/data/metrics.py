@@ -25,7 +25,7 @@ def score(metric: str, gold: Any, predicted: Any, classes: Sequence[Label] = ())
         return float(2 * (np.equal(gold, predicted) & wanted).sum() / max(wanted.sum() + found.sum(), 1))
     if metric == "matthews":
         return float(matthews_corrcoef(gold, predicted)) if len(np.union1d(gold, predicted)) > 1 else 0.0
-    return float(f1_score(gold, predicted, average="binary" if metric == "f1" else "macro", zero_division=0.0))
+    return float(f1_score(gold, predicted, labels=[1] if metric == "f1" else None, average="macro", zero_division=0.0))
 
 
 def accuracy_and_loss(logits: np.ndarray, gold: np.ndarray) -> tuple[float, float]:

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ def read(
     *,
     header: bool | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
     expect: Iterable[str] = (),
     split: str = "train",
     annotated: bool = False,
@@ -43,6 +46,8 @@ def read(
         source: what to read. A `Table` is returned as it is.
         header: whether a CSV or a sheet has a header. By default this is worked out.
         sheet: the sheet to read, of a workbook that has several.
+        encoding: the encoding of a text file, such as `cp1250`. By default this is detected.
+        delimiter: the character between a text file's columns, `tab`, or `none` for one text a line.
         expect: column names, beyond the usual ones, that mark a row as the header.
         split: the TFDS split to use when the name gives none.
         annotated: whether a text file may be in CoNLL's or SemEval's layout.
@@ -56,47 +61,34 @@ def read(
     if name.startswith("tfds:"):
         return read_tfds(name, split)
     path = Path(os.path.expanduser(name))
-    if os.path.isfile(path) and name != "-":
-        table = _read_file(path, name, path.suffix.lower(), known, header, sheet, annotated)
-        table.file = path.stat()
-        return table
     if os.path.isdir(path):
         raise JaxpromptError(f"{name} is a folder. Name a file.")
     if name != "-" and not os.path.exists(path):
         raise JaxpromptError(_not_found(path, name))
-
-    # A pipe can be read only once, and a table is read several times.
-    with tempfile.NamedTemporaryFile(prefix="jaxprompt-", delete=False) as copy:
-        atexit.register(os.unlink, copy.name)
-        with nullcontext(sys.stdin.buffer) if name == "-" else path.open("rb") as pipe:
-            shutil.copyfileobj(pipe, copy)
-    table = _read_file(Path(copy.name), "standard input" if name == "-" else name, "", known, header, sheet, annotated)
-    table.file = os.fstat(0) if name == "-" else path.stat()
-    return table
-
-
-def _read_file(
-    path: Path, name: str, suffix: str, known: frozenset[str], header: bool | None, sheet: str | None, annotated: bool
-) -> Table:
+    status, suffix = os.fstat(0) if name == "-" else path.stat(), path.suffix.lower()
+    if name == "-" or not path.is_file():  # a pipe can be read only once, and a table is read several times
+        with tempfile.NamedTemporaryFile(prefix="jaxprompt-", delete=False) as copy:
+            atexit.register(os.unlink, copy.name)
+            with nullcontext(sys.stdin.buffer) if name == "-" else path.open("rb") as pipe:
+                shutil.copyfileobj(pipe, copy)
+        path, name = Path(copy.name), "standard input" if name == "-" else name
     with path.open("rb") as file:
         start = file.read(4)
     for signature, problem in _UNREADABLE.items():
         if start.startswith(signature):
             raise JaxpromptError(f"{name} is {problem}.")
-    if start == b"PAR1":
-        return read_parquet(path, name)
-    if start == b"PK\x03\x04":
-        return read_workbook(path, name, known, header, sheet)
-    text = TextFile(path, name)
-    if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json(text):
+    if start in (b"PAR1", b"PK\x03\x04"):
+        table = read_parquet(path, name) if start == b"PAR1" else read_workbook(path, name, known, header, sheet)
+        return replace(table, file=status)
+    text = TextFile(path, name, encoding)
+    if delimiter is None and (suffix in (".json", ".jsonl", ".ndjson") or looks_like_json(text)):
         table = with_first_row_as_header(read_json(text, known), known, header)
     elif annotated and (found := read_annotated(text)):
         table = found
     else:
-        table = read_delimited(text, known, header, named_as_table=suffix in (".csv", ".tsv", ".tab", ".psv"))
-    if text.encoding == "cp1252":
-        table.notes.append("read as Windows-1252")
-    return table
+        table = read_delimited(text, known, header, delimiter, suffix in (".csv", ".tsv", ".tab", ".psv"))
+    notes = [] if text.encoding.lower().startswith("utf") else [f"read as {text.encoding}"]
+    return replace(table, file=status, notes=table.notes + notes)
 
 
 def _not_found(path: Path, name: str) -> str:

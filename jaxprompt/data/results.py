@@ -1,6 +1,5 @@
 """The columns that a model adds to each row: nested in JSON and Parquet, and flat in tables."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -24,10 +23,6 @@ class Results:
 
     def arrow_fields(self, type_of: ArrowType) -> list[tuple[str, Any]]:
         return [(self.flat_names[0], type_of([self._example]))]
-
-    def are_ours(self, columns: set[str]) -> bool:
-        """Whether an earlier run could have written these columns, and no others."""
-        return columns == self.reserved
 
 
 class Prediction(NamedTuple):
@@ -58,10 +53,6 @@ class Predictions(Results):
         label, shares = type_of(self.classes), pa.struct([(name, pa.float64()) for name in self.names])
         fields = [("prediction", pa.list_(label) if self.sets else label), ("probabilities", shares)]
         return fields + [("top", pa.list_(label))] * bool(self.top_k)
-
-    def are_ours(self, columns: set[str]) -> bool:
-        pattern = re.compile(r"prediction|probabilities|probability_.+|top(_\d+)?")
-        return len(columns) > 1 and all(map(pattern.fullmatch, columns))
 
 
 class Ranking(Results):

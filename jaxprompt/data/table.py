@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple
@@ -36,11 +37,21 @@ class Table:
     """What was decided or skipped, for the user to see."""
     arrow_schema: Any = None
     """The columns' exact types, where the source states them."""
+    number_formats: Callable[[], Iterator[list[str | None]]] | None = None
+    """For a workbook, the Excel format of each cell, for every row of the sheet from the first."""
     file: os.stat_result | None = None
     """The file that it comes from, so that no output replaces it."""
 
     def fault(self, number: int, problem: str) -> JaxpromptError:
         return JaxpromptError(f"{self.name}, row {number}: {problem}")
+
+    @contextmanager
+    def in_row(self, number: int) -> Iterator[None]:
+        """Add the file and the row to the message of an error in the block."""
+        try:
+            yield
+        except (JaxpromptError, IndexError) as error:
+            raise self.fault(number, str(error)) from None
 
 
 def is_blank(cell: Any) -> bool:

@@ -3,11 +3,11 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from jaxprompt.data.annotated_files import tag_spans
+from jaxprompt.data.annotated_files import UNKNOWN_TAG, tag_spans, unknown_tags
 from jaxprompt.data.columns import LABEL, Columns, choose_columns
 from jaxprompt.data.dataset import Dataset, Item
 from jaxprompt.data.objects import as_list
@@ -33,17 +33,13 @@ class Tagged(Dataset):
 
     def words(self, item: Item) -> list[tuple[int, int]]:
         """Where an entity may start and end."""
-        sentence = Sentence.of(item.cells[self._cells["text"]])
+        sentence = Sentence.of(self._cell(item.number, item.cells, "text"))
         return sentence.tokens or [word.span() for word in _WORD.finditer(sentence.text)]
 
-    def __iter__(self) -> Iterator[Item]:
-        for item in super().__iter__():
-            if item.label is not None:
-                try:
-                    item = item._replace(label=_entities(item.label, Sentence.of(item.cells[self._cells["text"]])))
-                except JaxpromptError as error:
-                    raise self.table.fault(item.number, str(error)) from None
-            yield item
+    def _item(self, number: int, cells: Sequence[Any], label: Any) -> Item:
+        with self.table.in_row(number):
+            sentence = Sentence.of(self._cell(number, cells, "text"))
+            return Item(number, cells, {"text": sentence.text}, None if label is None else _entities(label, sentence))
 
     def _choose(self, fields: Any, labelled: bool, given: Columns, remembered: Columns) -> tuple[dict[str, int], Any]:
         table, labels_at = self.table, column_named(self.table, ENTITY_NAMES)
@@ -52,19 +48,13 @@ class Tagged(Dataset):
         names = {role: table.columns[at] for role, at in usual.items() if at is not None}
         return choose_columns(table, ["text"], labelled, given, dict(remembered) | names), ("text",)
 
-    def _texts(self, number: int, cells: Sequence[Any]) -> dict[str, str]:
-        try:
-            return {"text": Sentence.of(cells[self._cells["text"]]).text}
-        except JaxpromptError as error:
-            raise self.table.fault(number, str(error)) from None
-
     def _given_labels(self, labels: Any) -> list[Any]:
         return as_list(labels, "The entities")
 
     def _label(self, number: int, cell: Any) -> Any:
         if isinstance(cell, str):  # a table's cell holds a list as JSON
             with suppress(ValueError, RecursionError):
-                return json.loads(cell)
+                cell = json.loads(cell)
         return [] if is_blank(cell) else cell
 
     def _note_label(self, item: Item, kinds: set[bool]) -> None:
@@ -77,9 +67,8 @@ def checked_tags(tags: Any, sentence: Sentence) -> Sequence[str]:
         raise JaxpromptError(f"tags are a list of names, such as ['B-person', 'O'], not {listing([tags])}.")
     if sentence.tokens is None or len(tags) != len(sentence.tokens):
         raise JaxpromptError(f"there are {len(tags)} tags for {len(sentence.tokens or ())} tokens. Give each one tag.")
-    if any(tag.startswith(("B-", "I-")) for tag in tags):
-        for tag in (tag for tag in tags if not re.fullmatch(r"O|[BIESLU]-.+", tag)):
-            raise JaxpromptError(f"the tag {listing([tag])} is unknown. Write O, or B- or I- and then a type.")
+    if unknown := unknown_tags(tags):
+        raise JaxpromptError(UNKNOWN_TAG.format(listing(unknown[:1])))
     return tags
 
 

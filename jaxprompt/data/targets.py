@@ -41,11 +41,11 @@ class TextPairs(Dataset):
         if self._given is not None and len(self._given) != self.size:
             raise JaxpromptError(f"There are {self.size} rows but {len(self._given)} targets.")
 
-    def __iter__(self) -> Iterator[Item]:
+    def _all_items(self) -> Iterator[Item]:
         given = iter(self._given or ())
-        for item in super().__iter__():
+        for item in super()._all_items():
             if self._wanted:
-                cell = item.cells[self._cells[TARGET]] if self._given is None else next(given, "surplus")
+                cell = self._cell(item.number, item.cells, TARGET) if self._given is None else next(given, "surplus")
                 texts = [self._text(item.number, TARGET, own) for own in (cell if _is_list(cell) else [cell])]
                 item = item._replace(label=tuple(text for text in texts if not is_blank(text)))
                 if not item.label:

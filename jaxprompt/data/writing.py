@@ -1,25 +1,31 @@
 """Writing results beside the rows they belong to."""
 
+import codecs
 import csv
+import io
 import json
 import math
 import os
 import re
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from datetime import date, time
+from datetime import date, time, timedelta
+from functools import cache
+from itertools import zip_longest
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TextIO
 
-from jaxprompt.data.atomic import replacing, require_writable
+from jaxprompt.data.atomic import PARTIAL_PREFIX, is_unedited, replacing, require_writable
 from jaxprompt.data.dataset import Dataset, Item
-from jaxprompt.data.reading import read
 from jaxprompt.data.results import Results
-from jaxprompt.data.table import Gap, is_blank
+from jaxprompt.data.table import Gap, Record, is_blank
+from jaxprompt.data.text import non_ascii_block
 from jaxprompt.errors import JaxpromptError, listing
 
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_576, 16_384, 32_767
+_DATE_FORMATS, _DATE_AND_TIME = {date: "yyyy-mm-dd", time: "hh:mm:ss", timedelta: "[h]:mm:ss"}, "yyyy-mm-dd hh:mm:ss"
 
 
 Chunks = Iterable[Sequence[tuple[Item, Any]]]
@@ -47,8 +53,13 @@ class Writer:
         if self.path is None:
             self._json_lines(sys.stdout, chunks, ascii_only=(sys.stdout.encoding or "").lower() != "utf-8")
             return
-        with replacing(self.path.resolve()) as partial:
-            self._formats[self.path.suffix.lower()](partial, chunks)
+        from xlsxwriter.exceptions import FileCreateError
+
+        with replacing(self.path.resolve(), replaceable=True) as partial:
+            try:
+                self._formats[self.path.suffix.lower()](partial, chunks)
+            except (OSError, FileCreateError) as error:
+                raise JaxpromptError(f"{self.path} was not written: {error}") from None
 
     def _check(self, path: Path, overwrite: bool) -> None:
         source = self.data.table.file
@@ -57,9 +68,9 @@ class Writer:
         if path.exists():
             if source is not None and os.path.samestat(path.stat(), source):
                 raise JaxpromptError(f"The output {path} is the input. Choose another name.")
-            if not overwrite and path.stat().st_size and not _holds_results(path, self.columns, self.results):
+            if not overwrite and path.stat().st_size and not is_unedited(path):
                 raise JaxpromptError(
-                    f"{path} exists and holds more than earlier predictions. Choose another name, or pass --overwrite."
+                    f"{path} exists, and is not an unedited earlier output. Choose another name, or pass --overwrite."
                 )
         require_writable(path.parent)
         if path.suffix.lower() == ".xlsx":
@@ -75,10 +86,10 @@ class Writer:
     def _cells(self, item: Item) -> list[Any]:
         return [*item.cells, *[Gap.ABSENT] * (len(self.columns) - len(item.cells))]
 
-    def _flat_rows(self, chunks: Chunks) -> Iterator[list[Any]]:
-        yield [*self.columns, *self.flat_results]
+    def _flat_rows(self, chunks: Chunks) -> Iterator[Record]:
+        yield Record(0, [*self.columns, *self.flat_results])
         for chunk in chunks:
-            yield from ([*self._cells(item), *self.results.flat(result)] for item, result in chunk)
+            yield from (Record(item.number, [*self._cells(item), *self.results.flat(found)]) for item, found in chunk)
 
     def _jsonl(self, path: Path, chunks: Chunks) -> None:
         # Half a surrogate pair cannot be UTF-8, and its backslash escape is valid JSON.
@@ -98,21 +109,36 @@ class Writer:
 
     def _delimited(self, path: Path, chunks: Chunks, separator: str) -> None:
         with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
-            csv.writer(file, delimiter=separator).writerows(map(inert, row) for row in self._flat_rows(chunks))
+            csv.writer(file, delimiter=separator).writerows(map(inert, row) for _, row in self._flat_rows(chunks))
+        if non_ascii_block(path):  # without a byte-order mark, Excel would read it in the local code page
+            with replacing(path) as marked, marked.open("wb") as target, path.open("rb") as source:
+                target.write(codecs.BOM_UTF8)
+                shutil.copyfileobj(source, target)
 
     def _workbook(self, path: Path, chunks: Chunks) -> None:
         from xlsxwriter import Workbook
 
-        with Workbook(path, {"constant_memory": True}) as book:
-            sheet = book.add_worksheet("predictions")
-            for row, cells in enumerate(self._flat_rows(chunks)):
-                for column, cell in enumerate(cells):
-                    if isinstance(cell, bool):
-                        sheet.write_boolean(row, column, cell)
+        formats_by_row = enumerate((self.data.table.number_formats or list)(), 1)
+        # XlsxWriter leaves a half-written archive open if the disk is full, so the archive is made in memory.
+        with (
+            TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.parent) as scratch,
+            Workbook(archive := io.BytesIO(), {"constant_memory": True, "tmpdir": scratch}) as book,
+        ):
+            sheet, style = book.add_worksheet("predictions"), cache(lambda code: book.add_format({"num_format": code}))
+            for row, (number, cells) in enumerate(self._flat_rows(chunks)):
+                formats = next((found for at, found in formats_by_row if at == number), []) if number else []
+                for column, (cell, code) in enumerate(zip_longest(cells, formats[: len(self.columns)])):
+                    if isinstance(cell, date | time | timedelta) and not getattr(cell, "tzinfo", None):
+                        sheet.write_datetime(
+                            row, column, cell, style(code or _DATE_FORMATS.get(type(cell), _DATE_AND_TIME))
+                        )
                     elif isinstance(cell, int | float) and abs(cell) < 1e15:  # Excel keeps 15 digits
-                        sheet.write_number(row, column, cell)
+                        sheet.write(row, column, cell, style(code or "General"))
                     elif text := _as_text(cell):
-                        sheet.write_string(row, column, text.encode(errors="replace").decode())
+                        sheet.write_string(
+                            row, column, text.encode(errors="replace").decode(), style(code or "General")
+                        )
+        path.write_bytes(archive.getbuffer())
 
     def _parquet(self, path: Path, chunks: Chunks) -> None:
         import pyarrow as pa
@@ -199,11 +225,3 @@ def _keep_apart(columns: list[str], results: set[str]) -> list[str]:
             taken.add(name)
         renamed.append(name)
     return renamed
-
-
-def _holds_results(path: Path, input_columns: list[str], results: Results) -> bool:
-    """Whether `path` has results, and no column that a user could have added."""
-    with suppress(JaxpromptError):
-        columns = read(path, expect=[results.flat_names[0], *input_columns]).columns
-        return results.are_ours(set(columns) - set(input_columns))
-    return False

@@ -2,6 +2,7 @@
 
 import io
 import json
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,8 +19,8 @@ from jaxprompt.engine.trial import Snapshot
 class Checkpoints:
     """One host owns the folder, so it waits for no other. Arrays are kept whole, and so suit any devices."""
 
-    def __init__(self, folder: epath.Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: epath.Path, if_damaged: epath.Path) -> None:
+        self.folder, self.if_damaged = folder, if_damaged
         self.resumed_step: int | None = None
 
     def save(self, step: int, snapshot: Snapshot) -> None:
@@ -38,8 +39,13 @@ class Checkpoints:
                     return None
                 snapshot, self.resumed_step = manager.restore(step, args=_Restore()), step
                 return snapshot
-        except (EOFError, BadZipFile, ValueError, FileNotFoundError):
-            self.folder.rmtree()
+        except (EOFError, BadZipFile, ValueError, FileNotFoundError) as error:
+            self.folder.rename(self.if_damaged)
+            warnings.warn(
+                f"A checkpoint could not be restored ({error}), so its training starts again. "
+                f"It is now in {self.if_damaged}.",
+                stacklevel=2,
+            )
             return None
 
     def _manager(self) -> ocp.CheckpointManager:

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxprompt.engine import hardware
+from jaxprompt.engine.compilation import engine_settings, releasable
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.functional.ensembling import FORMS, Form
@@ -72,6 +73,7 @@ class _Hypotheses(NamedTuple):
     ended: Array
 
 
+@engine_settings()
 def decode(
     network: Network,
     params: Params,
@@ -119,12 +121,13 @@ def _batches(network: Network, problems: Sequence[Example], decoding: Decoding) 
         yield chosen, pack(examples, np.repeat(padded, prompts).tolist(), range(len(examples)), shape)
 
 
+@releasable
 @partial(jax.jit, static_argnames=("network", "decoding"))
 def _decode(
     network: Network, decoding: Decoding, params: Params, batch: Batch, vocabulary: Vocabulary, seeds: Array
 ) -> tuple[Array, Array, Array]:
     tokens, width, steps = batch.tokens, decoding.width, decoding.most_tokens
-    encoder, rows, problems = network.encoder(params), len(tokens.ids), len(seeds)
+    encoder, rows, problems = network.encoder(network.derived(params)), len(tokens.ids), len(seeds)
     last, pasts, prompt_visible, encoded, next_position = network.begin(params, batch, steps * width)
 
     def by_row(x: Array) -> Array:

@@ -1,12 +1,10 @@
 """The choices that depend on the machine."""
 
-import os
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
 import jax
-from jax.experimental.compilation_cache import compilation_cache
 
 from jaxprompt.models import Precision
 
@@ -68,32 +66,3 @@ def decoding_bytes() -> int:
 def shapes_per_doubling() -> int:
     """A CPU pays for padding more than for compiling another shape. An accelerator is the reverse."""
     return 8 if on_cpu() else 1
-
-
-def all_hosts_devices() -> list[jax.Device]:
-    if jax.process_count() > 1:
-        # A program records the Python stack that traced it, and hosts whose programs differ deadlock.
-        jax.config.update("jax_traceback_in_locations_limit", 0)
-    return jax.devices()
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxprompt"
-
-
-def keep_compilations() -> None:
-    """Turn on JAX's persistent cache, unless the program has chosen a place for it already."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder()))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
-        compilation_cache.reset_cache()
-
-
-def release_crowded_compilations() -> None:
-    """Forget compiled programs before they exhaust Linux's memory mappings, which would crash the process.
-
-    On a CPU each program holds hundreds, so a long search over settings reaches the limit.
-    """
-    maps, limit = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
-    if maps.exists() and limit.exists() and maps.read_bytes().count(b"\n") > int(limit.read_text()) // 2:
-        jax.clear_caches()

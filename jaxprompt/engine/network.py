@@ -69,8 +69,8 @@ class Plugin:
 
     @property
     def changes_input(self) -> bool:
-        """Whether training changes what the lowest layer sees, so that frozen layers cannot run just once."""
-        return False
+        """Whether training may change what the frozen layers compute, so that they cannot run just once."""
+        return type(self).derive is not Plugin.derive or type(self).inject is not Plugin.inject
 
     @property
     def needs_vocabulary(self) -> bool:
@@ -78,7 +78,7 @@ class Plugin:
         return False
 
     def derive(self, params: Params) -> Params:
-        """Add entries that are computed from others."""
+        """Add or replace entries with values that are computed from others."""
         return params
 
     def inject(self, network: "Network", params: Params, batch: Batch, training: bool) -> Injection | None:
@@ -116,12 +116,19 @@ class Network:
     def encoder(self, params: Params) -> Encoder:
         return assemble(self.config, params)
 
+    def derived(self, params: Params) -> Params:
+        """`params` with what the plugins compute from them. Each call that runs the model starts with this."""
+        for plugin in self.plugins:
+            params = plugin.derive(params)
+        return params
+
     def states(self, params: Params, batch: Batch) -> Array:
         """`[R, L, D]` the output of the quiet layers, or of all layers if none is quiet."""
         return self.every_state(params, batch)[-1]
 
     def every_state(self, params: Params, batch: Batch) -> list[Array]:
         """The embeddings, and then the output of each layer up to `states`."""
+        params = self.derived(params)
         found = [self.placement.by_rows(self.encoder(params).embeddings(batch.tokens, None))]
         for index in range(self.config.depth if self.quiet_layers is None else self.quiet_layers):
             found.append(self._layer(params, index, found[-1], batch.tokens, None, reads_only=False))
@@ -129,6 +136,7 @@ class Network:
 
     def keys_and_values(self, params: Params, batch: Batch) -> Array:
         """`[layers, 2, L, K]` what later tokens of a causal model need from those of the batch's first row."""
+        params = self.derived(params)
         encoder, found = self.encoder(params), []
         x = self.placement.by_rows(encoder.embeddings(batch.tokens, None, params.get(SOFT_VECTORS)))
         for index, block in enumerate(encoder.layers):
@@ -138,6 +146,7 @@ class Network:
 
     def begin(self, params: Params, batch: Batch, spare: int) -> Opening:
         """Read each row's prompt, and leave room to write `spare` more tokens."""
+        params = self.derived(params)
         encoder, prefixes, tokens, pasts = self.encoder(params), params.get(PREFIXES), batch.tokens, []
         x = self.placement.by_rows(encoder.embeddings(tokens, None, params.get(SOFT_VECTORS)))
         for index, block in enumerate(encoder.layers):
@@ -166,13 +175,14 @@ class Network:
 
     def text_log_probs(self, params: Params, batch: Batch, key: Array | None = None) -> Array:
         """`[B, 2]` the summed log-probability of each example's `Prompt.scored` tokens, and their number."""
-        logits = self.encoder(params).word_logits(self._read_rows(params, batch, key), None, self.precision)
+        logits = self.encoder(self.derived(params)).word_logits(
+            self._read_rows(params, batch, key), None, self.precision
+        )
         both = jnp.stack([token_log_probs(logits, batch.targets), jnp.asarray(batch.targets) >= 0], axis=-1)
         return jnp.zeros((len(batch.indices), 2)).at[at_reads(batch.owners, batch.tokens)].add(both)
 
     def _read_rows(self, params: Params, batch: Batch, key: Array | None, injection: Injection | None = None) -> Array:
-        for plugin in self.plugins:
-            params = plugin.derive(params)
+        params = self.derived(params)
         encoder, tokens, depth, quiet = self.encoder(params), batch.tokens, self.config.depth, self.quiet_layers or 0
         noise = None if key is None else token_noise(key, tokens)
         if self.cached:
@@ -207,6 +217,7 @@ class Network:
         return self.read(params, injection.batch if injection else batch, key, injection)
 
     def classify(self, params: Params, hidden: Array, batch: Batch) -> Array:
+        params = self.derived(params)
         logits = self.head(self.encoder(params), params, hidden, self.precision)
         if self.members == 1:
             return logits
@@ -230,3 +241,15 @@ def mean_states(batch: Batch, states: Array, where: Array | bool = True) -> Arra
     members = jax.nn.one_hot(jnp.where((batch.tokens.sequences > 0) & where, batch.owners, -1), len(batch.indices))
     totals = jnp.einsum("rlb,rld->bd", members, states, precision="highest")
     return totals / jnp.maximum(members.sum(axis=(0, 1)), 1)[:, None]
+
+
+def pooled_states(batch: Batch, states: Array, modes: tuple[str, ...]) -> Array:
+    """`[R, L, D]` to each example's first token ("cls"), "mean" or "max", with the results of `modes` joined."""
+
+    def pooled(mode: str) -> Array:
+        if mode != "max":
+            return mean_states(batch, states, mode == "mean" or jnp.asarray(batch.tokens.positions) == 0)
+        owners = jnp.where(batch.tokens.sequences > 0, batch.owners, -1).ravel()
+        return jax.ops.segment_max(states.reshape(len(owners), -1), owners, len(batch.indices))
+
+    return jnp.concatenate(list(map(pooled, modes)), axis=1)

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxprompt.engine import hardware
+from jaxprompt.engine.compilation import engine_settings, releasable
 from jaxprompt.engine.network import Network
 from jaxprompt.models import Params
 from jaxprompt.models.config import PredictionPrecision
@@ -49,6 +50,7 @@ def no_progress(done: int) -> None:
     pass
 
 
+@releasable
 @partial(jax.jit, static_argnames=("output", "network"))
 def prediction_step(output: Output, network: Network, params: Params, batch: Batch) -> Array:
     return network.placement.everywhere(output(network, params, batch))
@@ -87,7 +89,7 @@ def run(
         return partial(np.asarray, step(batch))
 
     running: deque[tuple[Batch, Callable[[], np.ndarray]]] = deque()
-    with threads:
+    with engine_settings(), threads:
         for batch in batches(examples, network.config.width, network.placement.size):
             running.append((batch, start(batch)))
             if len(running) > _BATCHES_IN_FLIGHT:

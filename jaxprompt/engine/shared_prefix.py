@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxprompt.engine.compilation import engine_settings
 from jaxprompt.engine.network import PREFIXES, Network
 from jaxprompt.engine.prediction import Output, predict, prediction_step
 from jaxprompt.models import Params
@@ -52,6 +53,7 @@ class SharedPrefix:
     def _sharing(self, openings: list[list[int]]) -> list[int]:
         return [at for at, ids in enumerate(openings) if self._ids and ids[: len(self._ids)] == self._ids]
 
+    @engine_settings()
     def _choose(self, network: Network, params: Params, openings: list[list[int]]) -> None:
         """The prefix that saves the most tokens. Some prompts may have lost demonstrations to make room."""
         ids: list[int] = []

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from jaxprompt.engine.compilation import releasable
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.objective import Loss
 from jaxprompt.engine.placement import Placement
@@ -36,12 +37,14 @@ class Steps(NamedTuple):
     """Each term's batch and targets."""
 
 
+@releasable
 @partial(jax.jit, static_argnames=("stages", "placement"))
 def initial_state(trained: Params, stages: int, placement: Placement) -> State:
     """The weights are copied, because steps overwrite them in place."""
     return placement.as_weights(State(jax.tree.map(jnp.copy, trained), [_ADAM.init(trained) for _ in range(stages)]))
 
 
+@releasable
 @partial(jax.jit, static_argnames=("network", "stages"), donate_argnames="state")
 def training_steps(
     network: Network,
@@ -86,6 +89,7 @@ def training_steps(
     return placement.as_weights(state), placement.everywhere(reported)
 
 
+@releasable
 @partial(jax.jit, static_argnames=("network", "stages"), donate_argnames="state")
 def batched_training_steps(
     network: Network,

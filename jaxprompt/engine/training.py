@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprompt.engine.changes import tuned_names
+from jaxprompt.engine.compilation import engine_settings
 from jaxprompt.engine.course import Layout, Metric, draw_course, plan_layout
 from jaxprompt.engine.network import WORD_IDS, Network
 from jaxprompt.engine.objective import Labelled, Objective
@@ -50,6 +51,7 @@ def train(
     return outcome
 
 
+@engine_settings()
 def train_together(
     network: Network,
     trials: Sequence[Trial],

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxprompt.engine import hardware
+from jaxprompt.engine.compilation import engine_settings, releasable
 from jaxprompt.engine.network import Network, Opening
 from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.models import AnyArray, Params, Tokens
@@ -36,6 +37,7 @@ class _Tree(NamedTuple):
     targets: AnyArray
 
 
+@engine_settings()
 def answer_log_probs(
     network: Network,
     params: Params,
@@ -92,13 +94,18 @@ def _tree(nodes: dict[Answer, int], edges: dict[Answer, int], size: int) -> _Tre
     return _Tree(ids, depths, ancestors, parents, targets)
 
 
-_begin = jax.jit(Network.begin, static_argnums=(0, 3))
+_begin = releasable(jax.jit(Network.begin, static_argnums=(0, 3)))
 
 
+@releasable
 @partial(jax.jit, static_argnames="network")
 def _edges(network: Network, params: Params, opening: Opening, tree: _Tree) -> Array:
     """`[R, E]` log-probabilities."""
-    encoder, ids, (last, pasts, before, encoded, position) = network.encoder(params), tree.ids[:, 1:], opening
+    encoder, ids, (last, pasts, before, encoded, position) = (
+        network.encoder(network.derived(params)),
+        tree.ids[:, 1:],
+        opening,
+    )
     visible = jnp.concatenate([jnp.repeat(before[:, None], ids.shape[1], axis=1), tree.ancestors[:, 1:, 1:]], axis=2)
     new = Tokens(ids, jnp.full_like(ids, TRUNK), position + tree.depths[:, 1:] - 1, ids, ids)
     hidden, _ = encoder.step(new, pasts, jnp.int32(before.shape[1]), visible, encoded, network.precision)

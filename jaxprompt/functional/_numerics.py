@@ -15,6 +15,16 @@ def as_float(x: ArrayLike) -> Array:
     return array if array.dtype == jnp.float64 else array.astype(jnp.float32)
 
 
+def replicated(x: Array) -> Array:
+    """All of `x` on every device, if it is sharded over a mesh with explicit axes, as `jax.make_mesh` gives."""
+    sharding = jax.typeof(x).sharding
+    return jax.sharding.reshard(x, sharding.update(spec=jax.P())) if any(sharding.spec) else x
+
+
+def all_in_range(ids: Array, size: int) -> Array:
+    return jnp.all((ids >= 0) & (ids < size))
+
+
 def row_mask(where: ArrayLike | None, rows: int) -> Array:
     mask = jnp.ones(rows, bool) if where is None else jnp.asarray(where, bool)
     if mask.shape != (rows,):

@@ -34,7 +34,8 @@ def calibrate(logits: ArrayLike, log_prior: ArrayLike) -> Array:
     logits, log_prior = as_float(logits), as_float(log_prior)
     if logits.shape[-1:] != log_prior.shape[-1:]:
         raise ValueError(f"Expected logits and log_prior [..., C], got {logits.shape} and {log_prior.shape}.")
-    return jax.nn.log_softmax(logits - jnp.broadcast_to(jnp.maximum(log_prior, _LOWEST_LOG_PRIOR), logits.shape))
+    floored = jnp.maximum(jax.nn.log_softmax(log_prior), _LOWEST_LOG_PRIOR)
+    return jax.nn.log_softmax(logits - jnp.broadcast_to(floored, logits.shape))
 
 
 def label_model_start(priors: ArrayLike, tokens: int) -> tuple[Array, Array, Array]:

@@ -7,7 +7,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxprompt.functional._numerics import VERY_NEGATIVE, as_float, inner_products, linear, row_mask, unit_length
+from jaxprompt.functional._numerics import (
+    VERY_NEGATIVE,
+    as_float,
+    inner_products,
+    linear,
+    replicated,
+    row_mask,
+    unit_length,
+)
 
 
 def supcon_features(hidden: ArrayLike, weight: ArrayLike, bias: ArrayLike) -> Array:
@@ -54,7 +62,7 @@ def supcon_loss(
     anchors = unit_length(jnp.where(keep[:, None], features, 0.0))
     own_index = jnp.arange(len(labels))
 
-    others, other_labels, other_keep = anchors, labels, keep
+    others, other_labels, other_keep = map(replicated, (anchors, labels, keep))
     if axis_name is not None:
         others, other_labels, other_keep = lax.all_gather((anchors, labels, keep), axis_name, tiled=True)
         own_index += lax.axis_index(axis_name) * len(labels)

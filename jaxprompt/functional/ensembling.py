@@ -22,7 +22,7 @@ def average_log_probs(log_probs: ArrayLike, weights: ArrayLike | None = None) ->
 
     Args:
         log_probs: `[K, ..., C]`, one leading entry per member. Logits give the same result.
-            Minus infinity counts as -87.
+            Minus infinity counts as a log-probability of -87, or less if another class is that unlikely.
         weights: `[K]`, or `[K, ...]` for each input, scaled here to sum to 1; uniform by default.
             Negative or all-zero weights give NaN.
 
@@ -145,8 +145,10 @@ def learn_weights(
         gained = loss < best - _LEAST_GAIN
         return logits + update, moments, jnp.where(gained, loss, best), jnp.where(gained, 0, waited + 1), done + 1
 
-    start = jnp.zeros(len(log_probs), log_probs.dtype)
-    state = start, adam.init(start), jnp.array(jnp.inf, start.dtype), 0, 0
+    # A start that is computed from the inputs is NaN if a label is out of range, and varies as they do in `shard_map`.
+    zeros = jnp.zeros(len(log_probs), log_probs.dtype)
+    start = zeros * ensemble_loss(zeros, log_probs, labels, form=form, where=where)
+    state = take_pass((start, adam.init(start), jnp.array(jnp.inf, start.dtype), 0, 0))
     return jax.nn.softmax(
         lax.while_loop(lambda state: (state[3] < _PATIENCE) & (state[4] < _MOST_PASSES), take_pass, state)[0]
     )
@@ -171,7 +173,12 @@ def distillation_loss(
 
 
 def _floored(log_probs: Array) -> Array:
-    return jnp.where(jnp.isneginf(log_probs), _LOG_PROB_FLOOR, log_probs)
+    """Minus infinity becomes a finite logit whose probability is negligible, and below that of every other class."""
+    impossible = jnp.isneginf(log_probs)
+    total = jax.nn.logsumexp(lax.stop_gradient(log_probs), axis=-1, keepdims=True)
+    lowest = jnp.min(lax.stop_gradient(log_probs), axis=-1, keepdims=True, where=~impossible, initial=jnp.inf)
+    floor = jnp.minimum(total + _LOG_PROB_FLOOR, lowest - 20)
+    return jnp.where(impossible, jnp.where(jnp.isfinite(floor), floor, 0.0), log_probs)
 
 
 def _members(log_probs: ArrayLike, weights: ArrayLike | None) -> tuple[Array, Array]:

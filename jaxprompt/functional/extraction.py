@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxprompt.functional._numerics import VERY_NEGATIVE, as_float, row_mask
+from jaxprompt.functional._numerics import VERY_NEGATIVE, all_in_range, as_float, row_mask
 from jaxprompt.functional.verbalizing import verbalizer_loss
 
 
@@ -14,7 +14,7 @@ def ptr_scores(logits: ArrayLike, words: ArrayLike) -> Array:
 
     Args:
         logits: `[B, M, U]` at each mask, for every word that any relation uses.
-        words: `[C, M]` each relation's word at each mask, from 0 to U.
+        words: `[C, M]` each relation's word at each mask, from 0 to U - 1. One out of range gives NaN.
 
     >>> print(ptr_scores([[[1, 0, 0], [0.5, 1.5, 0], [0, 2, 0]]], [[0, 0, 0], [0, 1, 1], [1, 2, 1]]))
     [[1.5 4.5 2. ]]
@@ -22,7 +22,8 @@ def ptr_scores(logits: ArrayLike, words: ArrayLike) -> Array:
     logits, words = as_float(logits), jnp.asarray(words)
     if logits.ndim != 3 or words.ndim != 2 or words.shape[1] != logits.shape[1]:
         raise ValueError(f"Expected logits [B, M, U] and words [C, M], got {logits.shape} and {words.shape}.")
-    return jnp.einsum("bmu,cmu->bc", logits, jax.nn.one_hot(words, logits.shape[2]), precision="highest")
+    scores = jnp.einsum("bmu,cmu->bc", logits, jax.nn.one_hot(words, logits.shape[2]), precision="highest")
+    return jnp.where(all_in_range(words, logits.shape[2]), scores, jnp.nan)
 
 
 def ptr_loss(logits: ArrayLike, words: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None) -> Array:
@@ -38,7 +39,8 @@ def ptr_loss(logits: ArrayLike, words: ArrayLike, labels: ArrayLike, *, where: A
     whole = verbalizer_loss(ptr_scores(logits, words), None, labels, where=where)
     used = jax.nn.one_hot(words, logits.shape[2]).any(axis=0)
     by_mask = jax.vmap(lambda own, gold: verbalizer_loss(own, None, gold, where=where), in_axes=1)
-    return whole + by_mask(jnp.where(used[None], logits, VERY_NEGATIVE), words[labels]).mean(axis=0)
+    gold_words = jnp.where(labels[:, None, None] == jnp.arange(len(words))[None, :, None], words[None], 0).sum(axis=1)
+    return whole + by_mask(jnp.where(used[None], logits, VERY_NEGATIVE), gold_words).mean(axis=0)
 
 
 def structured_loss(

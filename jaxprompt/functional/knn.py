@@ -8,10 +8,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxprompt.functional._numerics import VERY_NEGATIVE, as_float, inner_products, row_mask, safe_log, unit_length
+from jaxprompt.functional._numerics import (
+    VERY_NEGATIVE,
+    as_float,
+    inner_products,
+    replicated,
+    row_mask,
+    safe_log,
+    unit_length,
+)
 
 _KEYS_PER_BLOCK = 4096
 _KEYS_PER_GROUP = 32
+_ROUNDED_AWAY = 1e-3
 
 
 def knn_search(
@@ -30,10 +39,9 @@ def knn_search(
         queries: `[Q, D]`.
         keys: `[N, D]`.
         k: neighbours per query, static; reduced to N if it is larger.
-        metric: inner product, cosine, or minus the squared Euclidean distance. Higher is always nearer. The distance
-            comes from inner products, so centre vectors that lie far from the origin.
+        metric: inner product, cosine, or minus the squared Euclidean distance. Higher is always nearer.
         exclude: `[Q]`, the index of a key that each query may not find (its own); -1 for none.
-        where: `[N]`; keys marked False are never found.
+        where: `[N]`; keys marked False are never found. Nor is a key that holds NaN or infinity.
         axis_name: a mapped axis over which `keys` and `where` are split in order, while every device has all the
             queries. Each gets the whole result, and indices and `exclude` count over all the keys. Under `pmap`,
             reduce the queries' gradients with `lax.pmean`; under `shard_map`, take the gradient outside.
@@ -58,7 +66,7 @@ def knn_search(
     if axis_name is not None:
         offset = lax.axis_index(axis_name) * len(keys)
         scores, own = knn_search(queries, keys, k, metric=metric, exclude=excluded - offset, where=where)
-        scores, found = lax.all_gather((scores, jnp.where(own < 0, -1, own + offset)), axis_name, axis=1, tiled=True)
+        scores, found = (_side_by_side(part, axis_name) for part in (scores, jnp.where(own < 0, -1, own + offset)))
         return _best(scores, found, min(k, scores.shape[1]))
     usable = row_mask(where, len(keys))
     k = min(k, len(keys))
@@ -73,7 +81,9 @@ def knn_search(
         if where is not None:  # a masked key may hold NaN, which would reach the gradient
             block = jnp.where(fresh[:, None], block, 0.0)
         allowed = fresh[None] & (indices[None] != excluded[:, None])
-        scores, places = _top_k(jnp.where(allowed, _similarity(queries, block, metric), -jnp.inf), k)
+        similarity = _similarity(queries, block, metric, allowed)
+        broken = ~jnp.isfinite(similarity) & jnp.isfinite(queries).all(axis=1, keepdims=True)
+        scores, places = _top_k(jnp.where(allowed & ~broken, similarity, -jnp.inf), k)
         return scores, start + places
 
     def merge(best: tuple[Array, Array], first: Array) -> tuple[tuple[Array, Array], None]:
@@ -81,7 +91,21 @@ def knn_search(
         return _best(scores, indices, k), None
 
     (scores, indices), _ = lax.scan(merge, search_block(0), jnp.arange(size, len(keys), size))
-    return scores, jnp.where(jnp.isneginf(scores), -1, indices)
+    missing = jnp.isneginf(scores)
+    if metric == "l2":  # the search's distances are only good enough to rank by, and carry no gradient
+        gaps = jnp.where(missing[..., None], 0.0, queries[:, None] - _rows_at(keys, indices).astype(queries.dtype))
+        scores, indices = _best(jnp.where(missing, -jnp.inf, -jnp.sum(gaps**2, axis=2)), indices, k)
+    return scores, jnp.where(missing, -1, indices)
+
+
+def _rows_at(keys: Array, indices: Array) -> Array:
+    return replicated(keys)[replicated(indices)]
+
+
+def _side_by_side(part: Array, axis_name: Hashable) -> Array:
+    """Every device's `[Q, k]`, joined along k. `shard_map` knows that a sum is the same on all, and not a gather."""
+    mine = jnp.arange(lax.axis_size(axis_name)) == lax.axis_index(axis_name)
+    return lax.psum(jnp.where(mine[None, :, None], part[:, None], 0), axis_name).reshape(len(part), -1)
 
 
 def _best(scores: Array, indices: Array, k: int) -> tuple[Array, Array]:
@@ -101,13 +125,22 @@ def _top_k(scores: Array, k: int) -> tuple[Array, Array]:
     return best, jnp.take_along_axis(chosen, group, axis=1) * _KEYS_PER_GROUP + within
 
 
-def _similarity(queries: Array, keys: Array, metric: str) -> Array:
-    if metric == "cosine":
-        return inner_products(unit_length(queries), unit_length(keys))
-    products = inner_products(queries, keys)
-    if metric == "dot":
-        return products
-    return 2 * products - jnp.sum(queries**2, axis=1)[:, None] - jnp.sum(keys**2, axis=1)[None]
+def _similarity(queries: Array, keys: Array, metric: str, allowed: Array) -> Array:
+    if metric == "l2":
+        return -_squared_distances(*lax.stop_gradient((replicated(queries), replicated(keys))), replicated(allowed))
+    return inner_products(*(map(unit_length, (queries, keys)) if metric == "cosine" else (queries, keys)))
+
+
+def _squared_distances(queries: Array, keys: Array, allowed: Array) -> Array:
+    """Inner products are fast, but round away distances that are small beside the vectors' lengths."""
+    centre = jnp.nan_to_num(queries).mean(axis=0, keepdims=True)
+    lengths = jnp.sum((queries - centre) ** 2, axis=1)[:, None] + jnp.sum((keys - centre) ** 2, axis=1)[None]
+    estimates = lengths - 2 * inner_products(queries - centre, keys - centre)
+
+    def from_differences() -> Array:
+        return lax.map(lambda query: jnp.sum((query[None] - keys) ** 2, axis=1), queries)
+
+    return lax.cond(jnp.any(allowed & (estimates < _ROUNDED_AWAY * lengths)), from_differences, lambda: estimates)
 
 
 def knn_log_probs(scores: ArrayLike, neighbour_labels: ArrayLike, num_classes: int) -> Array:

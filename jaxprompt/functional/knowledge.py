@@ -5,7 +5,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxprompt.functional._numerics import VERY_NEGATIVE, as_float, inner_products, unit_length
+from jaxprompt.functional._numerics import (
+    VERY_NEGATIVE,
+    all_in_range,
+    as_float,
+    inner_products,
+    replicated,
+    unit_length,
+)
 
 
 def kpt_logits(logits: ArrayLike, prior: ArrayLike, members: ArrayLike, weights: ArrayLike | None = None) -> Array:
@@ -42,12 +49,13 @@ def word_relevance(logits: ArrayLike, owners: ArrayLike, names: ArrayLike) -> Ar
     >>> print(word_relevance([[1, 0, 3], [0, 1, 0], [0, 0, 0]], [0, 1, 0], [0, 1]).round(3))
     [2. 2. 2.]
     """
-    logits, names = as_float(logits), jnp.asarray(names)
+    logits, owners, names = replicated(as_float(logits)), jnp.asarray(owners), jnp.asarray(names)
     profiles, own = unit_length((logits - logits.mean(axis=0, keepdims=True)).T), jax.nn.one_hot(owners, len(names))
     cosines, power = inner_products(profiles, profiles[names]), 10 / (len(names) - 2 + 0.01) + 1
     # In logarithms, since the power is 1001 for two classes.
     others = jax.nn.logsumexp(power * jnp.log(jnp.abs(cosines) + 1e-9), axis=1, where=own == 0)
-    return (cosines * own).sum(axis=1) / jnp.exp((others - jnp.log(len(names) - 1)) / power)
+    relevance = (cosines * own).sum(axis=1) / jnp.exp((others - jnp.log(len(names) - 1)) / power)
+    return jnp.where(all_in_range(owners, len(names)) & all_in_range(names, len(owners)), relevance, jnp.nan)
 
 
 def sharpened_targets(probabilities: ArrayLike) -> Array:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxprompt.functional._numerics import as_float
+from jaxprompt.functional._numerics import all_in_range, as_float, replicated
 from jaxprompt.functional.knn import knn_search
 
 _QUERIES_AT_ONCE = 1024
@@ -17,7 +17,7 @@ def cut_statistic(
 
     Args:
         features: `[N, D]`, compared by Euclidean distance.
-        labels: `[N]` class indices. If all agree, every score is 0.
+        labels: `[N]` class indices. If all agree, every score is 0. One out of range gives NaN.
         num_classes: C, static.
         k: neighbours, static.
         include_self: an example is its own first neighbour, as in the authors' code. That favours rare classes.
@@ -25,26 +25,23 @@ def cut_statistic(
     >>> print(cut_statistic([[0], [1], [2.5], [4.5], [5], [7.5]], [0, 0, 1, 1, 1, 1], 2, k=3).argsort())
     [0 1 3 4 5 2]
     """
-    features, labels = as_float(features), jnp.asarray(labels)
+    features, labels = replicated(as_float(features)), replicated(jnp.asarray(labels))
     if features.ndim != 2 or labels.shape != features.shape[:1]:
         raise ValueError(f"Expected features [N, D] and labels [N], got {features.shape} and {labels.shape}.")
-    centred = features - features.mean(
-        axis=0, keepdims=True
-    )  # distances come from inner products, which then round less
 
-    def nearest(own: Array) -> tuple[Array, Array]:
-        scores, found = knn_search(
-            centred[own][None], centred, max(k - include_self, 1), metric="l2", exclude=own[None]
-        )
-        return scores[0, : k - include_self], found[0, : k - include_self]
+    def nearest(queries: Array) -> tuple[Array, Array]:
+        return knn_search(features[queries], features, max(k - include_self, 1), metric="l2", exclude=queries)
 
-    scores, found = lax.map(nearest, jnp.arange(len(labels)), batch_size=_QUERIES_AT_ONCE)
+    size = min(len(labels), _QUERIES_AT_ONCE)
+    blocks = jnp.resize(jnp.arange(len(labels)), (-(-len(labels) // size), size))
+    scores, found = (jnp.concatenate(part)[: len(labels), : k - include_self] for part in lax.map(nearest, blocks))
     weights = jnp.where(found < 0, 0.0, 1 / (1 + jnp.sqrt(jnp.clip(-scores, 1e-30, 1e30))))
     share = (jnp.bincount(labels, length=num_classes).astype(features.dtype) / len(labels))[labels]
     cut = jnp.sum(jnp.where(labels[found] != labels[:, None], weights, 0.0), axis=1)
     expected = (1 - share) * (weights.sum(axis=1) + float(include_self))
     variance = share * (1 - share) * (jnp.sum(weights**2, axis=1) + float(include_self))
-    return (cut - expected) * lax.rsqrt(jnp.where(variance > 0, variance, 1.0))
+    statistic = (cut - expected) * lax.rsqrt(jnp.where(variance > 0, variance, 1.0))
+    return jnp.where(all_in_range(labels, num_classes), statistic, jnp.nan)
 
 
 def select_confident(scores: ArrayLike, labels: ArrayLike, count: ArrayLike, *, per_class: ArrayLike = 0) -> Array:
@@ -58,7 +55,7 @@ def select_confident(scores: ArrayLike, labels: ArrayLike, count: ArrayLike, *, 
     >>> print(select_confident([0.9, 0.8, 0.95, 0.7, 0.6, 0.55], [0, 0, 0, 0, 1, 1], 3, per_class=1).nonzero()[0])
     [0 2 4]
     """
-    scores, labels = as_float(scores), jnp.asarray(labels)
+    scores, labels = replicated(as_float(scores)), replicated(jnp.asarray(labels))
     if scores.ndim != 1 or labels.shape != scores.shape:
         raise ValueError(f"Expected scores and labels [N], got {scores.shape} and {labels.shape}.")
     places, by_class = jnp.arange(len(scores)), jnp.lexsort((-scores, labels))

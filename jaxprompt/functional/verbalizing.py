@@ -5,7 +5,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxprompt.functional._numerics import VERY_NEGATIVE, as_float, inner_products, linear, row_mask
+from jaxprompt.functional._numerics import (
+    VERY_NEGATIVE,
+    all_in_range,
+    as_float,
+    inner_products,
+    linear,
+    replicated,
+    row_mask,
+)
 
 
 def verbalizer_loss(
@@ -35,7 +43,8 @@ def verbalizer_loss(
             raise ValueError(f"Expected word_ids [C], got {word_ids.shape}.")
         logits = logits.at[:, word_ids].get(mode="fill", wrap_negative_indices=False)
     log_probs = jax.nn.log_softmax(jnp.where(keep[:, None], logits, 0.0))
-    gold = log_probs.at[jnp.arange(len(labels)), labels].get(mode="fill", wrap_negative_indices=False)
+    is_gold = labels[:, None] == jnp.arange(logits.shape[1])[None]  # unlike indexing, this suits sharded rows
+    gold = jnp.where(is_gold.any(axis=1), jnp.where(is_gold, log_probs, 0.0).sum(axis=1), jnp.nan)
     return jnp.where(keep, -gold, 0.0)
 
 
@@ -44,7 +53,7 @@ def class_mean_weights(features: ArrayLike, labels: ArrayLike, num_classes: int)
 
     Args:
         features: `[N, D]`.
-        labels: `[N]` class indices. A class with no row sits at the overall mean.
+        labels: `[N]` class indices. A class with no row sits at the overall mean. One out of range gives NaN.
         num_classes: C, static.
 
     Returns:
@@ -54,9 +63,9 @@ def class_mean_weights(features: ArrayLike, labels: ArrayLike, num_classes: int)
     >>> print(weights.ravel(), biases)
     [-1.  1.] [ 0.5 -1.5]
     """
-    features = as_float(features)
-    centre = features.mean(axis=0, keepdims=True)
-    members = jax.nn.one_hot(jnp.asarray(labels), num_classes, dtype=features.dtype).T
+    features, labels = replicated(as_float(features)), replicated(jnp.asarray(labels))
+    centre = jnp.where(all_in_range(labels, num_classes), features.mean(axis=0, keepdims=True), jnp.nan)
+    members = jax.nn.one_hot(labels, num_classes, dtype=features.dtype).T
     means = inner_products(members, (features - centre).T) / jnp.maximum(members.sum(1, keepdims=True), 1)
     variance = jnp.mean(inner_products(features - centre, means) ** 2)
     scale = jax.lax.rsqrt(jnp.where(variance > 1e-12, variance, 1.0))

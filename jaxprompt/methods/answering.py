@@ -8,8 +8,10 @@ import numpy as np
 from jaxprompt.engine.prediction import Progress
 from jaxprompt.engine.trees import answer_log_probs
 from jaxprompt.methods.author import Author
+from jaxprompt.methods.memory import row_text
 from jaxprompt.methods.scorer import Task
 from jaxprompt.models import Source
+from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.template import parse_template
 
 
@@ -23,6 +25,9 @@ class Answerer(Author):
     @property
     def fields(self) -> tuple[str, ...]:
         return self.task.template.fields
+
+    def truncates(self, rows: Sequence[Row]) -> list[bool]:
+        return super().truncates([{"text": row_text(row)} for row in rows])
 
     def answer_scores(
         self, inputs: Sequence[str], answers: Sequence[Sequence[tuple[int, ...]]], progress: Progress

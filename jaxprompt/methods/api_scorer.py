@@ -10,8 +10,8 @@ import numpy as np
 from jaxprompt import functional as F
 from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.errors import JaxpromptError, listing
-from jaxprompt.methods.calibrate import content_free_rows
 from jaxprompt.methods.endpoint import Endpoint, Reply
+from jaxprompt.methods.prompt_bias import content_free_rows
 from jaxprompt.methods.scorer import FLOOR, Chosen, ProbabilityScorer, Task
 from jaxprompt.prompts.encoding import Answered, Row, fit_whole
 from jaxprompt.prompts.generative import require_answer_last
@@ -19,6 +19,7 @@ from jaxprompt.prompts.template import CHARACTERS_PER_TOKEN
 
 _MOST_TOKENS = 512
 _PROBE_ROWS = 32
+_LEAST_MASS = 1e-3
 _ROWS_TO_JUDGE_WORDS = 8
 
 
@@ -51,6 +52,9 @@ class ApiScorer(ProbabilityScorer):
 
     def fitting_ranks(self, rows: Sequence[Row], shown: Sequence[Sequence[Answered]]) -> Iterable[Container[int]]:
         return (self._fit(row, items)[1] for row, items in zip(rows, shown, strict=True))
+
+    def truncates(self, rows: Sequence[Row]) -> list[bool]:
+        return [self._fit(row, [])[2] != self.task.template.as_text(row) for row in rows]
 
     def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
         shown = self.demonstrations(rows) or [[]] * len(rows)
@@ -107,11 +111,14 @@ class ApiScorer(ProbabilityScorer):
         replies = self.endpoint.replies(prompts, progress)
         if not self.endpoint.chat:
             return replies
-        # A chat reply opens a new message, so its first word may come with or without a space.
+        # A chat reply opens a new message, so its first word may lack its space and have a capital.
+        words = {word for own in self._words for word in own}
+        by_case = {word.casefold(): word for word in words}
         merged: list[Counter[str]] = [Counter() for _ in replies]
         for own, reply in zip(merged, replies, strict=True):
             for token, share in reply.items():
-                own.update({f" {token.strip()}": share})
+                spaced = f" {token.strip()}"
+                own.update({spaced if spaced in words else by_case.get(spaced.casefold(), spaced): share})
         return list(map(dict, merged))
 
     def _prompt(self, row: Row, shown: Sequence[Answered]) -> str:
@@ -133,16 +140,22 @@ class ApiScorer(ProbabilityScorer):
 
     def _class_scores(self, reply: Reply) -> list[float]:
         """A word that is not listed gets the last listed token's share or, if less, an even share of what is left."""
+        if self._lacks_words(reply):
+            return [float(np.log(_LEAST_MASS / len(self._words)))] * len(self._words)
         absent = sum(word not in reply for own in self._words for word in own)
         bound = max(min([*reply.values(), (1 - sum(reply.values())) / max(absent, 1)]), FLOOR)
         return [float(np.mean([np.log(max(reply.get(word, bound), FLOOR)) for word in own])) for own in self._words]
+
+    def _lacks_words(self, reply: Reply) -> bool:
+        """Whether the label words are so unlikely that their order says nothing about the row."""
+        return sum(reply.get(word, 0.0) for own in self._words for word in own) < _LEAST_MASS
 
     def _judge_words(self, replies: Sequence[Reply]) -> None:
         """A word of several tokens is never listed, and would silently lose every time."""
         name, words = repr(self.endpoint.model), [word for own in self._words for word in own]
         seen = self.kept.setdefault("listed words", set())
         seen.update(word for word in words if any(word in reply for reply in replies))
-        blank = sum(reply.keys().isdisjoint(words) for reply in replies)
+        blank = sum(map(self._lacks_words, replies))
         likeliest = Counter(max(reply, key=reply.__getitem__) for reply in replies if reply)
         if len(replies) >= _ROWS_TO_JUDGE_WORDS:
             for word in (word for word in words if word not in seen):
@@ -151,13 +164,13 @@ class ApiScorer(ProbabilityScorer):
                         f"{name} never offers the label word {word.strip()!r}, which may be several tokens to it. "
                         f"Use its start, {max(starts, key=len).strip()!r}, or another word."
                     )
-            if 2 * blank > len(replies):
-                raise JaxpromptError(
-                    f"For most rows {name} offers none of the label words. Name them in the template, or choose "
-                    f"others. It answers: {listing(dict(likeliest.most_common(5))) or 'nothing'}."
-                )
-            if unseen := [word.strip() for word in words if word not in seen]:
-                warnings.warn(f"{name} has not offered {listing(unseen)}. Each must be one token to it.", stacklevel=2)
+        if 2 * blank > len(replies):
+            raise JaxpromptError(
+                f"For most rows {name} gives almost no probability to any of the label words. Name them in the "
+                f"template, or choose others. It answers: {listing(dict(likeliest.most_common(5))) or 'nothing'}."
+            )
+        if len(replies) >= _ROWS_TO_JUDGE_WORDS and (unseen := [word.strip() for word in words if word not in seen]):
+            warnings.warn(f"{name} has not offered {listing(unseen)}. Each must be one token to it.", stacklevel=2)
         if blank:
             warnings.warn(
                 f"For some rows {name} offers no label word, so their classes are equally likely.", stacklevel=2

@@ -65,6 +65,9 @@ class Author(Learner):
     def fields(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(field for template in self.templates for field in template.fields))
 
+    def truncates(self, rows: Sequence[Row]) -> list[bool]:
+        return np.any([filler.truncates(rows, [[1]]) for filler in self.fillers], axis=0).tolist()
+
     def write(
         self,
         rows: Sequence[Row],

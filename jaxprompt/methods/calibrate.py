@@ -7,29 +7,41 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxprompt import functional as F
+from jaxprompt.engine.placement import to_host
+from jaxprompt.engine.prediction import Progress
 from jaxprompt.methods.component import Component
+from jaxprompt.methods.prompt_bias import content_free_rows, is_imbalanced, sample_of
 from jaxprompt.prompts.encoding import Row
 
 if TYPE_CHECKING:
     from jaxprompt.methods.scorer import Chosen, Scorer
 
 CORRECTION_SLOT = "correction of the scores"
-_CONTENT_FREE = ("N/A", "", "[MASK]")
+_BIAS = "calibrate.bias"
 _MOST_KEPT = 4096
 
 
 @dataclass(frozen=True)
 class Calibrate(Component):
     name = "calibrate"
-    needs_mask = needs_words = True
+    needs_mask = needs_words = learns_unlabelled = True
     needs_labels = needs_weights = False
 
     @property
     def slots(self) -> set[str]:
         return {CORRECTION_SLOT}
 
+    def learn_unlabelled(self, learner: "Scorer", rows: Sequence[Row], progress: Progress) -> None:
+        """Measure the bias on real texts. If their classes are imbalanced, the predictions are left as they are."""
+        learner.adopt({_BIAS: np.zeros(len(learner.task.classes), np.float32)}, None)
+        logits = learner.logits(sample := sample_of(rows, learner.task.seed), progress)
+        if not is_imbalanced(learner, sample, logits):
+            learner.adopt({_BIAS: logits.mean(axis=0).astype(np.float32)}, None)
+
     def correct(self, scorer: "Scorer", rows: Sequence[Row], chosen: "Chosen", logits: np.ndarray) -> np.ndarray:
         """Each distinct list of demonstrations has a prior of its own."""
+        if _BIAS in scorer.changes:
+            return logits - to_host(scorer.changes[_BIAS])
         priors, contexts = scorer.kept.setdefault(self.name, {}), list(map(tuple, scorer.as_fitted(rows, chosen)))
         if len(priors) > _MOST_KEPT:
             priors.clear()
@@ -39,7 +51,3 @@ class Calibrate(Component):
             scores = scorer.score(empty * len(new), repeated, lambda done: None, whole_vocabulary=True)
             priors |= zip(new, np.asarray(F.content_free_prior(scores.reshape(len(new), len(empty), -1))), strict=True)
         return np.asarray(F.calibrate(logits, np.stack([priors[context] for context in contexts])))
-
-
-def content_free_rows(scorer: "Scorer") -> list[Row]:
-    return [dict.fromkeys(scorer.task.template.fields, text) for text in _CONTENT_FREE]

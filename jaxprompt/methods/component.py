@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from difflib import get_close_matches
 from functools import cache
+from inspect import get_annotations
 from numbers import Integral, Real
 from typing import (
     TYPE_CHECKING,
@@ -26,6 +28,7 @@ from jaxprompt.engine.network import Head, Plugin
 from jaxprompt.engine.objective import Objective
 from jaxprompt.engine.prediction import Progress
 from jaxprompt.errors import JaxpromptError, listing
+from jaxprompt.methods.source_code import code_objects
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Answered, Preamble, Row
 from jaxprompt.prompts.template import Template
@@ -86,6 +89,7 @@ class Component(Plugin):
     """It works in a generator."""
 
     def __post_init__(self) -> None:
+        check_hooks(type(self))
         for name, kind in setting_types(type(self)).items():
             default = getattr(type(self), name, None)
             object.__setattr__(self, name, _checked(self.name, name, getattr(self, name), kind, default))
@@ -189,6 +193,27 @@ class Framing(Component):
     def template(self, given: Template | None, fields: Sequence[str]) -> Template:
         """The template to run, from the user's if there is one."""
         raise NotImplementedError
+
+
+def check_hooks(kind: type) -> None:
+    """Refuse a name that nothing uses and that is nearly a hook's, since its code would never run."""
+    if kind.__module__.startswith("jaxprompt."):
+        return
+    hooks = [name for name in dir(Component) if not name.startswith("_")]
+    members = {
+        name: value
+        for base in kind.__mro__
+        if not base.__module__.startswith(("jaxprompt.", "builtins"))
+        for name, value in vars(base).items()
+    }
+    inherited = {name for base in kind.__mro__ if base.__module__.startswith("jaxprompt.") for name in vars(base)}
+    used = {name for value in members.values() for code in code_objects(value) for name in code.co_names}
+    for name in members.keys() - inherited - used - get_annotations(kind).keys():
+        nearest = get_close_matches(name, [hook for hook in hooks if hook not in members], n=1, cutoff=0.7)
+        if nearest and not name.startswith("_"):
+            raise JaxpromptError(
+                f"{kind.__name__}.{name} is not a hook, and nothing uses it. Did you mean {nearest[0]!r}?"
+            )
 
 
 def setting_types(kind: type) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from jaxprompt.errors import JaxpromptError, suggest
 from jaxprompt.methods.auto import Auto
 from jaxprompt.methods.calibrate import Calibrate
 from jaxprompt.methods.cloze import Cloze
-from jaxprompt.methods.component import Component, Framing, Situation, setting_types
+from jaxprompt.methods.component import Component, Framing, Situation, check_hooks, setting_types
 from jaxprompt.methods.cotrain import CoTrain
 from jaxprompt.methods.dart import Dart, Offsets
 from jaxprompt.methods.demonstrations import Demonstrations
@@ -79,6 +79,7 @@ def register(kind: Kind) -> Kind:
     settings = [own for own in get_annotations(kind).values() if "ClassVar" not in str(own)]
     if settings and "__dataclass_fields__" not in vars(kind):
         raise JaxpromptError(f"{kind.__name__} has settings, so it needs @dataclass(frozen=True) below @register.")
+    check_hooks(kind)
     COMPONENTS[kind.name] = kind
     return kind
 

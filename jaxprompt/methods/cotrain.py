@@ -21,6 +21,7 @@ _VALIDATION_SHARE = 0.2
 _FEWEST_TO_VALIDATE = 10
 _SMALLEST_CLASS, _MOST_REPEATS = 0.01, 10
 _FIRST_COLLAPSE, _LATER_COLLAPSE = 0.02, 0.25
+_LEAST_AGREEMENT = 0.1  # of the way from chance to perfect agreement
 
 
 @dataclass(frozen=True)
@@ -87,11 +88,14 @@ class Turn(NamedTuple):
     labels: list[int]
     train: Pseudo
     check: Pseudo
+    imbalanced: bool = False
+    """Of the first turn: whether the texts' classes really differ in size, so that training must not even them."""
 
 
 class Outcome(NamedTuple):
     prompted: Any
     small: Any
+    """None if the first small model was worse than the prompted model that taught it."""
     rounds: list[dict[str, Any]]
 
 
@@ -99,6 +103,7 @@ def cotrain(
     settings: CoTrain,
     students: tuple[Student, SmallStudent],
     start: Callable[[], Any],
+    is_imbalanced: Callable[[Any, np.ndarray], bool],
     classes: Sequence[Any],
     seed: int,
     journal: Path,
@@ -113,9 +118,12 @@ def cotrain(
 
     def model(number: int) -> Any:
         if number not in models:
-            _, train, check = turns[number - 1] if number else (None, None, None)
-            checked = check if check and len(check.places) >= _FEWEST_TO_VALIDATE else None
-            models[number] = students[number % 2].learn(_evened(train), checked) if train else start()
+            if number:
+                _, train, check, _ = turns[number - 1]
+                checked = check if len(check.places) >= _FEWEST_TO_VALIDATE else None
+                models[number] = students[number % 2].learn(train if turns[0].imbalanced else _evened(train), checked)
+            else:
+                models[number] = start()
             models.pop(number - 4, None)
         return models[number]
 
@@ -126,31 +134,53 @@ def cotrain(
             if features is None and settings.select == "cut":
                 features = students[1].features(model(number - 1) if number else None)
             coverage = min(settings.coverage + number // 2 * settings.growth, 1.0)
-            turns.append(_take_turn(logits, features, settings, coverage, [seed, number]))
+            imbalanced = number == 0 and is_imbalanced(model(0), logits)
+            turns.append(
+                _take_turn(logits, features, settings, coverage, [seed, number])._replace(imbalanced=imbalanced)
+            )
             with replacing(journal) as partial:
                 partial.write_text(json.dumps(turns))
         reports.append(report := _report(turns, number, classes))
         say(_describe(report))
-        if report["collapsed"]:
-            if number < 2:
-                journal.unlink()
-                raise JaxpromptError(
-                    f"The {report['model']} model puts almost every text in one class, so there is nothing to keep. "
-                    + ("Give more texts or epochs." if number else "Add the method 'calibrate', or change the prompt.")
-                )
+        if report["collapsed"] and not number:
+            journal.unlink()
+            raise JaxpromptError(
+                "The prompted model puts almost every text in one class, so there is nothing to learn from. "
+                "Add the method 'calibrate', or change the prompt."
+            )
+        if fault := "collapsed towards one class" if report["collapsed"] else _fault(turns[0], turns[number], classes):
             warnings.warn(
-                f"In round {report['round']} the {report['model']} model collapsed towards one class, "
-                "so co-training stopped and kept the models from before it.",
+                f"In round {report['round']} the {report['model']} model {fault}, so co-training stopped and kept "
+                + ("the models from before it." if number > 1 else "the prompted model that it started from."),
                 stacklevel=2,
             )
             break
         sound = number
-    outcome = Outcome(model(sound - sound % 2), model(sound - 1 + sound % 2), reports)
-    kept = turns[sound - 1 + sound % 2 if settings.keep == "small" else sound - sound % 2]
+    last_prompted, last_small = sound - sound % 2, sound - 1 + sound % 2
+    outcome = Outcome(model(last_prompted), model(last_small) if sound else None, reports)
+    name, kept = (
+        ("small", turns[last_small]) if settings.keep == "small" and sound else ("prompted", turns[last_prompted])
+    )
     if lost := [label for at, label in enumerate(classes) if at not in set(kept.labels)]:
-        warnings.warn(f"The {settings.keep} model gives no text the label {listing(lost)}.", stacklevel=2)
+        warnings.warn(f"The {name} model gives no text the label {listing(lost)}.", stacklevel=2)
     journal.unlink(missing_ok=True)
     return outcome
+
+
+def _fault(first: Turn, turn: Turn, classes: Sequence[Any]) -> str | None:
+    """How a turn's labels show its model to be worse than the one that co-training started from, if they do."""
+    before, now = (np.bincount(each.labels, minlength=len(classes)) for each in (first, turn))
+    if lost := [
+        label
+        for label, old, new in zip(classes, before, now, strict=True)
+        if not new and old >= _FIRST_COLLAPSE * before.sum()
+    ]:
+        return f"stopped predicting {listing(lost)}"
+    surest, chance = np.array(first.train.labels), 1 / len(set(first.train.labels))
+    agreement = balanced_accuracy(surest, np.array(turn.labels)[first.train.places])
+    if agreement < chance + _LEAST_AGREEMENT * (1 - chance):
+        return "did no better than chance on the texts that the prompt was surest of"
+    return None
 
 
 def _evened(chosen: Pseudo) -> Pseudo:
@@ -219,7 +249,8 @@ def _describe(report: dict[str, Any]) -> str:
 
 def _read_journal(path: Path) -> list[Turn]:
     try:
-        return [Turn(labels, Pseudo(*train), Pseudo(*check)) for labels, train, check in json.loads(path.read_bytes())]
+        turns = json.loads(path.read_bytes())
+        return [Turn(labels, Pseudo(*train), Pseudo(*check), imbalanced) for labels, train, check, imbalanced in turns]
     except (FileNotFoundError, ValueError, TypeError):
         return []
 

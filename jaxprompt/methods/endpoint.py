@@ -11,7 +11,7 @@ from contextlib import closing
 from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
-from jaxprompt.engine.hardware import cache_folder
+from jaxprompt.cache import cache_folder
 from jaxprompt.errors import JaxpromptError
 
 Reply: TypeAlias = dict[str, float]
@@ -40,12 +40,13 @@ class Endpoint:
         self.url = url.rstrip("/").removesuffix("/completions").removesuffix("/chat")
         self.model, self.concurrency = model, concurrency
         self._tokens = _MOST_TOKENS
+        self._settings: dict[str, Any] = {"max_tokens": 1, "temperature": 0}
 
     def at(self, url: str, concurrency: int) -> "Endpoint":
-        """The same model at `url`. If that is where it is already, it remembers how many tokens the server lists."""
+        """The same model at `url`. If that is where it is already, it remembers which requests the server takes."""
         other = Endpoint(url, self.model, concurrency)
         if (other.url, other.chat) == (self.url, self.chat):
-            other._tokens = self._tokens
+            other._tokens, other._settings = self._tokens, self._settings
         return other
 
     def replies(self, prompts: Sequence[str], progress: Callable[[int], object]) -> list[Reply]:
@@ -105,8 +106,8 @@ class Endpoint:
     def _ask(self, client: Any, prompt: str) -> Reply:
         import openai
 
-        prompt, tokens = prompt.encode(errors="replace").decode(), self._tokens
-        common = {"model": self.model, "max_tokens": 1, "temperature": 0}
+        prompt, tokens, settings = prompt.encode(errors="replace").decode(), self._tokens, self._settings
+        common = {"model": self.model, **settings}
         try:
             if self.chat:
                 messages = [{"role": "user", "content": prompt}]
@@ -116,9 +117,15 @@ class Endpoint:
             else:
                 raw = client.completions.with_raw_response.create(prompt=prompt, logprobs=tokens, **common)
         except openai.BadRequestError as error:
-            if tokens == _MOST_LEGACY_TOKENS or "logprobs" not in str(error):
+            if self.chat and "max_tokens" in settings and "max_tokens" in str(error):
+                # Newer models have another name for it, and refuse a limit as low as one token.
+                self._settings = _without(settings, "max_tokens") | {"max_completion_tokens": 16}
+            elif "temperature" in settings and "temperature" in str(error):
+                self._settings = _without(settings, "temperature")
+            elif tokens != _MOST_LEGACY_TOKENS and "logprobs" in str(error):
+                self._tokens = _MOST_LEGACY_TOKENS
+            else:
                 raise
-            self._tokens = _MOST_LEGACY_TOKENS
             return self._ask(client, prompt)
         return self._parse(raw.text)
 
@@ -154,6 +161,10 @@ class Endpoint:
         if 300 <= status < 400:
             return "Redirects are not followed: give the final address."
         return "Replies so far are kept, so running it again resumes."
+
+
+def _without(settings: dict[str, Any], name: str) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key != name}
 
 
 def _open_cache() -> sqlite3.Connection:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -139,7 +140,7 @@ def conclude(scorer: Scorer, changes: Params, dev: LabelledRows | None) -> None:
         scorer.adopt(changes, replace(scorer.memory, arrays=scorer.arrays_for(scorer.memory.rows)))
 
 
-def fit_unlabelled(learner: Learner, rows: Sequence[Row], progress: Callable[[int], object]) -> None:
+def fit_unlabelled(learner: Any, rows: Sequence[Row], progress: Callable[[int], object]) -> None:
     for part in learner.task.method:
         part.learn_unlabelled(learner, rows, progress)
 

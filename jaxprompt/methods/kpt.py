@@ -22,6 +22,7 @@ from jaxprompt.errors import listing
 from jaxprompt.methods.calibrate import CORRECTION_SLOT
 from jaxprompt.methods.component import WORDS_SLOT, ClassWords, Component
 from jaxprompt.methods.heads import WORD_WEIGHTS, WordHead, vocabulary_logits
+from jaxprompt.methods.prompt_bias import is_imbalanced, offsets_for_shares, predicted_shares, sample_of
 from jaxprompt.models import Params, Precision
 from jaxprompt.models.encoder import Encoder
 from jaxprompt.prompts.augmentation import wordnet_relatives
@@ -115,7 +116,16 @@ class Kpt(Component):
         return {PRIOR: prior[ids], KEPT: kept.astype(np.float32)}
 
     def learn_unlabelled(self, learner: "Learner", rows: Sequence[Row], progress: Progress) -> None:
-        learner.adopt(self.prepare(learner, rows, progress), None)
+        """Calibration makes every class equally common. For imbalanced texts, the prompt's own shares are put back."""
+        assert learner.verbalizer is not None and learner.task.words is not None
+        learner.adopt(arrays := self.prepare(learner, rows, progress), None)
+        plain, sample = (
+            learner.plain(tuple(words[:1] for words in learner.task.words)),
+            sample_of(rows, learner.task.seed),
+        )
+        if is_imbalanced(plain, sample, zero_shot := plain.logits(sample)):
+            offsets = offsets_for_shares(learner.logits(sample), predicted_shares(zero_shot))
+            learner.adopt(arrays | {PRIOR: arrays[PRIOR] - offsets[learner.verbalizer.weights[0].argmax(axis=1)]}, None)
 
     def _filed_words(self, classes: Sequence[tuple[Label, str]]) -> list[list[str]]:
         if not self.file:

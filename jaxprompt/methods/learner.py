@@ -12,20 +12,24 @@ from numpy.random import Generator
 
 from jaxprompt.engine import hardware
 from jaxprompt.engine.changes import apply_changes
+from jaxprompt.engine.compilation import release_crowded_programs
 from jaxprompt.engine.network import WORD_IDS, Head, Network
 from jaxprompt.engine.objective import Visit
 from jaxprompt.engine.prediction import Output, Progress, for_prediction, no_progress, predict
 from jaxprompt.engine.shared_prefix import SharedPrefix
 from jaxprompt.errors import JaxpromptError
+from jaxprompt.methods.component import ClassWords
+from jaxprompt.methods.composition import compose
 from jaxprompt.methods.heads import WORD_WEIGHTS, VectorHead, WordHead
 from jaxprompt.methods.inspection import inspect_rows
 from jaxprompt.methods.scorer import Chosen, Scorer, Task
 from jaxprompt.methods.soft_prompts import SOFT_SLOT
 from jaxprompt.models import Backbone, Params, Source, read_backbone
+from jaxprompt.models.sentence_modules import SentenceModules
 from jaxprompt.prompts.encoding import Answered, Example, Filler, Passes, Row
 from jaxprompt.prompts.generative import new_filler
 from jaxprompt.prompts.packing import Batch
-from jaxprompt.prompts.template import Template
+from jaxprompt.prompts.template import Template, fill_soft, parse_template
 from jaxprompt.prompts.tokenizer import Tokenizer
 from jaxprompt.prompts.verbalizer import Verbalizer, build_verbalizer
 
@@ -37,8 +41,7 @@ class Learner(Scorer):
     """Making one checks the prompt against the tokenizer. The weights are read when they are first needed."""
 
     def __init__(self, source: Source, task: Task, tokenizer: Tokenizer | None = None) -> None:
-        hardware.keep_compilations()
-        hardware.release_crowded_compilations()
+        release_crowded_programs()
         super().__init__(task)
         self.source, self.tokenizer = source, tokenizer or Tokenizer(source)
         self.rewrite: Rewrite | None = None
@@ -46,6 +49,8 @@ class Learner(Scorer):
         """The member of an ensemble whose weights it shares."""
         self.support: Sequence[Row] = ()
         """Unlabelled texts for the method to prepare on, in place of the training rows."""
+        self.sentence_modules: SentenceModules | None = None
+        """How it makes an embedding, if it serves as a sentence encoder. None is the mean of its last states."""
         self._read: list[Backbone] = []
 
         method, template = task.method, task.template
@@ -62,7 +67,9 @@ class Learner(Scorer):
             members = [dict(zip(task.classes, own, strict=True)) for own in task.shared_words or [task.words] if own]
             features = any(part.reads_features for part in method)
             first_tokens = any(part.first_tokens for part in method)
-            self.verbalizer = build_verbalizer(members, self.tokenizer, template.masks, features, first_tokens)
+            self.verbalizer = build_verbalizer(
+                members, self.tokenizer, template.masks, features, first_tokens, template.masks_are_adjacent
+            )
             if any(part.soft_verbalizer for part in method):
                 self.head = VectorHead(uses_mlm=True)
             else:
@@ -109,6 +116,13 @@ class Learner(Scorer):
     def for_task(self, task: Task) -> Self:
         """It shares the tokenizer and the backbone, whichever of the two reads that."""
         return self._sharing(type(self)(self.source, task, self.tokenizer))
+
+    def plain(self, words: ClassWords | None = None) -> "Learner":
+        """The untrained model under the same prompt, with no method and no trained tokens."""
+        template, words = parse_template(fill_soft(self.task.template.text)), words or self.task.words
+        plain = self.for_task(replace(self.task, method=compose("cloze"), template=template, words=words))
+        plain.backbone = self.backbone
+        return plain
 
     def _sharing(self, other: Self) -> Self:
         other.precision, other.placement, other._read = self.precision, self.placement, self._read
@@ -170,6 +184,9 @@ class Learner(Scorer):
 
     def fitting_ranks(self, rows: Sequence[Row], shown: Sequence[Sequence[Answered]]) -> Iterable[Container[int]]:
         return (kept for _, kept in self.filler.fit_before(rows, self.passes, shown))
+
+    def truncates(self, rows: Sequence[Row]) -> list[bool]:
+        return self.filler.truncates(rows, self.passes)
 
     def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
         return inspect_rows(self, rows, top_words)

@@ -1,6 +1,6 @@
 """The settings of methods that need a scorer of their own kind."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jaxprompt.methods.component import PROCEDURE_SLOT, Component
 
@@ -20,10 +20,14 @@ class Spans(_Whole):
 
     name = "spans"
 
-    longest: int = 8
-    """The most words in an entity."""
+    longest: int | None = None
+    """The most words in an entity. By default as many as in the longest training entity, from 8 to 32."""
     negatives: float = 1.5
     """For each entity, how many other spans are trained on. A sentence has one at least."""
+
+    def covering(self, words: int) -> "Spans":
+        """A copy with `longest` decided, given the number of words in the longest training entity."""
+        return replace(self, longest=self.longest or min(max(words, 8), 32))
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from jaxprompt.methods.calibrate import CORRECTION_SLOT
 from jaxprompt.methods.component import EXAMPLES_SLOT, Component, Situation
 from jaxprompt.methods.heads import class_count
 from jaxprompt.methods.memory import STORE_LABELS, LabelledRows, new_memory
+from jaxprompt.methods.prompt_bias import is_imbalanced, offsets_for_shares, predicted_shares, sample_of
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.packing import Batch
@@ -26,6 +27,7 @@ from jaxprompt.prompts.packing import Batch
 if TYPE_CHECKING:
     from jaxprompt.methods.learner import Learner
 
+_OFFSETS = "retrieval.offsets"
 _FIRST_SLOT = -(2**20)  # class c's retrieved vector has the id _FIRST_SLOT - c, far from any soft token's
 
 
@@ -51,7 +53,7 @@ class Retrieval(Component):
     standardise: bool = False
     """Weigh those neighbours by standardised scores, as the authors' code does, and not by raw ones."""
     centre: bool = True
-    """With no labels, remove the model's average leaning before it labels the texts. Wrong for very skewed classes."""
+    """With no labels, remove the prompt's bias before it labels the texts. False is the published rule."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,15 +81,19 @@ class Retrieval(Component):
             else self.neural,
         )
 
-    def pseudo_labels(self, logits: np.ndarray) -> np.ndarray:
-        return (logits - logits.mean(axis=0) if self.centre else logits).argmax(axis=1)
-
     def learn_unlabelled(self, learner: "Learner", rows: Sequence[Row], progress: Progress) -> None:
         """Store the rows under the untrained model's own predictions. No parameter changes."""
         both = learner.run(learner.examples(rows), keys_and_logits, progress)
         keys, logits = np.split(both, [learner.source.config.width], axis=1)
-        memory = new_memory(LabelledRows(rows, self.pseudo_labels(logits)))
-        learner.adopt({}, replace(memory, arrays={STORE_KEYS: keys.copy()}))
+        imbalanced = self.centre and is_imbalanced(learner.plain(), rows, logits)
+        # The vote favours common classes by itself, so even imbalanced texts lose half of their mean logits.
+        removed = 0.5 if imbalanced else float(self.centre)
+        memory = new_memory(LabelledRows(rows, (logits - removed * logits.mean(axis=0)).argmax(axis=1)))
+        learner.adopt({}, memory := replace(memory, arrays={STORE_KEYS: keys.copy()}))
+        if imbalanced:  # the vote must not make the common class rarer than the prompt found it
+            voted, shares = learner.logits(sample_of(rows, learner.task.seed)), predicted_shares(logits)
+            if predicted_shares(voted)[shares.argmax()] < shares.max():
+                learner.adopt({_OFFSETS: offsets_for_shares(voted, shares)}, memory)
 
     def tail(self, answers: Sequence[Sequence[list[int]]]) -> list[int]:
         """A slot for each class's retrieved vector, then the first token of its label word."""
@@ -125,7 +131,8 @@ class Retrieval(Component):
         return F.knn_guided_loss(losses, votes, labels, beta=self.beta, cap=self.cap)
 
     def adjust(self, network: Network, params: Params, hidden: Array, logits: Array) -> Array:
-        return F.knn_interpolate(jax.nn.log_softmax(logits), self._votes(network, params, hidden), self.weight or 0.0)
+        mixed = F.knn_interpolate(jax.nn.log_softmax(logits), self._votes(network, params, hidden), self.weight or 0.0)
+        return mixed + params[_OFFSETS][None] if _OFFSETS in params else mixed
 
     def search(
         self, network: Network, params: Params, hidden: Array, exclude: ArrayLike | None = None

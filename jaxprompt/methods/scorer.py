@@ -90,6 +90,10 @@ class Scorer:
         """For each row, the ranks of the demonstrations that there is room for before it."""
         raise NotImplementedError
 
+    def truncates(self, rows: Sequence[Row]) -> list[bool]:
+        """For each row, whether it loses text to fit `max_length`."""
+        return [False] * len(rows)
+
     def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
         """Each row's `prompt`, its `tokens`, what was `truncated`, and the `top_words` at each mask."""
         raise NotImplementedError

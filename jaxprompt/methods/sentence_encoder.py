@@ -1,19 +1,20 @@
-"""Sentence embeddings from a frozen encoder of a supported family, by mean pooling."""
+"""Sentence embeddings from a frozen encoder of a supported family, as sentence-transformers computes them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from jax import Array
 
-from jaxprompt.engine.network import Network, mean_states
+from jaxprompt.engine.network import Network, pooled_states
 from jaxprompt.engine.prediction import predict
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.heads import VectorHead
 from jaxprompt.methods.memory import Memory, row_text
 from jaxprompt.models import Backbone, Params, locate, read_backbone
+from jaxprompt.models.sentence_modules import SentenceModules, read_sentence_modules
 from jaxprompt.prompts.encoding import Filler
 from jaxprompt.prompts.packing import Batch
 from jaxprompt.prompts.template import parse_template
@@ -39,22 +40,26 @@ def embed_with_memory(
 
 
 def embed_sentences(model: str, revision: str | None, texts: Sequence[str]) -> np.ndarray:
-    """`[N, D]`, not normalised."""
-    backbone, filler = _load(model, revision)
+    """`[N, D]`, each of length 1."""
+    backbone, filler, modules = _load(model, revision)
     places = {text: at for at, text in enumerate(dict.fromkeys(texts))}
-    examples = filler.examples([{"text": text} for text in places], [[]])
-    vectors = predict(Network(backbone.config, VectorHead()), backbone.params, examples, _mean_states)
-    return vectors[[places[text] for text in texts]]
+    examples = filler.examples([{"text": modules.prefix + text.strip()} for text in places], [[]])
+    pooled = predict(Network(backbone.config, VectorHead()), backbone.params, examples, _Pooled(modules.pooling))
+    return modules.project(pooled)[[places[text] for text in texts]]
 
 
 @lru_cache(maxsize=1)
-def _load(model: str, revision: str | None) -> tuple[Backbone, Filler]:
+def _load(model: str, revision: str | None) -> tuple[Backbone, Filler, SentenceModules]:
     source = locate(model, revision)
     if source.config.kind != "masked":
         raise JaxpromptError(f"{model} is generative, and cannot be the encoder that measures similarity.")
     filler = Filler(parse_template("{text}"), Tokenizer(source), min(_MAX_LENGTH, source.config.max_length))
-    return read_backbone(source, mlm_head=False), filler
+    return read_backbone(source, mlm_head=False), filler, read_sentence_modules(source)
 
 
-def _mean_states(network: Network, params: Params, batch: Batch) -> Array:
-    return mean_states(batch, network.states(params, batch))
+@dataclass(frozen=True)
+class _Pooled:
+    modes: tuple[str, ...]
+
+    def __call__(self, network: Network, params: Params, batch: Batch) -> Array:
+        return pooled_states(batch, network.states(params, batch), self.modes)

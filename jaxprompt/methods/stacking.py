@@ -9,9 +9,11 @@ from scipy.optimize import minimize, minimize_scalar
 from scipy.special import expit, log_softmax, logit, softmax
 
 from jaxprompt.methods.evidence import Evidence, Linear, Targets
+from jaxprompt.methods.prompt_bias import predicted_shares
 
 _FOLDS = 8
 _MOST_ROWS_JUDGED = 4096
+_MOST_SHIFT = 0.15
 _UNCHECKED_CAUTION = 0.5  # with one row a class; docs/results.md has the trial
 # The prior over the logarithms of the weights. With a few rows it decides, and with many it fades.
 _WEIGHT_OF_FEATURES, _WEIGHT_OF_WORDS = 1.0, 1.5
@@ -80,8 +82,12 @@ def self_trained(
     """Fit again, with the surer half of each predicted class among the `unlabelled` rows taken as true.
 
     That makes a model bolder than it has become right, so it is scaled back to its earlier mean confidence.
+    `head` is kept if one class is far more common among these rows than among the training rows: the rare classes
+    would then be learned mostly from mistakes.
     """
     exclusive, logits = train.targets.exclusive, head(unlabelled)
+    if exclusive and _has_shifted(predicted_shares(logits), train.targets.shares()):
+        return head
 
     def confidences(logits: np.ndarray) -> np.ndarray:
         return softmax(logits, axis=1).max(axis=1) if exclusive else expit(np.abs(logits)).prod(axis=1)
@@ -95,6 +101,11 @@ def self_trained(
     bolder, wanted = taught(unlabelled), confidences(logits).mean()
     scale = minimize_scalar(lambda own: abs(confidences(own * bolder).mean() - wanted), bounds=(0.1, 1)).x
     return taught.times(scale)
+
+
+def _has_shifted(found: np.ndarray, expected: np.ndarray) -> bool:
+    """Whether too large a share of the rows would have to change class for the two to agree."""
+    return bool(np.abs(found - expected).sum() / 2 > _MOST_SHIFT)
 
 
 def _fitted(piece: Evidence, train: Known) -> Linear:

@@ -42,10 +42,10 @@ class Source:
     config: Config
 
     def tokenizer_folder(self) -> Path:
-        return self._folder(TOKENIZER_FILES)
+        return self.folder(TOKENIZER_FILES)
 
     def weights_folder(self) -> Path:
-        return self._folder(WEIGHT_FILES)
+        return self.folder(WEIGHT_FILES)
 
     def version(self) -> str:
         """What changes whenever the model does: the hub's commit, or a digest of a folder's files."""
@@ -58,7 +58,8 @@ class Source:
                     digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
 
-    def _folder(self, patterns: tuple[str, ...]) -> Path:
+    def folder(self, patterns: tuple[str, ...]) -> Path:
+        """A local folder with those of the model's files that match `patterns`."""
         return Path(self.name) if self.revision is None else _download(self.name, self.revision, patterns)
 
 

@@ -159,6 +159,15 @@ class Filler:
             )
         return room
 
+    def truncates(self, rows: Sequence[Row], passes: Passes) -> list[bool]:
+        """For each row, whether it is too long for a prompt. A token has at least a byte, so few need tokenising."""
+        room, found = self.room(max(map(sum, passes))), [False] * len(rows)
+        sizes = (sum(len(row[field.name].encode(errors="replace")) + 2 for field in self.fields) for row in rows)
+        long = [at for at, size in enumerate(sizes) if size > room]
+        for at, fields in zip(long, self.tokenize([rows[at] for at in long]), strict=True):
+            found[at] = sum(map(len, fields)) > room
+        return found
+
     def tokenize(self, rows: Sequence[Row]) -> list[tuple[list[int], ...]]:
         """Each row's fields, in the template's order."""
         cut = self.max_length * MOST_CHARACTERS_PER_TOKEN

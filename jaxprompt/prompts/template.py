@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
-from itertools import islice
+from itertools import groupby, islice
 from typing import TypeAlias, TypeVar
 
 from jaxprompt.errors import JaxpromptError, suggest
@@ -83,6 +83,10 @@ class Template:
     @property
     def masks(self) -> int:
         return self.pieces.count(Marker.MASK)
+
+    @property
+    def masks_are_adjacent(self) -> bool:
+        return sum(is_mask for is_mask, _ in groupby(piece is Marker.MASK for piece in self.pieces)) == 1
 
     def as_text(self, row: Mapping[str, str], answer: str | None = None) -> str:
         """Filled with `row`: whole if there is an `answer` for the mask, and otherwise up to it."""

@@ -58,6 +58,16 @@ class Tokenizer:
         valid = [text.encode(errors="replace").decode() for text in texts]  # JSON can hold half a surrogate pair
         return [self._as_text(found.ids) for found in self.backend.encode_batch_fast(valid, add_special_tokens=False)]
 
+    def unreadable(self, texts: Sequence[str]) -> list[bool]:
+        """For each text, whether a third of its opening characters become the unknown token."""
+        found = [False] * len(texts)
+        for at, text in enumerate(texts if self.unknown is not None else ()):
+            if not (opening := text[:400].encode(errors="replace").decode()).isascii():
+                tokens = self.backend.encode(opening, add_special_tokens=False)
+                spans = (span for span, token in zip(tokens.offsets, tokens.ids, strict=True) if token == self.unknown)
+                found[at] = 3 * sum(end - start for start, end in spans) > len("".join(opening.split()))
+        return found
+
     def encode_literal(self, text: str) -> list[int]:
         """Template text. SentencePiece starts every piece with a space, which a `.` after a mask must not get."""
         ids = self.encode([text])[0]

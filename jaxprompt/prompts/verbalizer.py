@@ -44,14 +44,18 @@ def build_verbalizer(
     masks: int = 1,
     single_first: bool = False,
     first_tokens: bool = False,
+    adjacent: bool = False,
 ) -> Verbalizer:
     """Each of `members` maps the classes, in order, to its words. Their columns follow one another.
 
     `single_first` ensures a first pass of one-token masks. With `first_tokens`, a word stands for its first token.
+    If the masks are `adjacent`, a word with as many tokens as there are masks is spread over them.
     """
     if masks > 1 and tokenizer.kind != "masked":
         raise JaxpromptError("This model gives one answer, so its template needs one {mask}.")
-    columns = [column for words in members for column in _spell_classes(words, tokenizer, masks, first_tokens)]
+    columns = [
+        column for words in members for column in _spell_classes(words, tokenizer, masks, first_tokens, adjacent)
+    ]
     spellings = list(dict.fromkeys(spelling for column in columns for spelling in column))
     word_ids = list(dict.fromkeys(token for spelling in spellings for part in spelling for token in part))
     branches = {}
@@ -76,13 +80,17 @@ def build_verbalizer(
     return Verbalizer(tuple(passes), np.array(word_ids, np.int32), weights, answers, tuple(branches))
 
 
-def _spell_classes(words: Words, tokenizer: Tokenizer, masks: int, first_tokens: bool) -> list[list[_Spelling]]:
+def _spell_classes(
+    words: Words, tokenizer: Tokenizer, masks: int, first_tokens: bool, adjacent: bool
+) -> list[list[_Spelling]]:
     """Each class's distinct words."""
     owners: dict[_Spelling, tuple[Hashable, str]] = {}
     columns: dict[Hashable, list[_Spelling]] = {label: [] for label in words}
     for label, choices in words.items():
         for word in choices:
-            spelling = tuple(part[: 1 if first_tokens else None] for part in _spell(word, label, tokenizer, masks))
+            spelling = tuple(
+                part[: 1 if first_tokens else None] for part in _spell(word, label, tokenizer, masks, adjacent)
+            )
             other_label, other_word = owners.setdefault(spelling, (label, word))
             if other_label != label:
                 raise JaxpromptError(
@@ -94,7 +102,7 @@ def _spell_classes(words: Words, tokenizer: Tokenizer, masks: int, first_tokens:
     return list(columns.values())
 
 
-def _spell(word: str, label: Hashable, tokenizer: Tokenizer, masks: int) -> _Spelling:
+def _spell(word: str, label: Hashable, tokenizer: Tokenizer, masks: int, adjacent: bool) -> _Spelling:
     parts = word.split()
     if masks == 1 or len(parts) <= 1:
         parts = [" ".join(parts)] * masks
@@ -106,4 +114,6 @@ def _spell(word: str, label: Hashable, tokenizer: Tokenizer, masks: int) -> _Spe
     spelling = tuple(map(tuple, tokenizer.encode([" " + part for part in parts])))
     if not all(parts) or any(not part or tokenizer.unknown in part for part in spelling):
         raise JaxpromptError(f"This model cannot spell the label word {word!r} of class {label!r}. Choose another.")
+    if adjacent and len(word.split()) == 1 and len(spelling[0]) == masks:
+        return tuple((token,) for token in spelling[0])
     return spelling

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -79,6 +80,10 @@ class SweepFolder:
     def checkpoints(self, trial: str, table_rows: int) -> epath.Path:
         """The shapes of a trial's state depend on its family's table too."""
         return self.path / _CHECKPOINTS / trial / f"table-{table_rows}"
+
+    def damaged(self, trial: str) -> epath.Path:
+        """Where a checkpoint that cannot be restored is set aside."""
+        return self.path / _CHECKPOINTS / f"{trial}-damaged-{secrets.token_hex(4)}"
 
     def drop_checkpoints(self, trials: set[str]) -> None:
         folder = self.path / _CHECKPOINTS

@@ -22,7 +22,7 @@ MOST_TRIALS = 100_000
 DEFAULT_SHOTS = 16
 OPTIONS = tuple(field.name for field in fields(Options) if field.name == "shard" or field.name not in MACHINE_OPTIONS)
 _DATA_KEYS = ("task", "kind", "shots", "score_on", "test_rows", "train_rows", "metric", "dev_metric")
-_FILE_KEYS = ("train", "dev", "test", "columns")
+_FILE_KEYS = ("train", "dev", "test", "columns", "encoding", "delimiter")
 _SWEEP_KEYS = ("note", "split_seeds", "devices", "compare", "tune", "tasks")
 _LISTS = ("method", "views")  # one value of these may be a list
 

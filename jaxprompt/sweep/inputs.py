@@ -54,9 +54,11 @@ class Inputs:
         if not isinstance(columns := settings.get("columns", {}), Mapping):
             raise JaxpromptError('columns is a table, as in columns = { text = "sentence", label = 2 }.')
         sources = {part: self._path(settings[part]) for part in Data._fields if part in settings}
-        return self.once(
-            ("corpus", task, fields), lambda: Corpus(task, sources, fields, columns, settings.get("kind", "classifier"))
+        kind, reading = (
+            settings.get("kind", "classifier"),
+            {key: settings.get(key) for key in ("encoding", "delimiter")},
         )
+        return self.once(("corpus", task, fields), lambda: Corpus(task, sources, fields, columns, kind, **reading))
 
     def data(self, corpus: Corpus, point: Point, unlabelled: bool) -> Data:
         settings, seed = point

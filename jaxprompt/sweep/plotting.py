@@ -10,7 +10,6 @@ from jaxprompt.data.figures import drawing
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.sweep.summary import Summary
 
-SWEEP_PLOT = "jaxprompt sweep"
 _PANELS_ACROSS, _MOST_PANELS = 4, 64
 
 
@@ -21,7 +20,7 @@ def plot_summary(summary: Summary, path: Path) -> None:
         raise JaxpromptError(f"That plot would have {len(panels)} panels, and the limit is {_MOST_PANELS}.")
     across = min(len(panels), _PANELS_ACROSS)
     down, width = -(-len(panels) // across), max(4.0 * across, 6.0)
-    with drawing(path, SWEEP_PLOT, (width, 3.4 * down + 0.5)) as figure:
+    with drawing(path, (width, 3.4 * down + 0.5)) as figure:
         for number, panel in enumerate(panels, 1):
             _draw_panel(figure.add_subplot(down, across, number), summary, panel)
         figure.suptitle(textwrap.fill(" ".join(summary.notes), int(14 * width)), fontsize=8)

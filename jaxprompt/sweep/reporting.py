@@ -12,7 +12,7 @@ import pandas as pd
 from jaxprompt.data.figures import plot_destination
 from jaxprompt.data.writing import inert
 from jaxprompt.errors import JaxpromptError, suggest
-from jaxprompt.sweep.plotting import SWEEP_PLOT, plot_summary
+from jaxprompt.sweep.plotting import plot_summary
 from jaxprompt.sweep.results import Runs
 from jaxprompt.sweep.summary import Cell, Spread, Summary, as_frame, build_summary
 
@@ -43,7 +43,7 @@ def report(
     """
     if format not in _FORMATS:
         raise JaxpromptError(f"Unknown format {format!r}. {suggest(format, _FORMATS)}")
-    picture = None if plot is None else plot_destination(plot, SWEEP_PLOT)
+    picture = None if plot is None else plot_destination(plot)
     summary = build_summary(runs, column, baseline)
     if picture is not None:
         plot_summary(summary, picture)

@@ -9,18 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxprompt.data.corpora import PresetCorpus
+from jaxprompt.data.labels import Label, is_no_relation
 from jaxprompt.data.presets import Preset, find_preset
 from jaxprompt.engine.recipe import Recipe
 from jaxprompt.errors import JaxpromptError
+from jaxprompt.methods.calibrate import Calibrate
 from jaxprompt.methods.component import PROCEDURE_SLOT, Component
 from jaxprompt.methods.composition import compose
 from jaxprompt.methods.fitting import rate_of
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows
+from jaxprompt.methods.source_code import code_digest
 from jaxprompt.models import Source
 from jaxprompt.sweep.grid import DEFAULT_SHOTS, OPTIONS, Grid, Point, label
 from jaxprompt.sweep.inputs import Data, Inputs
 from jaxprompt.tasks import examples, planning, prompting
+from jaxprompt.tasks.coverage import require_readable
 from jaxprompt.tasks.ensembling import is_ensemble
 from jaxprompt.tasks.mention_tasks import options_for
 from jaxprompt.tasks.options import Options, check_options
@@ -42,6 +46,8 @@ class Spec:
     test: LabelledRows
     metric: str
     dev_metric: str
+    relations: tuple[Label, ...]
+    """The classes, if they are relations. Micro-F1 leaves out the one that means no relation."""
     family: str
     """Trials of one family differ only in their split, seed and rate."""
     course: str
@@ -84,7 +90,7 @@ def _entry(grid: Grid, inputs: Inputs, point: Point) -> Entry:
         if not isinstance(corpus, PresetCorpus):
             raise JaxpromptError(f"views = {_SEARCHED_VIEWS!r} is for presets. List the task's own templates.")
         options.views = corpus.searched_views(point.split_seed)
-    data = inputs.data(corpus, point, any(part.learns_unlabelled for part in options.method))
+    data = inputs.data(corpus, point, any(part.learns_unlabelled and part != Calibrate() for part in options.method))
     metric = settings.get("metric", preset.metric if preset else "micro_f1" if kind == "relation" else "accuracy")
     dev_metric = settings.get("dev_metric") or ("metric" not in settings and preset and preset.dev_metric) or metric
     shots = settings.get("shots", DEFAULT_SHOTS)
@@ -98,7 +104,7 @@ def _entry(grid: Grid, inputs: Inputs, point: Point) -> Entry:
     }
     spec: Spec | JaxpromptError
     try:
-        spec, decided = _spec(inputs, settings["task"], options, data, shots != 0, identity, kind != "classifier")
+        spec, decided = _spec(inputs, settings["task"], options, data, shots != 0, identity, kind)
     except JaxpromptError as error:
         spec, decided = error, {key: label(key, getattr(options, key)) for key in OPTIONS if key != "model"}
     line = {
@@ -167,9 +173,10 @@ def _spec(
     data: Data,
     labelled: bool,
     identity: dict[str, Any],
-    open_classes: bool,
+    kind: str,
 ) -> tuple[Spec, dict[str, Any]]:
     """The trial, and whatever decides its result apart from `identity`."""
+    open_classes = kind != "classifier"
     fields, words = inputs.dataset(data.test, prompting.given_fields(options)).fields, prompting.given_words(options)
     if labelled and data.train:
         classes, words = examples.classes_to_learn(inputs.dataset(data.train, fields), words)
@@ -192,8 +199,10 @@ def _spec(
     train, dev = (
         inputs.labelled(rows, fields, classes, open_classes) if rows else None for rows in (data.train, data.dev)
     )
-    dev = dev.only(np.flatnonzero(dev.labels >= 0)) if dev and open_classes else dev
+    dev = dev.only(np.flatnonzero(dev.labels < len(classes))) if dev and open_classes else dev
     size = len(train.rows) if train else 0
+    if train:
+        inputs.once(("readable", options.model, data.train), lambda: require_readable(learner, train.rows))
     recipe = planning.choose_recipe(options, size, learner.source.config.depth) if labelled else None
 
     task = learner.task
@@ -208,12 +217,20 @@ def _spec(
         "recipe": recipe and asdict(recipe),
         "seed": options.seed if labelled else None,
     }
+    test = inputs.labelled(data.test, fields, classes, open_classes=True)
+    # These keys exist only where they apply, so that other trials keep their ids.
+    if code := [code_digest(type(part)) for part in task.method if not type(part).__module__.startswith("jaxprompt.")]:
+        decided["code"] = code
+    drops_other = (
+        kind != "relation"
+        and any(map(is_no_relation, classes))
+        and "micro_f1" in (identity["metric"], identity["dev_metric"])
+    )
+    if drops_other or test.labels.max() > len(classes) or (train and not labelled):
+        decided["revision"] = 2
     course = identity | decided | {"recipe": recipe and asdict(replace(recipe, learning_rate=0))}
     family = course | {"seed": None, "views": None, "data": [task_name, size], "shard": options.shard}
-    test, metrics = (
-        inputs.labelled(data.test, fields, classes, open_classes),
-        (identity["metric"], identity["dev_metric"]),
-    )
+    metrics = identity["metric"], identity["dev_metric"], tuple(classes) if kind == "relation" else ()
     return Spec(learner, options, recipe, train, dev, test, *metrics, _digest(family), _digest(course)), decided
 
 

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from jaxprompt.data.metrics import SCORES, score
-from jaxprompt.engine import hardware
 from jaxprompt.engine.checkpoints import Checkpoints
+from jaxprompt.engine.compilation import release_crowded_programs
 from jaxprompt.engine.placement import Placement
 from jaxprompt.engine.shortcuts import StateCache
 from jaxprompt.engine.training import train_together
@@ -40,7 +40,7 @@ class Worker:
 
     def run(self, job: Job, together: int) -> Iterator[tuple[str, Result]]:
         """Each trial's result, as it ends. Trials that fail side by side, perhaps for memory, are tried alone."""
-        hardware.release_crowded_compilations()
+        release_crowded_programs()
         left = list(job.trials)
         try:
             # Small operations would otherwise queue behind another worker's steps, on the first device.
@@ -71,14 +71,14 @@ class Worker:
             lesson = lessons[spec.course]
             learners.append(self._on_devices(lesson.learner))
             params, objective = fitting.add_parameters(learners[-1], spec.train, lesson.objective, spec.recipe)
-            checkpoints = Checkpoints(self.folder.checkpoints(trial, layout.table_rows))
+            checkpoints = Checkpoints(self.folder.checkpoints(trial, layout.table_rows), self.folder.damaged(trial))
             trials.append(
                 Trial(
                     params,
                     objective,
                     spec.recipe,
                     lesson.course,
-                    partial(score, spec.dev_metric, classes=spec.learner.task.classes),
+                    partial(score, spec.dev_metric, classes=spec.relations),
                     checkpoints,
                 )
             )
@@ -135,14 +135,14 @@ class Worker:
         dev_score = history and history.dev_score
         # Checkpoints are chosen without the store's vote, and settings with it.
         if spec.dev and (dev_score is None or learner.task.method.filling("store")):
-            dev_score = score(spec.dev_metric, spec.dev.labels, guesses(spec.dev, None), learner.task.classes)
+            dev_score = score(spec.dev_metric, spec.dev.labels, guesses(spec.dev, None), spec.relations)
         predicted = guesses(spec.test, self._rewrite(spec))
         wanted = {
-            "f1": len(learner.task.classes) == 2 and spec.test.labels.min() >= 0,
+            "f1": len(learner.task.classes) == 2 and spec.test.labels.max() < 2,
             "micro_f1": spec.metric == "micro_f1",
         }
         metrics = [metric for metric in SCORES if wanted.get(metric, True)]
-        scores = {metric: score(metric, spec.test.labels, predicted, learner.task.classes) for metric in metrics}
+        scores = {metric: score(metric, spec.test.labels, predicted, spec.relations) for metric in metrics}
         return {
             "status": "done",
             "dev_score": dev_score,

@@ -21,6 +21,7 @@ from jaxprompt.methods.scorer import Task
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.template import parse_template
 from jaxprompt.tasks import placing, planning, prompting
+from jaxprompt.tasks.coverage import Coverage
 from jaxprompt.tasks.options import GeneratorOptions, Options, Writing, check_writing
 from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
 
@@ -103,11 +104,12 @@ def learn(
 @contextmanager
 def writing(author: Author, options: GeneratorOptions, total: int) -> Iterator[Callable[[Sequence[Row]], list[str]]]:
     """A function from rows to texts, for `total` rows in all. At the end it says how many were cut off."""
-    decoding, cut = _decoding(options), 0
+    decoding, cut, coverage = _decoding(options), 0, Coverage(author)
     rescoring = options.combine == "rescore" and len(author.fillers) > 1
 
     def write(rows: Sequence[Row]) -> list[str]:
         nonlocal cut
+        coverage.add(rows)
         if rescoring:
             found = author.candidates(rows, decoding, options.stop, options.seed, bar.update)
             texts = [max(own, key=own.__getitem__) for own in found]
@@ -118,6 +120,7 @@ def writing(author: Author, options: GeneratorOptions, total: int) -> Iterator[C
 
     with progress_bar(options.verbose, "Writing", total * (len(author.fillers) if rescoring else 1), "text") as bar:
         yield write
+    coverage.report(options.verbose)
     say(
         options.verbose and cut > 0,
         f"{cut:,} of {total:,} texts were cut off at max_new_tokens={decoding.most_tokens}.",

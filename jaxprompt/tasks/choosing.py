@@ -1,6 +1,5 @@
 """`auto`: which models read the rows, under which prompt, and how far each is believed. docs/auto.md describes it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,17 +15,19 @@ from jaxprompt.methods.evidence import Evidence, Targets
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows, row_text
 from jaxprompt.methods.stacking import Known, Weighing
+from jaxprompt.models.sentence_modules import read_sentence_modules
 from jaxprompt.prompts.class_names import words_from_names
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.questions import questions
 from jaxprompt.prompts.template import parse_template
-from jaxprompt.tasks import explaining, planning, prompting
+from jaxprompt.tasks import coverage, explaining, planning, prompting
 from jaxprompt.tasks.examples import Examples
 from jaxprompt.tasks.options import Options
 from jaxprompt.tasks.progress import progress_bar
 
 ENCODER = "intfloat/e5-small-v2"
 ENCODER_FOR_MANY_CLASSES = "sentence-transformers/all-mpnet-base-v2"
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 ANSWERER, SMALL_ANSWERER = "google/flan-t5-base", "google/flan-t5-small"
 _MANY_CLASSES = 9
 _ROWS_TO_CHOOSE_ON, _LEAST_OF_A_CLASS = 128, 3
@@ -71,6 +72,11 @@ def fit(options: Options, settings: Auto, known: Examples, pool: Sequence[Row]) 
     names = words_from_names(known.classes)
     words = list(known.words.values()) if known.words else [(name,) for name in names] if names else None
     kept, rivals = _readers(options, settings, known, [own[0] for own in words] if words else None)
+    chosen_here = not (options.model or options.template or settings.encoders or settings.prompt)
+    if chosen_here and not all(coverage.can_read(reader, train.rows) for reader in [*kept, *rivals[:1]]):
+        kept, rivals = _readers(options, replace(settings, encoders=MULTILINGUAL_ENCODER, prompt=False), known, None)
+    for reader in [*kept, *rivals[:1]]:
+        coverage.require_readable(reader, train.rows)
     chooser = _Chooser(options, known, words)
 
     sample = _sample(chooser.targets(train), options.seed) if rivals[1:] else np.arange(len(train.rows))
@@ -97,14 +103,17 @@ def fit(options: Options, settings: Auto, known: Examples, pool: Sequence[Row]) 
 
     task = replace(readers[0].task, method=compose(settings), sets=known.sets)
     used = words if any(reading.names is not None for reading in best.readings) else None
-    return Blend(task, readers, head, explaining.explain(options, settings, known, used, best, tried))
+    blend = Blend(task, readers, head, explaining.explain(options, settings, known, used, best, tried))
+    coverage.check_training_rows(options.verbose, blend, train.rows)
+    return blend
 
 
 def _readers(
     options: Options, settings: Auto, known: Examples, words: Sequence[str] | None
 ) -> tuple[list[Learner], list[Learner]]:
     """Those that always read, and the rivals of which one joins them."""
-    fields, template = known.fields, prompting.given_template(options)
+    layout = prompting.given_layout(options)
+    fields, template = (("text",), None) if layout else (known.fields, prompting.given_template(options))
     asked_for, pair = bool(template or options.model or settings.prompt), len(fields) > 1 and not template
     settings.require(
         settings.prompt is not False or not (template or options.model), "a model or template needs prompt"
@@ -113,11 +122,15 @@ def _readers(
 
     def new(model: object, method: str, text: str, sibling: Learner | None = None) -> Learner:
         own = replace(options, model=str(model), method=method, template=None, words=None)
+        text = text.replace("{text}", layout, 1) if layout else text
         return planning.new_reader(own, parse_template(text), known.classes, sibling)
 
     def encoder(name: str) -> Learner:
-        opening = "query: " if re.search(r"(^|[/-])e5-", name) else ""  # E5 was trained with it
-        return new(name, "finetune", opening + " ".join(f"{{{field}}}" for field in fields))
+        reader = new(name, "finetune", texts := " ".join(f"{{{field}}}" for field in fields))
+        modules = read_sentence_modules(reader.source)
+        reader = new(name, "finetune", modules.prefix.replace("{", "{{").replace("}", "}}") + texts, reader)
+        reader.sentence_modules = modules
+        return reader
 
     # An encoder says what a pair is about, which is seldom what is asked of it.
     default = NO_ENCODERS if pair and prompts else ENCODER
@@ -169,7 +182,8 @@ class _Chooser:
             return None
         template = reader.task.template
         offered = self.known.words or all(own[0] in template.text for own in words)
-        if len(template.fields) > 1 and not (offered and features.is_prompted(reader)):
+        pair = len(template.fields) > 1 and not prompting.given_layout(self.options)
+        if pair and not (offered and features.is_prompted(reader)):
             return None
         vectors = iter(features.word_vectors(reader, [word for own in words for word in own]))
         return np.stack([np.mean([next(vectors) for _ in own], axis=0) for own in words])
@@ -180,8 +194,8 @@ def _evidence(readings: Sequence[Reading], known: Known) -> tuple[list[Evidence]
     pieces, by_name, found_words, start = [], [], None, 0
     (matrix, exclusive), width = known.targets, known.features.shape[1]
     for at, (reader, own, _, names) in enumerate(readings):
-        half, prompted = own.shape[1] // 2, features.is_prompted(reader)
-        first, second = slice(start, start + half), slice(start + half, start := start + 2 * half)
+        half, prompted = features.split_features(reader, own)[0].shape[1], features.is_prompted(reader)
+        first, second = slice(start, start + half), slice(start + half, start := start + own.shape[1])
         titles = ("answer state", "text states") if prompted else ("embedding", "middle layer")
         for title, part in zip(titles, (first, second), strict=True):
             pieces.append(Evidence(at, f"regression on the {title}", evidence.ridge, part))

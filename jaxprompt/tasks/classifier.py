@@ -17,9 +17,7 @@ from jaxprompt.data.dataset import Item
 from jaxprompt.data.figures import plot_destination
 from jaxprompt.data.label_sets import SetRule, open_labelled, without_flags
 from jaxprompt.data.labels import Label, label_key
-from jaxprompt.data.objects import as_labels
 from jaxprompt.data.results import Prediction, Predictions
-from jaxprompt.data.table import is_blank
 from jaxprompt.data.writing import Writer
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.blend import Blend
@@ -27,6 +25,7 @@ from jaxprompt.methods.committee import Committee
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.scorer import Scorer
 from jaxprompt.tasks import ensembling, exporting, learning, planning, prompting, searching
+from jaxprompt.tasks.coverage import Coverage
 from jaxprompt.tasks.estimator import Estimator, NeedsTraining, PathLike, is_empty, settings_of
 from jaxprompt.tasks.options import Searching, check_count
 from jaxprompt.tasks.progress import progress_bar
@@ -119,15 +118,17 @@ class PromptClassifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. A row with several labels is right if all of them are."""
-        if (sets := self._sets()) is None:
-            found, wanted = self.predict(X).tolist(), as_labels(y)
-            if len(found) != len(wanted) or any(map(is_blank, wanted)):
-                raise JaxpromptError(f"score needs one label for each of the {len(found):,} rows.")
-            right = [a == b or label_key(a) == label_key(b) for a, b in zip(found, wanted, strict=True)]
-            return float(np.average(right, weights=sample_weight))
-        if sets.as_matrix or sample_weight is not None:
-            return super().score(X, y, sample_weight)
-        return self.evaluate(X, y, mistakes=0)["accuracy"]
+        data, sets, classes = self._open_new(X, None, y, labelled=True), self._sets(), self._classes()
+        right, numbers = [], []
+        for items, probabilities in self._probabilities(data):
+            for item, shares in zip(items, probabilities, strict=True):
+                found = _decision(shares, classes, sets)
+                found, wanted = (found, item.label) if sets else ([found], [item.label])
+                right.append(set(found) == set(wanted) or set(map(label_key, found)) == set(map(label_key, wanted)))
+                numbers.append(item.number)
+        if sample_weight is not None and data.blank_labels:
+            sample_weight = np.asarray(sample_weight)[np.isin([row.number for row in data.table.records()], numbers)]
+        return float(np.average(right, weights=sample_weight))
 
     def predict_proba(self, X: Any, *, columns: Columns | None = None) -> np.ndarray:
         """`[rows, classes]` probabilities, in the order of `classes_`."""
@@ -176,7 +177,7 @@ class PromptClassifier(ClassifierMixin, Estimator):
         check_count("mistakes", mistakes, 0)
         if (sets := self._sets()) and plot is not None:
             raise JaxpromptError("Rows with several labels have no confusion matrix to plot.")
-        picture = None if plot is None else plot_destination(plot, evaluation.CONFUSION_PLOT)
+        picture = None if plot is None else plot_destination(plot)
         data, classes = self._open_new(X, columns, y, labelled=True), self._classes()
         unseen = evaluation.unseen_labels(data, classes)
         if sets:
@@ -305,15 +306,17 @@ class PromptClassifier(ClassifierMixin, Estimator):
     ) -> Iterator[tuple[list[Item], np.ndarray]]:
         """`tally` is shown an ensemble's members' logits."""
         learner = self._learner(data.fields)
+        counts = Coverage(learner)
         with progress_bar(self.verbose, "Predicting", data.size * learner.prompts_per_row(), "prompt") as bar:
             for items in data.chunks():
-                rows = [item.fields for item in items]
+                counts.add(rows := [item.fields for item in items])
                 if tally and isinstance(learner, Committee):
                     tally(items, each := learner.member_logits(rows, bar.update))
                     logits = learner.combined(rows, each)
                 else:
                     logits = learner.logits(rows, bar.update)
                 yield items, learner.probabilities(logits)
+        counts.report(self.verbose)
 
 
 def _decision(shares: Any, classes: Sequence[Label], sets: SetRule | None, least: float = 0.0) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxprompt import __version__
-from jaxprompt.engine.hardware import cache_folder
+from jaxprompt.cache import cache_folder
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.prediction import Output
 from jaxprompt.engine.shortcuts import StateCache
@@ -25,12 +25,14 @@ from jaxprompt.methods.cotrain import CoTrain, Outcome, Pseudo, Student, balance
 from jaxprompt.methods.label_model import LabelModelStudent
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.memory import LabelledRows, even_order, new_memory
+from jaxprompt.methods.prompt_bias import is_imbalanced
 from jaxprompt.methods.scorer import ProbabilityScorer, Scorer
 from jaxprompt.models import Params, locate
 from jaxprompt.prompts.encoding import Answered, Row
 from jaxprompt.prompts.packing import Batch
 from jaxprompt.prompts.template import fill_soft
 from jaxprompt.tasks import placing, planning, prompting
+from jaxprompt.tasks.coverage import check_training_rows, require_readable
 from jaxprompt.tasks.options import MACHINE_OPTIONS, Options
 from jaxprompt.tasks.progress import progress_bar, say, training_progress
 
@@ -67,12 +69,25 @@ def run(options: Options, settings: CoTrain, texts: Texts) -> Outcome:
         part.require(texts.gold is not None or not part.keeps_examples, "some labelled rows are needed too")
     options = replace(options, method=parts)
     small = _Tuned(small_options(options, settings), settings, texts)
+    check_training_rows(options.verbose, small.learner, texts.pool)
     prompted = (_label_model if options.endpoint or options.probabilities else _local_model)(options, settings, texts)
     journal = _journal(
         options, settings, texts, [prompted.version, small.learner.source.version(), small.learner.precision]
     )
     students, report = (prompted.student, small), partial(say, options.verbose)
-    return cotrain(settings, students, prompted.start, list(texts.words), options.seed, journal, report)
+    # A label model starts calibrated, so a text that says nothing gives every class the same logit.
+    neutral = np.zeros(len(texts.words)) if options.endpoint or options.probabilities else None
+
+    def imbalanced(model: Scorer, logits: np.ndarray) -> bool:
+        return is_imbalanced(model, texts.pool, logits, neutral)
+
+    outcome = cotrain(settings, students, prompted.start, imbalanced, list(texts.words), options.seed, journal, report)
+    if outcome.small is None and not isinstance(outcome.prompted, Learner):
+        raise JaxpromptError(
+            "The small model was worse than the prompted one that taught it, so there is nothing to keep. "
+            "Give more texts or epochs, or choose another small_model."
+        )
+    return outcome
 
 
 def small_options(options: Options, settings: CoTrain) -> Options:
@@ -94,7 +109,8 @@ def _label_model(options: Options, settings: CoTrain, texts: Texts) -> _Prompted
     priors = scorer.priors()
     with progress_bar(options.verbose, "Scoring", len(texts.pool) * len(priors), "prompt") as bar:
         student = LabelModelStudent(scorer, texts.pool, bar.update)
-    return _Prompted(student, student.untrained, hashlib.sha256(student.views.tobytes() + priors.tobytes()).hexdigest())
+    version = hashlib.sha256(student.views.tobytes() + priors.tobytes()).hexdigest()
+    return _Prompted(student, student.untrained, version)
 
 
 def _local_model(options: Options, settings: CoTrain, texts: Texts) -> _Prompted:
@@ -104,6 +120,7 @@ def _local_model(options: Options, settings: CoTrain, texts: Texts) -> _Prompted
         replace(options, method=[part for part in options.method if not part.needs_weights], template=hard)
     )
     assert isinstance(first, Learner)
+    require_readable(first, texts.pool)
     trained = [part for part in options.method if not isinstance(part, Calibrate)]
     frozen = first.source.config.kind != "masked" or any(part.freezes_backbone for part in trained)
     if frozen and not options.train_layers and not any(part.needs_weights for part in trained):

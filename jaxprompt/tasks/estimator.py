@@ -103,16 +103,17 @@ class Estimator(BaseEstimator, Options):
         """
         machine: dict[str, Any] = {"devices": devices, "shard": shard, "endpoint": endpoint, "concurrency": concurrency}
         moved = [backbone] if isinstance(backbone, str | os.PathLike) else backbone or []
-        learner, options, columns = manifest.restore(
-            Path(os.path.expanduser(folder)), moved, mmap, Options(**machine), cls._kind
+        path = Path(os.path.expanduser(folder))
+        learner, options, columns = saving.read_settled(
+            path, lambda: manifest.restore(path, moved, mmap, Options(**machine), cls._kind)
         )
         return cls(**options, **machine)._fitted(learner, options, columns)
 
     def expected_names(self, columns: Columns | None = None) -> list[str]:
         """The column names that mark a file's header, for the `expect` of `jaxprompt.data.read`."""
         names = [*(self._fields() or ()), *(columns or {}).values(), *getattr(self, "columns_", {}).values()]
-        flags = [part for name in names if "," in str(name) for part in str(name).split(",")]
-        return [name for name in map(str, [*names, *flags]) if not name.lstrip("-").isdigit()]
+        parts = [part for name in names for part in (name if isinstance(name, list | tuple) else str(name).split(","))]
+        return [name for name in map(str, [*names, *parts]) if not name.lstrip("-").isdigit()]
 
     def _fitted(self, scorer: Scorer, options: dict[str, Any], columns: dict[str, str]) -> Self:
         """`options` are those that describe the scorer. A zero-shot one's weights are let go."""
@@ -125,7 +126,10 @@ class Estimator(BaseEstimator, Options):
         return self.learner_.fields if hasattr(self, "learner_") else prompting.given_fields(self._options())
 
     def _announced(self, data: Data) -> Data:
-        say(self.verbose and (data.table.file is not None or len(data.table.columns) > 1), data.describe())
+        say(
+            self.verbose and (data.table.file is not None or len(data.table.columns) > 1 or data.blank_labels > 0),
+            data.describe(),
+        )
         return data
 
     def _write(self, scorer: Scorer, writer: Writer, chunks: Chunks) -> None:

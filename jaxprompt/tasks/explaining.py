@@ -9,6 +9,7 @@ from jaxprompt.methods.features import is_prompted
 from jaxprompt.methods.learner import Learner
 from jaxprompt.tasks.examples import Examples
 from jaxprompt.tasks.options import Options
+from jaxprompt.tasks.prompting import given_layout
 from jaxprompt.tasks.shell import _name, as_arguments
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ def explain(
     if settings.multi_label is not None:
         method += f",multi_label={str(settings.multi_label).lower()}"
     again: dict[str, Any] = {"method": method} | (_named(readers[0]) if is_prompted(readers[0]) else {})
+    if layout := given_layout(options):
+        again["template"] = layout
     if words and (known.words or len(words) <= _MOST_WORDS_REPEATED):
         again["words"] = by_label
     again |= {name: int(value) for name in ("max_length", "seed") if (value := getattr(options, name))}

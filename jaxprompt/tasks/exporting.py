@@ -19,6 +19,7 @@ from jaxprompt.methods.features import middle_layer
 from jaxprompt.methods.learner import Learner
 from jaxprompt.methods.scorer import Scorer
 from jaxprompt.models.encoder import parameter_shapes
+from jaxprompt.models.sentence_modules import SentenceModules
 from jaxprompt.models.source import TOKENIZER_FILES, WEIGHT_FILES
 from jaxprompt.prompts.template import Field, Marker, Piece
 
@@ -73,6 +74,15 @@ def _blend_writer(blend: Blend) -> Callable[[Path], None]:
             (own := folder / f"reader-{at}").mkdir()
             _copy(reader.source.weights_folder(), ("config.json", *WEIGHT_FILES), own)
             _write_prompt(reader, own)
+            modules = reader.sentence_modules or SentenceModules()
+            dense = {
+                f"{nth}.{part}": getattr(layer, part)
+                for nth, layer in enumerate(modules.layers)
+                for part in ("weight", "bias")
+            }
+            (own / "dense.safetensors").write_bytes(save(dense))
+            steps = {"pooling": modules.pooling, "activations": [layer.activation for layer in modules.layers]}
+            (own / "embedding.json").write_text(json.dumps(steps))
         head = {name.removeprefix("head."): to_host(array) for name, array in blend.changes.items()}
         (folder / "head.safetensors").write_bytes(save(head))
         facts = {"classes": blend.task.classes, "readers": len(blend.readers), "exclusive": not blend.task.sets}

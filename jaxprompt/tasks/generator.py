@@ -18,6 +18,7 @@ from jaxprompt.methods.author import Author, Pairs
 from jaxprompt.methods.bartscore import bartscore
 from jaxprompt.methods.scorer import Scorer
 from jaxprompt.tasks import authoring, planning
+from jaxprompt.tasks.coverage import Coverage, check_training_rows
 from jaxprompt.tasks.estimator import Estimator, PathLike, is_empty, settings_of, split_dev
 from jaxprompt.tasks.options import GeneratorOptions, Scoring, Writing
 from jaxprompt.tasks.progress import progress_bar
@@ -46,6 +47,7 @@ class PromptGenerator(GeneratorOptions, Estimator):
         data = self._open(X, author, True, y, columns, {}, "train")
         for item in (items := data.items()):
             _require_room(author, data, item, "forward")
+        check_training_rows(self.verbose, author, [item.fields for item in items])
         known, checking, pool = data.column_names(), None, None
         if dev is not None:
             dev_X, dev_y = split_dev(dev)
@@ -159,18 +161,20 @@ class PromptGenerator(GeneratorOptions, Estimator):
     def _scored(self, data: TextPairs, settings: Scoring) -> Iterator[list[tuple[Item, float]]]:
         author = self._author()
         each_pair = len(author.fillers) * (len(settings.phrases) or 1) * (2 if settings.direction == "both" else 1)
-        total = 0
+        total, coverage = 0, Coverage(author)
         for item in data:  # so that a text which is too long costs no work
             total += each_pair * len(item.label)
             _require_room(author, data, item, settings.direction)
         with progress_bar(self.verbose, "Scoring", total, "prompt") as bar:
             for items in data.chunks():
+                coverage.add([item.fields for item in items])
                 pairs, counts = _pairs(items), [len(item.label) for item in items]
                 scores = bartscore(author, pairs, settings.direction, settings.phrases, bar.update)
                 each = np.split(scores, np.cumsum(counts)[:-1])
                 yield [
                     (item, float(getattr(own, settings.references)())) for item, own in zip(items, each, strict=True)
                 ]
+        coverage.report(self.verbose)
 
 
 def _require_room(author: Author, data: TextPairs, item: Item, direction: str) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 from jaxprompt.data import Dataset
 from jaxprompt.data.columns import Columns
 from jaxprompt.data.label_sets import LabelSets, SetRule
-from jaxprompt.data.labels import Label
+from jaxprompt.data.label_spellings import split
+from jaxprompt.data.labels import Label, label_key
 from jaxprompt.engine.trial import History
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.methods import fitting
@@ -27,6 +28,7 @@ from jaxprompt.prompts.encoding import Row
 from jaxprompt.tasks import (
     choosing,
     cotraining,
+    coverage,
     ensembling,
     examples,
     explaining,
@@ -77,7 +79,6 @@ def learn(options: Options, given: Given) -> Learned:
     if isinstance(procedure, Auto):
         raise JaxpromptError("The method 'auto' needs labelled rows. With none, use 'retrieval', 'cotrain' or 'pet'.")
     if isinstance(procedure, Pet):
-        procedure.require(given.unlabeled is not None, "unlabelled texts are needed, for the student to learn from")
         return _by_pet(options, procedure, given)
     if isinstance(procedure, LotClass):
         return _by_lotclass(options, procedure, given)
@@ -89,8 +90,6 @@ def learn(options: Options, given: Given) -> Learned:
     if (procedure or given.X is None) and ensembling.is_ensemble(options):
         raise JaxpromptError("Of the methods that learn from unlabelled texts, only 'pet' takes several templates.")
     if isinstance(procedure, CoTrain):
-        if given.unlabeled is None or given.dev is not None:
-            raise JaxpromptError("The method 'cotrain' needs unlabelled texts, and makes its own dev set from them.")
         return _by_cotraining(options, procedure, given)
     if given.X is not None and given.unlabeled is not None:
         if any(part.takes_support for part in compose(options.method)):
@@ -109,6 +108,8 @@ def read_labelled(
         given.X, fields or prompting.given_fields(options), given.y, True, given.columns, {}, "train", several
     )
     classes, words = examples.classes_to_learn(data, prompting.given_words(options))
+    if several is False and not (words or data.open_classes or isinstance(compose(options.method).framing, Auto)):
+        _refuse_joined_labels(data, classes)
     if matrix := getattr(data, "matrix_columns", None):
         classes = [*matrix, *(label for label in classes if label not in matrix)]
         words = words and prompting.words_in_order(words, classes)
@@ -123,10 +124,21 @@ def read_labelled(
         )
         checking = examples.labelled_rows(dev_data, classes, data.open_classes)
         if data.open_classes:
-            checking = checking.only(np.flatnonzero(checking.labels >= 0))
+            checking = checking.only(np.flatnonzero(checking.labels < len(classes)))
             if not checking.rows:
                 raise JaxpromptError(f"{dev_data.table.name} has no label in common with the training rows.")
-    return Examples(data.fields, classes, words, columns, training, checking, sets, data.dev_metric(classes))
+    metric, blank = data.dev_metric(classes), data.unlabelled_rows()
+    return Examples(data.fields, classes, words, columns, training, checking, sets, metric, blank)
+
+
+def _refuse_joined_labels(data: Dataset, classes: Sequence[Label]) -> None:
+    keys = set(map(label_key, classes))
+    for label in classes:
+        if len(parts := split(str(label).strip("[] "), "|;,")) > 1 and keys >= set(map(label_key, parts)):
+            raise data.table.fault(
+                data.first_rows[label],
+                f"{label!r} is several labels, which only the method 'auto' learns. If it is one class, rename it.",
+            )
 
 
 def _note_lone_rows(options: Options, classes: Sequence[Label], labels: np.ndarray) -> None:
@@ -144,28 +156,31 @@ def _read_both(options: Options, given: Given, several: bool | None = False) -> 
         known = Examples(prompting.given_fields(options) or (), list(words), words, {}, None, None)
     else:
         known = read_labelled(options, given, several)
+        if given.unlabeled is None:
+            return known, list(known.blank)
     data = given.open(given.unlabeled, known.fields or None, None, False, given.columns, known.columns, "train")
     known = known._replace(fields=data.fields, columns=data.column_names() | known.columns)
-    return known, [item.fields for item in data.items()]
+    return known, [*known.blank, *(item.fields for item in data.items())]
 
 
 def _by_default(options: Options, settings: Auto, given: Given) -> Learned:
     """With no method, to name a model is to ask that it be tuned, unless the data is such as only `auto` takes."""
-    if given.unlabeled is None:
-        known, pool = read_labelled(options, given, settings.multi_label), list[Row]()
-    else:
-        known, pool = _read_both(options, given, settings.multi_label)
-    if options.model and not (options.method or pool or known.sets):
+    known, pool = _read_both(options, given, settings.multi_label)
+    if options.model and not (options.method or known.sets or given.unlabeled is not None):
         return _from_labels(options, known)
-    blend = choosing.fit(options, settings, known, pool)
+    blend = choosing.fit(options, settings, examples.with_rows_from_words(known), pool)
     say(options.verbose, explaining.as_text(blend.explanation))
     return Learned(blend, options, known.columns)
 
 
 def _from_labels(options: Options, known: Examples, support: Sequence[Row] = ()) -> Learned:
-    fields, classes, words, columns, training, checking, _, metric = known
+    if not any(part.keeps_examples for part in compose(options.method)) and known.metric is None:
+        known = examples.with_rows_from_words(known)
+    fields, classes, words, columns, training, checking, _, metric, blank = known
+    support = support or blank
     scorer, history = ensembling.new_scorer(options, fields, classes, words, labelled=True), History()
     assert training is not None
+    coverage.check_training_rows(options.verbose, scorer, training.rows)
     for member in scorer.members:
         if isinstance(member, Learner):
             member.support = support
@@ -185,6 +200,7 @@ def _from_labels(options: Options, known: Examples, support: Sequence[Row] = ())
 
 def _by_pet(options: Options, settings: Pet, given: Given) -> Learned:
     known, pool = _read_both(options, given)
+    settings.require(bool(pool), "unlabelled texts are needed, for the student to learn from")
     teaching = pet.teacher_options(options, settings, known)
     teachers, logits = pet.teach(teaching, settings, known, pool)
     student, studying, history = pet.distil(options, settings, known, pool, teachers, logits)
@@ -217,9 +233,11 @@ def _from_texts(options: Options, given: Given) -> Learned:
     words = _required_words(options)
     data = given.open(given.unlabeled, prompting.given_fields(options), None, False, given.columns, {}, "train")
     learner = planning.new_scorer(options, data.fields, list(words), words, labelled=False)
-    assert isinstance(learner, Learner), "retrieval needs weights"
+    if options.probabilities:
+        raise JaxpromptError("Saved probabilities come with their own calibration, so they take no unlabelled texts.")
+    coverage.check_training_rows(options.verbose, learner, rows := [item.fields for item in data.items()])
     with progress_bar(options.verbose, "Labelling", data.size, "row") as bar:
-        fitting.fit_unlabelled(learner, [item.fields for item in data.items()], bar.update)
+        fitting.fit_unlabelled(learner, rows, bar.update)
     return Learned(learner, options, data.column_names())
 
 
@@ -227,13 +245,14 @@ def _by_cotraining(options: Options, settings: CoTrain, given: Given) -> Learned
     _required_words(options)
     known, pool = _read_both(options, given)
     assert known.words is not None
+    if not pool or given.dev is not None:
+        raise JaxpromptError("The method 'cotrain' needs unlabelled texts, and makes its own dev set from them.")
     prompted, small, rounds = cotraining.run(options, settings, cotraining.Texts(known.words, pool, known.train))
     columns = known.columns
-    both = {
-        "prompted_": Learned(prompted, replace(options, method=list(prompted.task.method)), columns),
-        "small_": Learned(small, cotraining.small_options(options, settings), columns),
-    }
-    return replace(both[f"{settings.keep}_"], others=both, rounds=rounds)
+    both = {"prompted_": Learned(prompted, replace(options, method=list(prompted.task.method)), columns)}
+    if small is not None:
+        both["small_"] = Learned(small, cotraining.small_options(options, settings), columns)
+    return replace(both.get(f"{settings.keep}_", both["prompted_"]), others=both, rounds=rounds)
 
 
 def _required_words(options: Options) -> prompting.Words:

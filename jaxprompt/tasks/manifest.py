@@ -36,8 +36,10 @@ from jaxprompt.methods.procedures import Pada, Spans
 from jaxprompt.methods.scorer import Scorer, Task
 from jaxprompt.methods.span_scorer import SpanScorer
 from jaxprompt.models import Source, locate
+from jaxprompt.models.sentence_modules import read_sentence_modules
 from jaxprompt.prompts.template import parse_template
 from jaxprompt.tasks import backbones
+from jaxprompt.tasks.migrations import migrate
 from jaxprompt.tasks.options import MACHINE_OPTIONS, Options, Writing, check_options
 from jaxprompt.tasks.prompting import given_words, words_in_order
 from jaxprompt.tasks.saving import damaged, read_folder
@@ -105,6 +107,7 @@ def restore(
         cure = f"Open it with {_opened_by(saved_kind)}." if saved_kind in KINDS else "Upgrade jaxprompt."
         raise JaxpromptError(f"{folder} is a {_called(saved_kind)}, and not a {_called(kind)}. {cure}")
     try:
+        manifest = migrate(manifest)
         pinned, columns = dict(manifest["backbone"]), dict(manifest["columns"])
         name, _, fingerprint = _PIN(pinned)
         if unknown := [part["name"] for part in manifest["method"] if part["name"] not in COMPONENTS]:
@@ -172,6 +175,8 @@ def restore(
             backbones.find_again(folder, own, sources, partial(Learner, task=job), machine, alone=len(readers) == 1)
             for own, job in readers
         ]
+        for reader, saved_reader in zip(found, manifest["readers"], strict=True):
+            reader.sentence_modules = read_sentence_modules(reader.source) if saved_reader["sentence_modules"] else None
         if strangers := [source.name for source in sources if source not in [reader.source for reader in found]]:
             raise JaxpromptError(f"{strangers[0]} is none of the backbones that {folder} was trained from.")
         return (
@@ -198,6 +203,7 @@ def _describe_blend(blend: Blend, options: dict[str, Any]) -> dict[str, Any]:
             {
                 "backbone": backbones.pin(reader),
                 "prompted": is_prompted(reader),
+                "sentence_modules": reader.sentence_modules is not None,
                 "template": reader.task.template.text,
                 "max_length": reader.task.max_length,
             }

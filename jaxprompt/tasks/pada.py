@@ -10,6 +10,7 @@ from jaxprompt.methods.pada import DomainPrompter, domain_features
 from jaxprompt.methods.procedures import Pada
 from jaxprompt.prompts.class_names import plain_words
 from jaxprompt.tasks import authoring
+from jaxprompt.tasks.coverage import check_training_rows
 from jaxprompt.tasks.examples import Examples
 from jaxprompt.tasks.options import Options
 
@@ -32,6 +33,7 @@ def by_pada(options: Options, known: Examples) -> tuple[DomainPrompter, History]
         return LabelledRows(rows, data.labels), [plain_words(row[DOMAIN]) for row in data.rows]
 
     data, domains = apart(known.train)
+    check_training_rows(options.verbose, prompter, data.rows)
     features = domain_features(list(map(row_text, data.rows)), domains)
     if len(features) < 2:
         raise JaxpromptError(f"The method 'pada' needs rows of two domains or more, and all are {domains[0]!r}.")

@@ -20,6 +20,7 @@ from jaxprompt.methods.memory import LabelledRows
 from jaxprompt.methods.pet import Pet, draw_pseudo_labelled
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.tasks import ensembling, planning, prompting
+from jaxprompt.tasks.coverage import check_training_rows
 from jaxprompt.tasks.examples import Examples
 from jaxprompt.tasks.options import Options
 from jaxprompt.tasks.progress import progress_bar, say, summary, training_progress
@@ -44,6 +45,7 @@ def teacher_options(options: Options, settings: Pet, known: Examples) -> Options
 def teach(options: Options, settings: Pet, known: Examples, pool: Sequence[Row]) -> tuple[Committee, np.ndarray]:
     """The last generation of teachers, and their `[N, C]` logits for the pool."""
     teachers = ensembling.new_committee(options, known.fields, known.classes, known.words, known.train is not None)
+    check_training_rows(options.verbose, teachers, [*(known.train.rows if known.train else ()), *pool])
     learners = teachers.learners
     config = learners[0].source.config if learners else None
     tuned = bool(config and fitting.has_weights_to_train(learners[0], planning.choose_recipe(options, 1, config.depth)))

@@ -1,5 +1,7 @@
 """From the options to the devices and the precision that a scorer runs with."""
 
+import jax
+
 from jaxprompt.engine import hardware
 from jaxprompt.engine.footprint import footprint
 from jaxprompt.engine.placement import Placement
@@ -21,7 +23,7 @@ def choose_precision(options: Options) -> PredictionPrecision:
 def choose_devices(options: Options) -> tuple[int, ...]:
     check_options(options)
     if options.devices == "all":
-        return tuple(device.id for device in hardware.all_hosts_devices())
+        return tuple(device.id for device in jax.devices())
     local = hardware.local_devices()
     if (options.devices or 0) > len(local):
         raise JaxpromptError(

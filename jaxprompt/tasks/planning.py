@@ -131,7 +131,7 @@ def require_zero_shot(options: Options, unlabelled: bool) -> None:
             raise JaxpromptError(f"The method {part.name!r} needs labelled rows{either}. Fit it on some first.")
     if unlabelled and not any(part.learns_unlabelled for part in method):
         raise JaxpromptError(
-            "Only 'retrieval', 'kpt', 'lotclass', 'cotrain' and 'pet' learn from unlabelled text. "
+            "Only 'calibrate', 'retrieval', 'kpt', 'lotclass', 'cotrain' and 'pet' learn from unlabelled text. "
             "Name one, or give labels."
         )
 

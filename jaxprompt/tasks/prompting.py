@@ -1,5 +1,6 @@
 """What the options give: templates, their fields, label words and views."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -46,6 +47,12 @@ def given_template(options: Options) -> Template | None:
     return template
 
 
+def given_layout(options: Options) -> str | None:
+    """A template with no mask, which only says how the fields of a row read as one text."""
+    template = given_template(options)
+    return template.text if template and not template.masks else None
+
+
 def given_fields(options: Options) -> Sequence[str] | None:
     """None leaves it to the data."""
     templates = filter(None, map(given_template, member_options(options)))
@@ -83,6 +90,11 @@ def _member_words(options: Options) -> Words | None:
         choices = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
         if not choices or not all(isinstance(word, str) and word.strip() for word in choices):
             raise JaxpromptError(f"The class {label!r} needs a word or a list of words, not {value!r}.")
+        for word in (word for word in choices if re.search(r"\{[^{}]+\}", word)):
+            raise JaxpromptError(
+                f"The label word {word!r} has a field in braces, and label words cannot name columns. "
+                "Put the columns in the template, and give each class a fixed word, such as 'first' or 'second'."
+            )
         if not isinstance(label := label.item() if isinstance(label, np.generic) else label, str | int | float):
             raise JaxpromptError(f"A label is one name or number, not {label!r}.")
         if label_key(label) in map(label_key, words):

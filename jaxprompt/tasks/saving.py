@@ -8,16 +8,22 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from filelock import FileLock
 
 from jaxprompt.data.atomic import PARTIAL_PREFIX, replacing, require_writable
 from jaxprompt.errors import JaxpromptError, listing
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "jaxprompt.json"
+_LOCK = ".jaxprompt-lock"
 _SUFFIXES = {"weights": "safetensors", "store": "safetensors", "examples": "json"}
 _PART = re.compile("|".join(rf"{part}-[0-9a-f]{{16}}\.{suffix}" for part, suffix in _SUFFIXES.items()))
+Result = TypeVar("Result")
 _DESKTOP_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
@@ -25,7 +31,9 @@ def check_destination(folder: Path, overwrite: bool) -> None:
     if os.path.lexists(folder) and not folder.is_dir():
         raise JaxpromptError(f"{folder} is a file, and a model is saved as a folder. Choose another name.")
     entries = list(folder.iterdir()) if folder.is_dir() else []
-    if others := sorted(entry.name for entry in entries if not _is_ours(entry) and entry.name not in _DESKTOP_LITTER):
+    if others := sorted(
+        entry.name for entry in entries if not _is_ours(entry) and entry.name not in (_LOCK, *_DESKTOP_LITTER)
+    ):
         raise JaxpromptError(f"{folder} holds other files ({listing(others, 3)}). Save into a new or empty folder.")
     if (folder / MANIFEST).exists() and not overwrite:
         raise JaxpromptError(f"{folder} holds a model. Replace it with --overwrite (in Python, overwrite=True).")
@@ -35,16 +43,42 @@ def check_destination(folder: Path, overwrite: bool) -> None:
 def write_folder(folder: Path, manifest: dict[str, Any], parts: dict[str, bytes], overwrite: bool) -> None:
     check_destination(folder, overwrite)
     folder.mkdir(parents=True, exist_ok=True)
-    earlier = [entry for entry in folder.iterdir() if _is_ours(entry)]
     checksums = {part: hashlib.sha256(content).hexdigest() for part, content in parts.items()}
     files = {_file_name(part, checksums[part]): content for part, content in parts.items()}
     files[MANIFEST] = (json.dumps({"format": FORMAT, **manifest, "sha256": checksums}, indent=2) + "\n").encode()
-    for name, content in files.items():
-        with replacing(folder / name) as partial:
-            partial.write_bytes(content)
-    for entry in earlier:
-        if entry.name not in files:
-            entry.unlink(missing_ok=True)
+    with _locked(folder):  # another save would delete these files as leftovers
+        check_destination(folder, overwrite)
+        for name, content in files.items():
+            with replacing(folder / name) as partial:
+                partial.write_bytes(content)
+        for entry in folder.iterdir():
+            if _is_ours(entry) and entry.name not in files:
+                entry.unlink(missing_ok=True)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    with FileLock(folder / _LOCK):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # filelock tries again if it has locked a file that is gone
+                (folder / _LOCK).unlink()
+
+
+def read_settled(folder: Path, read: Callable[[], Result]) -> Result:
+    """Call `read`, and again if it failed because a save replaced the model meanwhile."""
+
+    def version() -> int | None:
+        return (folder / MANIFEST).stat().st_mtime_ns if (folder / MANIFEST).exists() else None
+
+    while True:
+        before = version()
+        try:
+            return read()
+        except (JaxpromptError, OSError):
+            if version() == before:
+                raise
 
 
 def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
@@ -65,7 +99,7 @@ def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
             f"{folder} is in format {manifest['format']}, and this version reads up to {FORMAT}. Upgrade jaxprompt."
         )
     for part, path in paths.items():
-        if not _is_ours(path):
+        if not (_is_ours(path) and path.is_file()):
             raise damaged(folder, f"{path.name} is missing")
         with path.open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != manifest["sha256"][part]:
@@ -91,4 +125,4 @@ def _file_name(part: str, checksum: str) -> str:
 
 def _is_ours(entry: Path) -> bool:
     named = entry.name == MANIFEST or _PART.fullmatch(entry.name) or entry.name.startswith(PARTIAL_PREFIX)
-    return bool(named) and entry.is_file()
+    return bool(named) and not entry.is_dir()

@@ -24,6 +24,7 @@ from jaxprompt.methods.template_search import require_writer, write_templates
 from jaxprompt.methods.trigger_search import find_triggers
 from jaxprompt.prompts.template import fill_soft, parse_template, with_soft_before_mask
 from jaxprompt.tasks import ensembling, planning, prompting
+from jaxprompt.tasks.coverage import check_training_rows
 from jaxprompt.tasks.examples import Examples
 from jaxprompt.tasks.options import Options, Searching, check_count, check_trainable
 from jaxprompt.tasks.progress import progress_bar, say
@@ -69,6 +70,7 @@ class _Search:
         plain_template = f"{self._slots()}: {{mask}}"
         plain = replace(options, method=None, words=None, template=plain_template, train_layers=None)
         self.learner = planning.new_learner(plain, known.fields, known.classes, None, labelled=True)
+        check_training_rows(options.verbose, self.learner, train.rows)
         self.words = tuple(known.words.values()) if known.words else None
         if compose(options.method).filling(SOFT_SLOT):
             self.start = default.text

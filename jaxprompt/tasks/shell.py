@@ -1,13 +1,12 @@
 """Options, written as a command's arguments."""
 
+import re
 import shlex
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jaxprompt.data.labels import Label, spelling
-
-if TYPE_CHECKING:
-    pass
+from jaxprompt.errors import JaxpromptError
 
 
 def as_arguments(options: Mapping[str, Any]) -> str:
@@ -15,12 +14,25 @@ def as_arguments(options: Mapping[str, Any]) -> str:
     parts = []
     for name, value in options.items():
         if name == "words":
-            parts.append(
-                f"--words {' '.join(_quoted(_name(label) + '=' + ','.join(own)) for label, own in value.items())}"
-            )
+            pairs = (f"{_name(label)}={','.join(map(_escaped, words))}" for label, words in value.items())
+            parts.append(f"--words {' '.join(map(_quoted, pairs))}")
         else:
             parts.append(f"--{name.replace('_', '-')}={_quoted(str(value))}")
     return " ".join(parts)
+
+
+def parse_words(pair: str) -> tuple[str, list[str]]:
+    r"""From `label=word,word`. In a word, `\,` is a comma, `\=` an equals sign and `\\` a backslash."""
+    match = re.fullmatch(r"(.*?)=((?:\\.|[^=])+)", pair, re.DOTALL)
+    if not match or not match[1]:
+        raise JaxpromptError(
+            f"--words takes pairs, as in --words negative=terrible positive=great,superb, not {pair!r}."
+        )
+    return match[1], [re.sub(r"\\([,=\\])", r"\1", word) for word in re.findall(r"(?:\\.|[^,])+", match[2], re.DOTALL)]
+
+
+def _escaped(word: str) -> str:
+    return re.sub(r"[,=\\]", r"\\\g<0>", word)
 
 
 def _quoted(text: str) -> str:

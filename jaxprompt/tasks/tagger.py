@@ -14,11 +14,13 @@ from jaxprompt.data.tagged import ENTITY_NAMES, Entity, Tagged, span_metrics
 from jaxprompt.data.writing import Writer
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.author import Pairs
+from jaxprompt.methods.composition import compose
 from jaxprompt.methods.procedures import Spans
 from jaxprompt.methods.scorer import Scorer
 from jaxprompt.methods.span_scorer import Passage, SpanScorer
 from jaxprompt.prompts.class_names import type_words
 from jaxprompt.tasks import authoring
+from jaxprompt.tasks.coverage import require_readable
 from jaxprompt.tasks.estimator import Estimator, NeedsTraining, PathLike, is_empty, split_dev
 from jaxprompt.tasks.progress import progress_bar
 
@@ -39,6 +41,15 @@ class EntityTagger(Estimator):
         if not (classes := data.classes()):
             raise JaxpromptError(f"{data.table.name} has no entities.")
         names = [" ".join(type_words(label)) for label in classes]
+        sizes = (
+            sum(start < entity.end and entity.start < end for start, end in data.words(item))
+            for item in data
+            for entity in item.label
+        )
+        longest = max(sizes)
+        options.method = [
+            part.covering(longest) if isinstance(part, Spans) else part for part in compose(options.method)
+        ]
         scorer = authoring.new_answerer(SpanScorer, Spans, options, ("text",), classes, names)
 
         def pairs(data: Tagged) -> Pairs:
@@ -46,6 +57,7 @@ class EntityTagger(Estimator):
             known = [[own for own in item.label if own.label in classes] for item in items]
             return scorer.pairs([Passage(item.fields["text"], data.words(item)) for item in items], known)
 
+        require_readable(scorer, [item.fields for item in data.items()])
         checking = None if dev is None else pairs(self._open(*split_dev(dev), True, columns, {}, "validation"))
         self.history_ = authoring.tune(scorer, options, pairs(data), checking)
         return self._fitted(scorer, vars(options), data.column_names())

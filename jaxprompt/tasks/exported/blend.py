@@ -20,6 +20,10 @@ class Reader:
 
     def __init__(self, folder: Path) -> None:
         self.prompt = prompt = Prompt(folder)
+        self.steps, self.dense = (
+            json.loads((folder / "embedding.json").read_text()),
+            load_file(folder / "dense.safetensors"),
+        )
         self.answers: torch.Tensor
         self.generative = prompt.facts["generative"]
         kind = AutoModelForSeq2SeqLM if self.generative else AutoModelForMaskedLM if prompt.has_mask else AutoModel
@@ -41,7 +45,14 @@ class Reader:
         states = self.model(**inputs, output_hidden_states=True).hidden_states
         if self.prompt.has_mask:
             return torch.cat([self.answers[reads].mean(0), _pooled(states[-1])])
-        return torch.cat([_pooled(states[-1]), _pooled(states[self.prompt.facts["middle_layer"]])])
+        return torch.cat([self._embedding(states[-1][0]), _pooled(states[self.prompt.facts["middle_layer"]])])
+
+    def _embedding(self, states: torch.Tensor) -> torch.Tensor:
+        pooled = {"cls": states[0], "mean": states.mean(0), "max": states.amax(0)}
+        vector = torch.cat([pooled[mode] for mode in self.steps["pooling"]])
+        for nth, activation in enumerate(self.steps["activations"]):
+            vector = getattr(torch.nn, activation)()(self.dense[f"{nth}.weight"] @ vector + self.dense[f"{nth}.bias"])
+        return normalize(vector, dim=0)
 
 
 def _pooled(states: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,76 @@
+"""Compiling the engine's programs, without lasting changes to the JAX program that uses this library."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+from jaxprompt.cache import cache_folder
+
+Jitted = TypeVar("Jitted", bound=Callable[..., Any])
+_releasable: list[Any] = []
+_lock = threading.Lock()
+_active = 0
+_replaced: dict[str, Any] = {}
+
+
+def releasable(function: Jitted) -> Jitted:
+    """Marks a jitted function whose programs `release_crowded_programs` may forget."""
+    _releasable.append(function)
+    return function
+
+
+def release_crowded_programs() -> None:
+    """Forget the engine's compiled programs before they exhaust Linux's memory mappings and crash the process.
+
+    On a CPU each program holds hundreds, so a long search over settings reaches the limit.
+    """
+    if _is_crowded():
+        for function in _releasable:
+            function.clear_cache()
+
+
+def _is_crowded() -> bool:
+    maps, limit = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
+    return maps.exists() and limit.exists() and maps.read_bytes().count(b"\n") > int(limit.read_text()) // 2
+
+
+@contextmanager
+def engine_settings() -> Iterator[None]:
+    """The JAX settings that the engine compiles under. They are put back when the last thread leaves."""
+    global _active, _replaced
+    with _lock:
+        if not _active:
+            _replaced = _update(_wanted_settings())
+        _active += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _active -= 1
+            if not _active:
+                _update(_replaced)
+
+
+def _wanted_settings() -> dict[str, Any]:
+    if jax.process_count() > 1:
+        # A program records the Python stack that traced it, and hosts whose programs differ deadlock.
+        # So do hosts of which only one finds a program in its cache, which is why that stays off.
+        return {"jax_traceback_in_locations_limit": 0}
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return {}
+    return {"jax_compilation_cache_dir": str(cache_folder()), "jax_persistent_cache_min_compile_time_secs": 0.3}
+
+
+def _update(settings: dict[str, Any]) -> dict[str, Any]:
+    """Returns the values that were replaced."""
+    earlier = {name: getattr(jax.config, name) for name in settings}
+    for name, value in settings.items():
+        jax.config.update(name, value)
+    if "jax_compilation_cache_dir" in settings:
+        compilation_cache.reset_cache()
+    return earlier

@@ -1,0 +1,28 @@
+"""Rewriting the manifest of an older format, so that its model predicts as it did."""
+
+from typing import Any
+
+from jaxprompt.prompts.template import parse_template
+
+
+def migrate(manifest: dict[str, Any]) -> dict[str, Any]:
+    return _from_format_1(manifest) if manifest["format"] == 1 else manifest
+
+
+def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Its sentence encoders were always mean-pooled, and a single label word always filled each mask whole."""
+
+    def with_word_at_each_mask(prompt: dict[str, Any]) -> dict[str, Any]:
+        template = parse_template(prompt["template"])
+        if template.masks < 2 or not template.masks_are_adjacent or not prompt["words"]:
+            return prompt
+        words = [
+            [word if word.split()[1:] else " ".join([word] * template.masks) for word in choices]
+            for choices in prompt["words"]
+        ]
+        return prompt | {"words": words}
+
+    if "readers" in manifest:
+        return manifest | {"readers": [reader | {"sentence_modules": False} for reader in manifest["readers"]]}
+    members = {"members": list(map(with_word_at_each_mask, manifest["members"]))} if "members" in manifest else {}
+    return with_word_at_each_mask(manifest) | members
