@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from jaxprompt.tasks.probe import FactProbe
     from jaxprompt.tasks.tagger import EntityTagger
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "EntityTagger",
     "EntityTyper",
