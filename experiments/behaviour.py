@@ -115,7 +115,8 @@ def compare(after: dict, before: dict) -> None:
         gap = np.abs(tables[0].to_numpy() - tables[1].to_numpy()).max()
         print(
             f"{name:34} largest difference {gap:.1e}{'' if same_ids else ', OTHER TRIAL IDS'}; "
-            f"compilations {old['compilations']} to {new['compilations']}; {old['seconds']:.2f} s to {new['seconds']:.2f} s"
+            f"compilations {old['compilations']} to {new['compilations']}; "
+            f"{old['seconds']:.2f} s to {new['seconds']:.2f} s"
         )
 
 

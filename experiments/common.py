@@ -28,8 +28,8 @@ def timed_process(command: list, environment: dict | None = None) -> tuple[str, 
 
 def task_rows(task: str, seed: int = 13, scored: int | None = None):
     """A preset's 16-shot train and dev tables, a fixed sample of its test set, and its pool without those rows."""
-    from jaxprompt.data.corpora import PresetCorpus
-    from jaxprompt.data.presets import find_preset
+    from jaxprompt.data.benchmarks.corpora import PresetCorpus
+    from jaxprompt.data.benchmarks.presets import find_preset
 
     corpus = PresetCorpus(find_preset(task))
     train, dev = corpus.split(16, seed)

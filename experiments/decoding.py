@@ -55,11 +55,14 @@ def compare(name: str, texts: list[str], torch_python: str) -> None:
     from jaxprompt import PromptGenerator
     from jaxprompt.engine.decoding import Decoding, decode, new_vocabulary
 
-    author = PromptGenerator(name, "Describe this restaurant. {text} It is", precision="float32")._author()
-    prompts, ends = author.fillers[0].openings([{"text": text} for text in texts], NEW_TOKENS), author.fillers[0].ends
-    network, problems = author.network, [(prompt,) for prompt in prompts]
+    generator = PromptGenerator(name, "Describe this restaurant. {text} It is", precision="float32")._generator()
+    prompts, ends = (
+        generator.template_encoders[0].openings([{"text": text} for text in texts], NEW_TOKENS),
+        generator.template_encoders[0].ends,
+    )
+    network, problems = generator.network, [(prompt,) for prompt in prompts]
     write = partial(
-        decode, network, author.prediction_params(), problems, Decoding(NEW_TOKENS), new_vocabulary(network, ends)
+        decode, network, generator.prediction_params(), problems, Decoding(NEW_TOKENS), new_vocabulary(network, ends)
     )
     tokens, ours = [own.tokens for (own,) in write()], best_time(write, 3)
     halves = [[own.ids[: own.parts[0][0]] for own in prompts], [own.ids[own.parts[0][0] :] for own in prompts]]

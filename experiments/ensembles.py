@@ -15,8 +15,8 @@ from speed.timing import best_time
 
 from jaxprompt import PromptClassifier
 from jaxprompt.data import Dataset
-from jaxprompt.data.presets import find_preset
-from jaxprompt.tasks.examples import labelled_rows
+from jaxprompt.data.benchmarks.presets import find_preset
+from jaxprompt.strategies.training_data import labelled_rows
 
 PAIR = "{text|tokens:240|drop_punctuation}"
 OTHER_TEMPLATES = {
@@ -33,19 +33,19 @@ OTHER_TEMPLATES = {
 def rules() -> None:
     """The rules that weigh one tuned model's templates share its fit."""
     fitted = PromptClassifier(method="ensemble:rule=accuracy", **options).fit(train, dev=dev)
-    committee = fitted.learner_
+    ensemble = fitted.predictor_
     checked, scored = (
-        labelled_rows(Dataset(own, committee.fields, labelled=True), fitted.classes_) for own in (dev, test)
+        labelled_rows(Dataset(own, ensemble.fields, labelled=True), fitted.classes_) for own in (dev, test)
     )
-    on_dev, on_test = committee.member_logits(checked.rows), committee.member_logits(scored.rows)
+    on_dev, on_test = ensemble.member_logits(checked.rows), ensemble.member_logits(scored.rows)
     each = 100 * (on_test.argmax(axis=2) == scored.labels).mean(axis=1)
     print(f"members: {each.round(1)}, mean {each.mean():.1f}", flush=True)
-    likelihoods = np.stack([member.input_log_probs(scored.rows) for member in committee.members])
+    likelihoods = np.stack([member.input_log_probs(scored.rows) for member in ensemble.members])
     for rule in ("uniform", "top-k", "accuracy", "learned", "input", "vote"):
         found = []
         for form in ("log-linear", "mixture"):
-            settings = replace(committee.settings, rule=rule, form=form)
-            weights = committee.weights if rule == "accuracy" else np.ones(len(each))
+            settings = replace(ensemble.settings, rule=rule, form=form)
+            weights = ensemble.weights if rule == "accuracy" else np.ones(len(each))
             if rule in ("top-k", "learned", "input"):
                 weights = settings.choose_weights(
                     (on_dev.argmax(axis=2) == checked.labels).mean(axis=1), on_dev, checked.labels

@@ -10,7 +10,7 @@ from common import data_folder
 
 from jaxprompt import PromptGenerator
 from jaxprompt.data import read
-from jaxprompt.data.targets import TextPairs
+from jaxprompt.data.schema.targets import TextPairs
 
 TEMPLATES = {
     "scitldr": [

@@ -48,18 +48,18 @@ def main(torch_python: str) -> None:
 
     train, _, test = load_split("sst2")
     prompt = {"template": "Review: {text}\nSentiment: {mask}", "words": {0: "Negative", 1: "Positive"}}
-    learner = (
-        PromptClassifier(MODEL, method="in-context", precision="float32", verbose=False, **prompt).fit(train).learner_
+    model = (
+        PromptClassifier(MODEL, method="in-context", precision="float32", verbose=False, **prompt).fit(train).predictor_
     )
     rows = [{"text": record.cells[0]} for record in test.records()][:ROWS]
-    ours = best_time(partial(learner.logits, rows))
-    work = json.dumps([[prompt.ids for (prompt,) in learner.examples(rows)], learner.verbalizer.word_ids.tolist()])
+    ours = best_time(partial(model.logits, rows))
+    work = json.dumps([[prompt.ids for (prompt,) in model.examples(rows)], model.verbalizer.word_ids.tolist()])
     command = [torch_python, __file__, "--torch-side"]
     theirs = json.loads(subprocess.run(command, input=work, stdout=subprocess.PIPE, text=True, check=True).stdout)
     print(f"{ROWS} rows after {theirs['shared']} shared tokens: jaxprompt {ours:.2f} s")
     for name in ("plain", "cached"):
         print(f"PyTorch, {name}: {theirs[name]:.2f} s, {theirs[name] / ours:.2f}x")
-    print(f"Largest difference in a logit: {np.abs(learner.logits(rows) - theirs['logits']).max():.1e}")
+    print(f"Largest difference in a logit: {np.abs(model.logits(rows) - theirs['logits']).max():.1e}")
 
 
 if __name__ == "__main__":

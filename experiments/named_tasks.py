@@ -19,9 +19,9 @@ Labelled = list[tuple[list[str], str]]
 
 def named_rows(task: str, shots: int, seed: int) -> tuple[Labelled, Labelled]:
     """Training rows and the whole test set. A preset's training rows are the first of its published 16 a class."""
-    from jaxprompt.data.corpora import PresetCorpus
-    from jaxprompt.data.presets import find_preset
-    from jaxprompt.data.splits import draw_split
+    from jaxprompt.data.benchmarks.corpora import PresetCorpus
+    from jaxprompt.data.benchmarks.presets import find_preset
+    from jaxprompt.data.benchmarks.splits import draw_split
 
     if task in _PRESETS:
         corpus, names = PresetCorpus(find_preset(task)), _PRESETS[task]

@@ -52,7 +52,7 @@ def interpolation() -> None:
 
     from jaxprompt import PromptClassifier
     from jaxprompt.data import Dataset, read
-    from jaxprompt.data.presets import PRESETS
+    from jaxprompt.data.benchmarks.presets import PRESETS
 
     task, folder = PRESETS["sst2"], data_folder() / "SST-2"
     texts = [item.fields["text"] for item in Dataset(read(folder / "test.tsv"))][:128]

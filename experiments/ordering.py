@@ -12,7 +12,7 @@ from jaxprompt import PromptClassifier
 from jaxprompt.data import Dataset
 from jaxprompt.methods import Ordered
 from jaxprompt.methods.ordering import logits_in_order
-from jaxprompt.tasks.examples import labelled_rows
+from jaxprompt.strategies.training_data import labelled_rows
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="each draws other demonstrations")
@@ -25,9 +25,9 @@ options = {"template": "Review: {text}\nSentiment: {mask}", "words": {0: "Negati
 for seed in arguments.seeds:
     fitted = PromptClassifier("openai-community/gpt2", method="in-context", seed=seed, **options).fit(train)
     rows, labels = labelled_rows(Dataset(test, labelled=True), fitted.classes_)
-    entropies = Ordered().entropies(fitted.learner_)
+    entropies = Ordered().entropies(fitted.predictor_)
     right = {
-        order: 100 * np.mean(logits_in_order(fitted.learner_, rows, [order] * len(rows)).argmax(axis=1) == labels)
+        order: 100 * np.mean(logits_in_order(fitted.predictor_, rows, [order] * len(rows)).argmax(axis=1) == labels)
         for order in entropies
     }
     every = list(right.values())

@@ -11,7 +11,7 @@ from speed.timing import best_time
 
 from jaxprompt import PromptClassifier, models, prompts
 from jaxprompt.data import Dataset
-from jaxprompt.data.presets import find_preset
+from jaxprompt.data.benchmarks.presets import find_preset
 
 PRECISIONS = ("float32", "bfloat16", "int8")
 

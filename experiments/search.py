@@ -10,7 +10,7 @@ from common import MODEL, task_rows
 
 from jaxprompt import PromptClassifier
 from jaxprompt.cli.display import prompts
-from jaxprompt.data.presets import find_preset
+from jaxprompt.data.benchmarks.presets import find_preset
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("task")

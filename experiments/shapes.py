@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MultiLabelBinarizer, StandardScaler
 
 from jaxprompt import PromptClassifier
-from jaxprompt.methods.features import read_features
+from jaxprompt.predictors.features import read_features
 
 SCORED = 400
 
@@ -49,7 +49,8 @@ def measure(name: str, rows: list, size: int, method: str) -> None:
     classifier = PromptClassifier(method=method, verbose=False).fit(texts, labels)
     seconds, report = time.perf_counter() - began, classifier.evaluate(new, gold)
     known, unknown = (
-        np.hstack(read_features(classifier.learner_.readers, [{"text": text} for text in own])) for own in (texts, new)
+        np.hstack(read_features(classifier.predictor_.readers, [{"text": text} for text in own]))
+        for own in (texts, new)
     )
     plain = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
     if "micro_f1" in report:

@@ -8,16 +8,16 @@ Only shapes are compiled, so this needs neither the weights nor the memory.
 import jax
 import numpy as np
 
-from jaxprompt.engine.batching import step_shape
-from jaxprompt.engine.course import Layout
-from jaxprompt.engine.footprint import footprint
 from jaxprompt.engine.network import WORD_IDS, Network
-from jaxprompt.engine.objective import classification_loss
 from jaxprompt.engine.placement import Placement
-from jaxprompt.engine.step import Steps, initial_state, training_steps
-from jaxprompt.methods.heads import WORD_WEIGHTS, WordHead
+from jaxprompt.engine.training.batch_plan import Layout
+from jaxprompt.engine.training.batching import step_shape
+from jaxprompt.engine.training.footprint import footprint
+from jaxprompt.engine.training.objective import classification_loss
+from jaxprompt.engine.training.step import Steps, initial_state, training_steps
+from jaxprompt.methods.core.heads import WORD_WEIGHTS, WordHead
 from jaxprompt.models import Config
-from jaxprompt.models.encoder import parameter_shapes
+from jaxprompt.models.transformer import parameter_shapes
 from jaxprompt.prompts.encoding import Prompt
 from jaxprompt.prompts.packing import pack, place
 

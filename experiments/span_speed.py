@@ -39,19 +39,21 @@ def main(torch_python: str, sentences: int) -> None:
     from structured import records, some
 
     from jaxprompt.engine.trees import answer_log_probs
-    from jaxprompt.tasks.authoring import new_author
-    from jaxprompt.tasks.options import Options
+    from jaxprompt.options import Options
+    from jaxprompt.strategies.generation import new_generator
 
-    author = new_author(Options(MODEL, precision="float32"))
-    rows, filler = some(records("wnut17/emerging.dev.conll"), sentences), author.fillers[0]
+    generator = new_generator(Options(MODEL, precision="float32"))
+    rows, template_encoder = some(records("wnut17/emerging.dev.conll"), sentences), generator.template_encoders[0]
     endings, answers = [*(f"is a {name}" for name in TYPES), "is not"], []
     for words in (row["tokens"] for row in rows):
         spans = [" ".join(words[at : at + size]) for size in range(1, 9) for at in range(len(words) - size + 1)]
-        answers.append(list(map(tuple, filler.encode_targets([f"{own} {end}" for own in spans for end in endings]))))
-    prompts = filler.openings(rows, 128)
+        answers.append(
+            list(map(tuple, template_encoder.encode_targets([f"{own} {end}" for own in spans for end in endings])))
+        )
+    prompts = template_encoder.openings(rows, 128)
     for _ in range(2):  # the first compiles
         began = time.perf_counter()
-        ours = np.concatenate(answer_log_probs(author.network, author.prediction_params(), prompts, answers))
+        ours = np.concatenate(answer_log_probs(generator.network, generator.prediction_params(), prompts, answers))
         seconds = time.perf_counter() - began
     work = [
         (own.ids[: own.parts[0][0]], own.ids[own.parts[0][0] :], texts)

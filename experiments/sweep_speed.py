@@ -15,10 +15,10 @@ import numpy as np
 from common import MODEL, data_folder
 
 from jaxprompt import PromptClassifier, sweep
-from jaxprompt.data.corpora import PresetCorpus
-from jaxprompt.data.presets import PRESETS
-from jaxprompt.data.splits import SPLIT_SEEDS
-from jaxprompt.engine.step import batched_training_steps, training_steps
+from jaxprompt.data.benchmarks.corpora import PresetCorpus
+from jaxprompt.data.benchmarks.presets import PRESETS
+from jaxprompt.data.benchmarks.splits import SPLIT_SEEDS
+from jaxprompt.engine.training.step import batched_training_steps, training_steps
 
 OPTIONS, TEST_ROWS, RATES = {"model": MODEL, "steps": 20, "verbose": False}, 32, [1e-5, 2e-5, 5e-5]
 

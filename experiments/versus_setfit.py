@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 from named_tasks import TASKS, named_rows
 
-from jaxprompt.data.metrics import calibration_error
+from jaxprompt.metrics.scores import calibration_error
 
 HERE = Path(__file__).parent
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE.parent), "JAX_ENABLE_COMPILATION_CACHE": "false"}

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from jaxprompt.errors import JaxpromptError
 
 if TYPE_CHECKING:
-    from jaxprompt.tasks.classifier import PromptClassifier
-    from jaxprompt.tasks.generator import PromptGenerator
-    from jaxprompt.tasks.mention_tasks import EntityTyper, RelationExtractor
-    from jaxprompt.tasks.probe import FactProbe
-    from jaxprompt.tasks.tagger import EntityTagger
+    from jaxprompt.estimators.classifier import PromptClassifier
+    from jaxprompt.estimators.generator import PromptGenerator
+    from jaxprompt.estimators.mentions import EntityTyper, RelationExtractor
+    from jaxprompt.estimators.probe import FactProbe
+    from jaxprompt.estimators.tagger import EntityTagger
 
 __version__ = "0.6.0"
 __all__ = [

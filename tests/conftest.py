@@ -15,7 +15,7 @@ from safetensors.numpy import load_file, save_file
 from jaxprompt import PromptClassifier
 from jaxprompt.cli import main
 from jaxprompt.engine import hardware
-from jaxprompt.tasks import choosing
+from jaxprompt.strategies.auto import strategy as choosing
 
 jax.config.update("jax_num_cpu_devices", 8)
 # Most of the suite's time goes to tracing and compiling tiny programs.
@@ -33,8 +33,8 @@ WORDS = {"negative": "terrible", "positive": "great"}
 
 # A task that a tiny random model can learn in a few steps.
 TEXTS = [
-    f"{colour} {filler}"
-    for filler in ("", "and the box", "it is", "on the way to the office")
+    f"{colour} {template_encoder}"
+    for template_encoder in ("", "and the box", "it is", "on the way to the office")
     for colour in ("red red", "blue blue")
 ]
 LABELS = ["negative", "positive"] * 4
@@ -80,7 +80,7 @@ def _quick_compilation(request):
 @pytest.fixture(autouse=True)
 def _tiny_sentence_encoder(request, monkeypatch, shallow):
     if "real" not in request.keywords:
-        monkeypatch.setattr("jaxprompt.methods.sentence_encoder.DEFAULT_ENCODER", shallow)
+        monkeypatch.setattr("jaxprompt.methods.core.sentence_encoder.DEFAULT_ENCODER", shallow)
 
 
 @pytest.fixture(scope="session")

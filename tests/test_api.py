@@ -56,8 +56,8 @@ def by_colour(prompt):
 
 @pytest.fixture
 def server(monkeypatch, tmp_path):
-    monkeypatch.setattr("jaxprompt.methods.endpoint.cache_folder", lambda: tmp_path / "cache")
-    monkeypatch.setattr("jaxprompt.tasks.cotraining.cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("jaxprompt.predictors.endpoint.cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("jaxprompt.strategies.cotrain.strategy.cache_folder", lambda: tmp_path / "cache")
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         vars(server).update(requests=[], open=0, most_open=0, delay=0, lock=threading.Lock(), tokens=by_colour)

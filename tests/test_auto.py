@@ -12,18 +12,19 @@ from scipy.special import softmax
 from sklearn.base import clone
 
 from jaxprompt import JaxpromptError, PromptClassifier
-from jaxprompt.data.metrics import calibration_error
-from jaxprompt.methods import evidence, stacking
-from jaxprompt.methods.evidence import Evidence, Targets
-from jaxprompt.methods.stacking import Known
+from jaxprompt.metrics.scores import calibration_error
 from jaxprompt.prompts.class_names import words_from_names
 from jaxprompt.prompts.questions import questions
 from jaxprompt.prompts.template import parse_template
-from jaxprompt.tasks.shell import as_arguments
+from jaxprompt.shell import as_arguments
+from jaxprompt.strategies.auto import probes as evidence
+from jaxprompt.strategies.auto import stacking
+from jaxprompt.strategies.auto.probes import Probe, Targets
+from jaxprompt.strategies.auto.stacking import LabelledFeatures
 
 pytestmark = pytest.mark.usefixtures("tiny_defaults")
 PLAIN = {"precision": "float32", "verbose": False}
-PIECES = [Evidence(0, "", evidence.ridge, part) for part in (slice(0, 12), slice(12, 24))]
+PIECES = [Probe(0, "", evidence.ridge, part) for part in (slice(0, 12), slice(12, 24))]
 FAST = PLAIN | {"method": "auto:fast=true"}
 
 
@@ -32,22 +33,22 @@ def clusters(counts, gap, seed=0, width=12):
     labels = np.repeat(np.arange(len(counts)), counts)
     features = np.random.default_rng(seed).normal(size=(len(labels), 2 * width)).astype(np.float32)
     features[np.arange(len(labels)), labels] += gap
-    return Known(features, Targets(np.eye(len(counts), dtype=np.float32)[labels], True))
+    return LabelledFeatures(features, Targets(np.eye(len(counts), dtype=np.float32)[labels], True))
 
 
 def stacked(train, dev=None, texts=None):
     folds = stacking.assign_folds(train.targets, texts or list(map(str, range(len(train.features)))), 0)
-    weighing = stacking.weigh(PIECES, train, folds, dev)
-    return weighing, stacking.combine(PIECES, weighing, train)
+    stacking_weights = stacking.weigh(PIECES, train, folds, dev)
+    return stacking_weights, stacking.combine(PIECES, stacking_weights, train)
 
 
 @pytest.mark.parametrize("counts", [(40, 40, 40), (200, 30, 10)])
 def test_stacking_ignores_noise_and_is_calibrated(counts):
-    weighing, head = stacked(clusters(counts, 2))
+    stacking_weights, head = stacked(clusters(counts, 2))
     features, (gold, _) = clusters([20 * count for count in counts], 2, seed=1)
     shares = softmax(head(features), axis=1)
     right = shares.argmax(axis=1) == gold.argmax(axis=1)
-    assert weighing.weights[0] > 4 * weighing.weights[1]
+    assert stacking_weights.weights[0] > 4 * stacking_weights.weights[1]
     assert right.mean() > 0.8
     assert calibration_error(shares.max(axis=1), right) < 0.06
     assert_allclose(shares.mean(axis=0), gold.mean(axis=0), atol=0.05)
@@ -56,16 +57,16 @@ def test_stacking_ignores_noise_and_is_calibrated(counts):
 @pytest.mark.parametrize("rows", [4, 100])
 def test_rows_that_are_all_right_leave_half_a_row_of_doubt(rows):
     gold = np.eye(2)[np.arange(rows) % 2]
-    caution = stacking._caution(20 * gold, Targets(gold, True))
-    assert softmax([20 * caution, 0])[1] == pytest.approx(0.5 / (rows + 1), rel=0.01)
-    assert stacking._caution(gold / 10, Targets(gold, True)) == pytest.approx(1, abs=1e-3)
+    inverse_temperature = stacking._inverse_temperature(20 * gold, Targets(gold, True))
+    assert softmax([20 * inverse_temperature, 0])[1] == pytest.approx(0.5 / (rows + 1), rel=0.01)
+    assert stacking._inverse_temperature(gold / 10, Targets(gold, True)) == pytest.approx(1, abs=1e-3)
 
 
 def test_self_training_gains_and_stays_as_confident():
     train, (pool, (gold, _)) = clusters((4, 4), 3), clusters((200, 200), 3, seed=1)
-    weighing, head = stacked(train)
+    stacking_weights, head = stacked(train)
     before, after = (
-        softmax(own(pool), axis=1) for own in (head, stacking.self_trained(PIECES, weighing, train, head, pool))
+        softmax(own(pool), axis=1) for own in (head, stacking.self_trained(PIECES, stacking_weights, train, head, pool))
     )
     assert (gold * np.eye(2)[after.argmax(1)]).sum() > (gold * np.eye(2)[before.argmax(1)]).sum()
     assert after.max(axis=1).mean() == pytest.approx(before.max(axis=1).mean(), abs=0.01)
@@ -74,16 +75,16 @@ def test_self_training_gains_and_stays_as_confident():
 def test_copies_of_a_row_do_not_vouch_for_each_other():
     features, targets = clusters((8, 8), 0, seed=1)
     places = np.tile(np.arange(16), 4)
-    copies = Known(features[places], targets.only(places))
+    copies = LabelledFeatures(features[places], targets.only(places))
     assert stacked(copies, texts=list(map(str, places)))[0].accuracy < 0.75 < stacked(copies)[0].accuracy
 
 
 def test_dev_rows_weigh_the_evidence_where_training_rows_cannot():
     train = clusters((1, 1), 6)
     assert stacked(train)[0].accuracy is None
-    weighing, _ = stacked(train, clusters((50, 50), 6, seed=1))
-    assert weighing.accuracy > 0.8
-    assert weighing.weights[0] > 2 * weighing.weights[1]
+    stacking_weights, _ = stacked(train, clusters((50, 50), 6, seed=1))
+    assert stacking_weights.accuracy > 0.8
+    assert stacking_weights.weights[0] > 2 * stacking_weights.weights[1]
 
 
 @pytest.mark.parametrize("counts", [(3, 4, 5), (30, 40, 50)])
@@ -191,7 +192,7 @@ def test_many_classes_and_more_rows_than_choose_the_prompt(family):
 
 def test_a_pair_is_read_by_the_prompted_model_alone(family):
     classifier = PromptClassifier(**FAST).fit([(text, "it is") for text in TEXTS], LABELS)
-    assert [reader.source.name for reader in classifier.learner_.readers] == [family("t5")]
+    assert [reader.source.name for reader in classifier.predictor_.readers] == [family("t5")]
     assert len(classifier.explanation_["tried"]) == 4
 
 
@@ -205,7 +206,7 @@ def test_a_prediction_does_not_depend_on_its_neighbours(family):
     "options", [{"model": TINY}, {"steps": np.int64(2)}, {"train_layers": 0}, {"template": "{text} {mask} {mask}"}]
 )
 def test_a_model_or_a_training_option_asks_for_tuning(options, monkeypatch):
-    monkeypatch.setattr("jaxprompt.tasks.learning._from_labels", Mock(side_effect=InterruptedError))
+    monkeypatch.setattr("jaxprompt.estimators.reading._from_labels", Mock(side_effect=InterruptedError))
     with pytest.raises(InterruptedError):
         PromptClassifier(**options | PLAIN).fit(TEXTS, LABELS)
 
@@ -247,8 +248,8 @@ def test_backbones_that_have_moved_are_told_apart(run, shallow, family, tmp_path
 
 def test_self_training_leaves_a_model_alone_when_the_class_shares_differ():
     train, (pool, _) = clusters((4, 4), 3), clusters((380, 20), 3, seed=1)
-    weighing, head = stacked(train)
-    assert stacking.self_trained(PIECES, weighing, train, head, pool) is head
+    stacking_weights, head = stacked(train)
+    assert stacking.self_trained(PIECES, stacking_weights, train, head, pool) is head
 
 
 def test_a_template_without_a_mask_joins_columns():

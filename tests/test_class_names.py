@@ -6,11 +6,11 @@ from scipy.special import softmax
 
 from jaxprompt import JaxpromptError, PromptClassifier
 from jaxprompt import functional as F
-from jaxprompt.methods.author import Pairs
+from jaxprompt.methods.core.memory import LabelledRows
 from jaxprompt.methods.kpt import KEPT, PRIOR, WEIGHTS
-from jaxprompt.methods.memory import LabelledRows
-from jaxprompt.methods.pada import domain_features
+from jaxprompt.predictors.text_generator import Pairs
 from jaxprompt.prompts.augmentation import wordnet_relatives
+from jaxprompt.strategies.pada import domain_features
 
 PLAIN = {"precision": "float32", "verbose": False}
 LISTS = {"negative": ["red", "the", "way"], "positive": ["blue", "the", "it"]}
@@ -38,7 +38,7 @@ def test_kpt_with_no_labels_and_with_a_few(shallow, tmp_path):
     (path := tmp_path / "words.txt").write_text("red,on\nPositive, and\n")
     method = f"kpt:file={path},rare=0,relevance=0"
     model = PromptClassifier(shallow, TEMPLATE, LISTS, method=method, **PLAIN).fit(unlabeled=TEXTS)
-    assert model.learner_.task.words == (("red", "way", "on"), ("blue", "it", "and"))
+    assert model.predictor_.task.words == (("red", "way", "on"), ("blue", "it", "and"))
     odds = np.log(model.predict_proba(TEXTS)) @ [1, -1]
     assert abs(odds.mean()) < 1e-4 < odds.std()
     model.save(tmp_path / "model")
@@ -48,16 +48,16 @@ def test_kpt_with_no_labels_and_with_a_few(shallow, tmp_path):
     )
 
     strict = PromptClassifier(shallow, TEMPLATE, LISTS, method="kpt:rare=0.999", **PLAIN).fit(unlabeled=TEXTS)
-    assert np.asarray(strict.learner_.changes[KEPT]).tolist() == [1, 0, 1, 0]
+    assert np.asarray(strict.predictor_.trained_params[KEPT]).tolist() == [1, 0, 1, 0]
     tuned = PromptClassifier(**QUICK | {"model": shallow}, words=LISTS, method="kpt:rare=0,relevance=0")
     assert tuned.fit(TEXTS[:4], LABELS[:4], unlabeled=TEXTS).score(TEXTS[:4], LABELS[:4]) == 1
-    assert_allclose(tuned.learner_.changes[PRIOR], strict.learner_.changes[PRIOR], atol=1e-5)
-    assert np.ptp(tuned.learner_.changes[WEIGHTS]) > 0
+    assert_allclose(tuned.predictor_.trained_params[PRIOR], strict.predictor_.trained_params[PRIOR], atol=1e-5)
+    assert np.ptp(tuned.predictor_.trained_params[WEIGHTS]) > 0
 
 
 def test_kpt_tells_apart_names_that_start_alike(shallow):
     model = PromptClassifier(**QUICK | {"model": shallow, "steps": 1}, method="kpt")
-    assert model.fit(TEXTS, ["the-way", "the-office"] * 4).learner_.task.words == (("office",), ("way",))
+    assert model.fit(TEXTS, ["the-way", "the-office"] * 4).predictor_.task.words == (("office",), ("way",))
 
 
 def test_wordnet_relatives():
@@ -96,7 +96,7 @@ def test_pada_writes_a_prompt_and_needs_no_domain_to_predict(run, family, tmp_pa
         run("fit", path, "--out", tmp_path / "model", *tuning, "--method", "pada", "--columns", "domain=genre")[0] == 0
     )
     classifier = PromptClassifier.load(tmp_path / "model").set_params(**PLAIN)
-    prompter, rows = classifier.learner_, [{"text": text} for text in TEXTS[:4]]
+    prompter, rows = classifier.predictor_, [{"text": text} for text in TEXTS[:4]]
     features = {"box": ["box", "red"], "way": ["way"]}
     inputs, targets = prompter.pairs(LabelledRows(rows, np.array([0, 1, 0, 1])), ["way"] * 4, features, writing=True)
     assert (inputs[0]["text"], targets[0], targets[4:]) == ("way - way: red red", "bad", ["way - way"])

@@ -16,7 +16,8 @@ from sklearn.preprocessing import FunctionTransformer
 
 from jaxprompt import JaxpromptError, PromptClassifier, models, prompts
 from jaxprompt.engine.prediction import prediction_step
-from jaxprompt.methods import Finetune, learner
+from jaxprompt.methods import Finetune
+from jaxprompt.predictors import prompt_model as model
 from jaxprompt.prompts.tokenizer import Tokenizer
 
 
@@ -105,7 +106,7 @@ def test_labels_come_back_as_given(pair, tmp_path):
 def test_words_match_labels_of_another_type_and_may_add_a_class():
     classifier = zero_shot(words={"10": "great", "2": "terrible", 5: "good"}).fit(TEXTS, [2, 10] * 4)
     assert classifier.classes_.tolist() == [2, 5, 10]
-    assert classifier.learner_.task.words == (("terrible",), ("good",), ("great",))
+    assert classifier.predictor_.task.words == (("terrible",), ("good",), ("great",))
 
 
 def test_refitting_restarts_and_a_failed_fit_loses_nothing(fitted):
@@ -122,7 +123,7 @@ def test_dev_chooses_the_checkpoint(fitted):
 
 
 def test_scikit_learn(fitted):
-    assert not hasattr(clone(fitted), "learner_")
+    assert not hasattr(clone(fitted), "predictor_")
     assert cross_val_score(fitted, TEXTS * 2, LABELS * 2, cv=2, scoring="roc_auc").tolist() == [1, 1]
     search = GridSearchCV(fitted, {"learning_rate": [1e-9, 3e-3]}, cv=2, scoring="neg_log_loss").fit(
         TEXTS * 2, LABELS * 2
@@ -161,7 +162,7 @@ def test_scikit_learn(fitted):
     ],
 )
 def test_mistakes_are_caught_before_the_weights_load(options, data, message, monkeypatch):
-    monkeypatch.setattr(learner, "read_backbone", lambda *args, **kwargs: pytest.fail("the weights were loaded"))
+    monkeypatch.setattr(model, "read_backbone", lambda *args, **kwargs: pytest.fail("the weights were loaded"))
     with pytest.raises(JaxpromptError, match=message):
         zero_shot(**options).fit(**{"X": TEXTS, "y": LABELS} | data)
 

@@ -10,8 +10,8 @@ from jaxprompt import JaxpromptError, PromptClassifier
 from jaxprompt import functional as F
 from jaxprompt.data import Dataset, read
 from jaxprompt.methods import CoTrain
-from jaxprompt.methods.cotrain import Pseudo, Turn, _evened, _fault, _take_turn, cotrain
-from jaxprompt.methods.label_model import LabelModelStudent
+from jaxprompt.strategies.cotrain.label_model import LabelModelStudent
+from jaxprompt.strategies.cotrain.loop import PseudoLabels, Turn, _evened, _fault, _take_turn, cotrain
 
 POOL = [f"{colour} {at}" for at in range(32) for colour in ("red red", "blue blue")]
 LINE = np.array([[0], [1], [2.5], [4.5], [5], [7.5]])
@@ -19,7 +19,7 @@ LINE = np.array([[0], [1], [2.5], [4.5], [5], [7.5]])
 
 @pytest.fixture(autouse=True)
 def _private_cache(monkeypatch, tmp_path):
-    monkeypatch.setattr("jaxprompt.tasks.cotraining.cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("jaxprompt.strategies.cotrain.strategy.cache_folder", lambda: tmp_path / "cache")
 
 
 def test_the_papers_formulas():
@@ -50,10 +50,10 @@ def test_degenerate_input_stays_finite():
 def test_the_untrained_label_model_on_gpt3s_outputs(task, right, data_folder):
     files = [data_folder / f"gpt3-outputs/{task}-{name}" for name in ("calibration.json", "test.jsonl")]
     data = Dataset(read(files[1]), labelled=True)
-    scorer = PromptClassifier(probabilities=files)._learner(data.fields)
-    student = LabelModelStudent(scorer, [item.fields for item in data], lambda done: None)
+    predictor = PromptClassifier(probabilities=files)._predictor(data.fields)
+    student = LabelModelStudent(predictor, [item.fields for item in data], lambda done: None)
     guesses = student.look(student.untrained())[0].argmax(axis=1)
-    assert sum(scorer.task.classes[guess] == item.label for guess, item in zip(guesses, data, strict=True)) == right
+    assert sum(predictor.task.classes[guess] == item.label for guess, item in zip(guesses, data, strict=True)) == right
 
 
 def test_the_uncalibrated_mean_of_gpt3s_prompts(run, data_folder):
@@ -107,11 +107,11 @@ def test_a_model_that_runs_here_is_tuned_in_its_turn(name, family, tmp_path):
         # A random model has no opinion, so half of the texts are given to each class.
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(
-                "jaxprompt.methods.scorer.Scorer.corrected",
+                "jaxprompt.predictors.base.Scorer.corrected",
                 lambda self, rows, chosen, logits: logits - np.median(logits, 0),
             )
             classifier.fit(unlabeled=POOL)
-        assert classifier.learner_.changes.keys() == {"prompt.vectors"}
+        assert classifier.predictor_.trained_params.keys() == {"prompt.vectors"}
     assert [report["model"] for report in classifier.rounds_] == ["prompted", "small", "prompted"]
     classifier.save(tmp_path / "model")
     assert_allclose(
@@ -183,7 +183,7 @@ def test_a_small_model_that_is_worse_than_its_teacher_is_not_kept(tmp_path):
 
     with pytest.warns(UserWarning, match="no better than chance.*the prompted model that it started from"):
         assert scripted(tmp_path, Scripted(), Contrary(0.5))[0][:2] == (0.5, None)
-    turns = [Turn([0, 1, 2] * 9, Pseudo([0, 1, 2], [0, 1, 2]), None), Turn([0, 1, 1] * 9, None, None)]
+    turns = [Turn([0, 1, 2] * 9, PseudoLabels([0, 1, 2], [0, 1, 2]), None), Turn([0, 1, 1] * 9, None, None)]
     assert _fault(*turns, "abc") == "stopped predicting 'c'"
 
 

@@ -47,14 +47,14 @@ def fit(shallow):
 )
 def test_results_do_not_depend_on_the_devices(method, options, placement, fit):
     alone, spread = fit(method, devices=1, **options), fit(method, **options, **placement)
-    assert spread.learner_.placement.size == placement.get("devices", 8)
+    assert spread.predictor_.placement.size == placement.get("devices", 8)
     assert_allclose(spread.history_.losses, alone.history_.losses, atol=1e-4)
     assert_allclose(spread.predict_proba(TEXTS[:7]), alone.predict_proba(TEXTS[:7]), atol=1e-4)
 
 
 def test_a_sharded_model_is_divided_and_opens_on_one_device(fit, tmp_path):
     classifier = fit("cloze", train_layers="all", shard=True)
-    for params in (classifier.learner_.backbone.params, classifier.learner_.changes):
+    for params in (classifier.predictor_.backbone.params, classifier.predictor_.trained_params):
         weight = params["layers.0.expand.weight"]
         assert {shard.data.size for shard in weight.addressable_shards} == {weight.size // 8}
     classifier.save(tmp_path / "model")
@@ -65,7 +65,7 @@ def test_a_sharded_model_is_divided_and_opens_on_one_device(fit, tmp_path):
 
 def test_each_device_searches_its_part_of_the_store(fit):
     classifier = fit(RETRIEVAL)
-    assert {shard.data.shape for shard in classifier.learner_.params()[STORE_KEYS].addressable_shards} == {(2, 32)}
+    assert {shard.data.shape for shard in classifier.predictor_.params()[STORE_KEYS].addressable_shards} == {(2, 32)}
     found, expected = (
         [near["id"] for near in each.store.neighbours(TEXTS[:1])[0]] for each in (classifier, fit(RETRIEVAL, devices=1))
     )
@@ -73,11 +73,11 @@ def test_each_device_searches_its_part_of_the_store(fit):
 
 
 def test_weights_are_sharded_when_one_device_cannot_hold_their_state(fit, shallow, monkeypatch):
-    weights = sum(array.nbytes for array in fit("cloze", devices=1).learner_.backbone.params.values())
+    weights = sum(array.nbytes for array in fit("cloze", devices=1).predictor_.backbone.params.values())
     monkeypatch.setattr(hardware, "device_bytes", lambda: 3 * weights)
     classifier = PromptClassifier(**OPTIONS | {"model": shallow, "train_layers": "all"})
-    assert not classifier._learner(["text"]).placement.sharded
-    assert classifier.fit(TEXTS, LABELS).learner_.placement.sharded
+    assert not classifier._predictor(["text"]).placement.sharded
+    assert classifier.fit(TEXTS, LABELS).predictor_.placement.sharded
 
 
 def test_knn_search_over_a_mapped_axis():

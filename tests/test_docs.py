@@ -10,9 +10,9 @@ import tyro
 
 import jaxprompt
 from jaxprompt.cli.commands import COMMANDS
-from jaxprompt.engine import recipe
-from jaxprompt.methods import composition
-from jaxprompt.tasks.options import Options
+from jaxprompt.engine.training import recipe
+from jaxprompt.methods.core import composition
+from jaxprompt.options import Options
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}

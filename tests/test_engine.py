@@ -13,19 +13,20 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxprompt import models
-from jaxprompt.engine import hardware, prediction, training
-from jaxprompt.engine.batching import StepPacker, by_step, draw_batches, step_shape
-from jaxprompt.engine.changes import apply_changes
+from jaxprompt.engine import hardware, prediction
 from jaxprompt.engine.network import WORD_IDS, Network
-from jaxprompt.engine.objective import Labelled, Objective, classification_loss
 from jaxprompt.engine.prediction import batches, for_prediction, predict, prediction_step
-from jaxprompt.engine.recipe import Recipe, Shortcuts, paper_recipe
-from jaxprompt.engine.shortcuts import StateCache
-from jaxprompt.engine.step import Steps, initial_state, training_steps
-from jaxprompt.engine.training import train
+from jaxprompt.engine.training import loop as training
+from jaxprompt.engine.training.batching import StepPacker, by_step, draw_batches, step_shape
+from jaxprompt.engine.training.loop import train
+from jaxprompt.engine.training.objective import Labelled, Objective, classification_loss
+from jaxprompt.engine.training.recipe import Recipe, Shortcuts, paper_recipe
+from jaxprompt.engine.training.shortcuts import StateCache
+from jaxprompt.engine.training.step import Steps, initial_state, training_steps
+from jaxprompt.engine.training.trained_params import with_trained_params
 from jaxprompt.errors import TrainingDiverged
 from jaxprompt.functional import verbalizer_loss
-from jaxprompt.methods.heads import WORD_WEIGHTS, WordHead
+from jaxprompt.methods.core.heads import WORD_WEIGHTS, WordHead
 from jaxprompt.models.quantized import quantize, quantized_product
 from jaxprompt.prompts.encoding import Prompt
 from jaxprompt.prompts.packing import Shape, pack
@@ -57,11 +58,11 @@ def fit(recipe, seed=0, network=NETWORK, **options):
 
 
 def logits(changes):
-    return predict(NETWORK, apply_changes(PARAMS, changes), UNSEEN.examples)
+    return predict(NETWORK, with_trained_params(PARAMS, changes), UNSEEN.examples)
 
 
 def test_packed_prediction_equals_one_example_at_a_time():
-    plain = replace(NETWORK, reads_only=False)
+    plain = replace(NETWORK, outputs_only=False)
     alone = [
         prediction_step(Network.logits, plain, PARAMS, pack([example], [0], [0], Shape(1, 40, 1, 1)))[0]
         for example in UNSEEN.examples
@@ -72,7 +73,7 @@ def test_packed_prediction_equals_one_example_at_a_time():
 @pytest.mark.parametrize("recipe", [ALL, TOP, replace(TOP, frozen_dropout=True)])
 def test_shortcuts_leave_the_result_unchanged(recipe):
     fast, fast_history = fit(recipe)
-    plain, plain_history = fit(recipe, network=replace(NETWORK, reads_only=False), shortcuts=PLAIN)
+    plain, plain_history = fit(recipe, network=replace(NETWORK, outputs_only=False), shortcuts=PLAIN)
     assert_allclose(fast_history.losses, plain_history.losses, atol=1e-4)
     assert_allclose(logits(fast), logits(plain), atol=1e-4)
     assert np.abs(logits(fast) - logits({})).max() > 0.01
@@ -227,7 +228,7 @@ def test_steps_lower_for_accelerators(platform, precision):
 
 def test_the_engine_needs_none_of_the_command_lines_libraries():
     others = {"clevercsv", "huggingface_hub", "safetensors", "sklearn", "tokenizers", "tqdm", "transformers", "tyro"}
-    code = f"import sys, jaxprompt.engine.training, jaxprompt.methods; print(*{others} & set(sys.modules))"
+    code = f"import sys, jaxprompt.engine.training.loop, jaxprompt.methods; print(*{others} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.strip() == ""
 
 

@@ -9,9 +9,10 @@ from scipy.special import softmax
 from sklearn.base import clone
 
 from jaxprompt import JaxpromptError, PromptClassifier
-from jaxprompt.engine import footprint, prediction
+from jaxprompt.engine import prediction
+from jaxprompt.engine.training import footprint
 from jaxprompt.methods import Pet
-from jaxprompt.methods.pet import draw_pseudo_labelled
+from jaxprompt.strategies.pet import draw_pseudo_labelled
 
 TEMPLATES = [TEMPLATE, "{mask} : {text}", "{text} and the box is {mask}"]
 EACH = [WORDS, {"negative": "bad", "positive": ["good", "great"]}, {"negative": "red", "positive": "No good"}]
@@ -92,10 +93,10 @@ def test_accuracy_weights_are_from_before_tuning(make):
 
 def test_members_side_by_side_end_as_they_do_alone(make, monkeypatch):
     monkeypatch.setattr(footprint.Footprint, "room", lambda self: 2)
-    members = make("ensemble:shared=false", steps=5).fit(TEXTS, LABELS).learner_.members
+    members = make("ensemble:shared=false", steps=5).fit(TEXTS, LABELS).predictor_.members
     rows = [{"text": text} for text in NEW]
     single = make(template=TEMPLATES[2], seed=2, steps=5).fit(TEXTS, LABELS)
-    assert_allclose(members[2].logits(rows), single.learner_.logits(rows), atol=1e-4)
+    assert_allclose(members[2].logits(rows), single.predictor_.logits(rows), atol=1e-4)
 
 
 def test_each_member_keeps_a_store_that_can_be_edited(make, tmp_path):
@@ -105,7 +106,7 @@ def test_each_member_keeps_a_store_that_can_be_edited(make, tmp_path):
     fitted.save(tmp_path)
     loaded = PromptClassifier.load(tmp_path, mmap=True)
     assert max(own["score"] for own in loaded.members_) < 1  # no row has retrieved itself
-    assert [len(own.memory.arrays["store.keys"]) for own in loaded.learner_.members] == [9, 9]
+    assert [len(own.memory.arrays["store.keys"]) for own in loaded.predictor_.members] == [9, 9]
     assert_allclose(loaded.predict_proba(NEW), fitted.predict_proba(NEW), atol=1e-6)
     assert len(loaded.inspect(NEW, rows=1)[0]["members"]) == 2
 
@@ -115,22 +116,22 @@ def test_an_inputs_likelihood_is_that_of_its_own_tokens(make, family, shallow, k
     from jaxprompt import models, prompts
 
     model, template = family(kind) if kind else shallow, "It was {text} is {mask}"
-    learner = make(model=model, template=template)._learner(("text",))
-    ids, (apply, params) = learner.tokenizer.encode([" red box"])[0], models.load(model)
+    prompt_model = make(model=model, template=template)._predictor(("text",))
+    ids, (apply, params) = prompt_model.tokenizer.encode([" red box"])[0], models.load(model)
     tokens = prompts.encode(model, template, ["red box"])
     places = np.flatnonzero(np.isin(tokens.ids[0], ids))
     if kind is None:
-        tokens.ids[0, places] = learner.tokenizer.mask
-    log_probs = jax.nn.log_softmax(apply(params, tokens._replace(reads=places[None] - bool(kind))))[0]
+        tokens.ids[0, places] = prompt_model.tokenizer.mask
+    log_probs = jax.nn.log_softmax(apply(params, tokens._replace(output_positions=places[None] - bool(kind))))[0]
     assert_allclose(
-        learner.input_log_probs([{"text": "red box"}]), log_probs[np.arange(len(ids)), ids].sum(), atol=1e-4
+        prompt_model.input_log_probs([{"text": "red box"}]), log_probs[np.arange(len(ids)), ids].sum(), atol=1e-4
     )
 
 
 def test_every_template_scores_as_many_tokens_when_there_is_no_start_token(make, family):
-    learner = make(model=family("gpt2"), template="{text} It was {mask}")._learner(("text",))
-    learner.tokenizer.start = []
-    assert learner.filler.hiding([[7, 8]], range(2)).scored == ((0, 7), (1, 8))
+    model = make(model=family("gpt2"), template="{text} It was {mask}")._predictor(("text",))
+    model.tokenizer.start = []
+    assert model.template_encoder.hiding([[7, 8]], range(2)).scored == ((0, 7), (1, 8))
 
 
 def test_saved_probabilities_are_an_ensemble_of_their_prompts(data_folder):
@@ -187,7 +188,9 @@ def test_what_an_ensemble_cannot_do_is_refused(make, tmp_path):
 
 
 POOL = [
-    f"{colour} {filler}" for filler in ("box", "is it", "the office", "on it") for colour in ("red red", "blue blue")
+    f"{colour} {template_encoder}"
+    for template_encoder in ("box", "is it", "the office", "on it")
+    for colour in ("red red", "blue blue")
 ]
 
 
@@ -208,7 +211,7 @@ def test_pet_with_no_labels_distils_the_zero_shot_ensemble(make):
     assert (
         make("pet:generations=2,student_steps=2", steps=2, template=TEMPLATE)
         .fit(unlabeled=POOL)
-        .teachers_.learner_.changes
+        .teachers_.predictor_.trained_params
     )
 
 

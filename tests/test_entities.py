@@ -13,16 +13,17 @@ from sklearn.base import clone
 
 from jaxprompt import EntityTagger, EntityTyper, JaxpromptError, RelationExtractor, sweep
 from jaxprompt import functional as F
-from jaxprompt.data import metrics, read
-from jaxprompt.data.annotated_files import tag_spans
-from jaxprompt.data.mentions import Mentions
-from jaxprompt.data.tagged import Entity, Tagged, span_metrics
+from jaxprompt.data import read
+from jaxprompt.data.io.annotated_files import tag_spans
+from jaxprompt.data.schema.mentions import Mentions
+from jaxprompt.data.schema.tagged import Entity, Tagged, span_metrics
 from jaxprompt.engine.trees import answer_log_probs
-from jaxprompt.methods.author import Pairs
-from jaxprompt.methods.span_scorer import Passage, SpanScorer
+from jaxprompt.metrics import scores as metrics
+from jaxprompt.options import Options
+from jaxprompt.predictors.span_tagger import Passage, SpanTagger
+from jaxprompt.predictors.text_generator import Pairs
 from jaxprompt.prompts.class_names import sub_prompt_words
-from jaxprompt.tasks import authoring
-from jaxprompt.tasks.options import Options
+from jaxprompt.strategies import generation as authoring
 
 TOKENS = ["Today", "Ada", "King", "left", "Rome", "."]
 PIECES = {"subject": "Rome", "object": "Ada King", "before": "Today", "first": "# Ada King #", "between": "left"}
@@ -160,27 +161,29 @@ def test_relations_in_a_sweep(shallow, tmp_path):
 @pytest.mark.parametrize("name", ["bart", "t5", "gpt2"])
 def test_a_tree_of_answers_scores_as_each_alone(name, family, monkeypatch):
     monkeypatch.setattr("jaxprompt.engine.trees._NODES", 16)
-    author = authoring.new_author(Options(family(name), precision="float32"))
-    filler, rows = author.fillers[0], [{"text": "red box"}, {"text": "it is on the way"}]
+    generator = authoring.new_generator(Options(family(name), precision="float32"))
+    template_encoder, rows = generator.template_encoders[0], [{"text": "red box"}, {"text": "it is on the way"}]
     texts = [f"{start} is {end}" for start in ("red", "red box", "the blue way") for end in ("a", "a box", "not")]
-    answers = [(*ids, filler.ends[0]) for ids in filler.encode_targets(texts)]
-    found = answer_log_probs(author.network, author.prediction_params(), filler.openings(rows, 20), [answers] * 2)
-    alone = author.log_probs(Pairs([row for row in rows for _ in texts], texts * 2))[0, :, 0]
+    answers = [(*ids, template_encoder.ends[0]) for ids in template_encoder.encode_targets(texts)]
+    found = answer_log_probs(
+        generator.network, generator.prediction_params(), template_encoder.openings(rows, 20), [answers] * 2
+    )
+    alone = generator.log_probs(Pairs([row for row in rows for _ in texts], texts * 2))[0, :, 0]
     gaps = alone.reshape(2, -1) - found  # a decoder's opening token is scored there, and given here
     assert_allclose(gaps, gaps[:, :1] * np.full_like(gaps, name != "gpt2"), atol=2e-4)
 
 
 def test_a_tagger_gives_character_offsets(run, family, tmp_path, monkeypatch):
-    def knowing(scorer, inputs, answers, progress):
+    def knowing(predictor, inputs, answers, progress):
         known = {"red red is a colour": 0, "red is a sky": -1, "red box is a sky": -0.5, "blue is a sky": 0}
-        texts = [map(str.strip, map(scorer.tokenizer.decode, own)) for own in answers]
+        texts = [map(str.strip, map(predictor.tokenizer.decode, own)) for own in answers]
         return [np.array([known.get(text, -2 if text.endswith("not") else -9) for text in own]) for own in texts]
 
     (path := tmp_path / "a.txt").write_text(CONLL)
     tagger = EntityTagger(**QUICK | {"model": family("bart"), "steps": 10, "train_layers": 1}).fit(path)
     assert tagger.history_.losses[-1] < tagger.history_.losses[0]
     assert all(own["text"] in "the blue" for own in tagger.predict(["the blue"])[0])
-    monkeypatch.setattr(SpanScorer, "answer_scores", knowing)
+    monkeypatch.setattr(SpanTagger, "answer_scores", knowing)
     tagger.save(tmp_path / "model")
     assert tagger.score([["the", "blue"]], [["O", "B-sky"]]) == 1
     assert tagger.predict([""]) == [[]]
@@ -192,7 +195,7 @@ def test_a_tagger_gives_character_offsets(run, family, tmp_path, monkeypatch):
 
     text = "a b . " * 40 + "blue"
     words = [(at, at + 1) for at in range(0, 240, 2)] + [(240, 244)]
-    rows, targets = tagger.learner_.pairs([Passage(text, words)], [[Entity(240, 244, "sky")]])
+    rows, targets = tagger.predictor_.pairs([Passage(text, words)], [[Entity(240, 244, "sky")]])
     assert "blue is a sky" in targets
     assert len(rows[0]["text"].split()) == 70 and text.startswith(rows[0]["text"])
 
@@ -200,7 +203,9 @@ def test_a_tagger_gives_character_offsets(run, family, tmp_path, monkeypatch):
 def test_no_entity_is_lost_at_a_windows_edge(family):
     text = "We flew to St. Louis " + "and on " * 70 + "home ."
     tagger = EntityTagger(family("bart"), steps=1, verbose=False).fit([text], [[(11, 20, "place")]])
-    scorer, words = tagger.learner_, [match.span() for match in re.finditer(r"\w+|\S", text)]
-    spans = [span for window in scorer._windows(Passage(text, words)) for _, span in scorer._spans(window)]
+    predictor, words = tagger.predictor_, [match.span() for match in re.finditer(r"\w+|\S", text)]
+    spans = [span for window in predictor._windows(Passage(text, words)) for _, span in predictor._spans(window)]
     assert spans == [(start, end) for at, (start, _) in enumerate(words) for _, end in words[at : at + 8]]
-    assert scorer.pairs([Passage(text, words)], [[Entity(11, 20, "place")]]).targets.count("St. Louis is a place") == 1
+    assert (
+        predictor.pairs([Passage(text, words)], [[Entity(11, 20, "place")]]).targets.count("St. Louis is a place") == 1
+    )

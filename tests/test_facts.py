@@ -5,7 +5,7 @@ import pytest
 from conftest import write_csv
 
 from jaxprompt import FactProbe, JaxpromptError
-from jaxprompt.data.facts import read_prompts
+from jaxprompt.data.schema.facts import read_prompts
 
 PLAIN = {"precision": "float32", "verbose": False}
 TEMPLATES = ["[X] is [Y] .", "[Y] on [X]", "the {subject} and the {mask}"]

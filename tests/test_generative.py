@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 from jaxprompt import JaxpromptError, PromptClassifier
-from jaxprompt.engine import training
 from jaxprompt.engine.network import Network
-from jaxprompt.engine.recipe import Shortcuts
-from jaxprompt.methods import fitting
+from jaxprompt.engine.training import loop as training
+from jaxprompt.engine.training.recipe import Shortcuts
+from jaxprompt.strategies import training as fitting
 
 REFERENCES = json.loads((FIXTURES / "families/references.json").read_text())
 GENERATIVE = ["gpt2", "llama", "t5", "bart"]
@@ -25,9 +25,9 @@ def assert_matches_pytorch(model, expected, tolerance):
     for ending, scores in expected.items():
         words = dict(enumerate(REFERENCES["words"]))
         classifier = PromptClassifier(model, "{text} It was {mask}" + ending, words, precision="float32")
-        learner = classifier._learner(["text"])
-        assert_allclose(learner.logits(rows), scores, atol=tolerance)
-        if learner.source.config.kind == "causal":  # it never sees the ending
+        prompt_model = classifier._predictor(["text"])
+        assert_allclose(prompt_model.logits(rows), scores, atol=tolerance)
+        if prompt_model.source.config.kind == "causal":  # it never sees the ending
             break
 
 
@@ -48,8 +48,8 @@ def test_real_models_match_pytorch(name):
 @pytest.mark.parametrize("name", ["deberta", "deberta-v3"])
 def test_deberta_matches_pytorch(name, family):
     classifier = PromptClassifier(**QUICK | {"model": family(name), "steps": 1}, method="finetune", train_layers=0)
-    learner = classifier.fit(TEXTS, LABELS).learner_
-    hidden = learner.run(learner.examples([{"text": text} for text in REFERENCES["texts"]]), Network.hidden)
+    model = classifier.fit(TEXTS, LABELS).predictor_
+    hidden = model.run(model.examples([{"text": text} for text in REFERENCES["texts"]]), Network.hidden)
     assert_allclose(hidden[:, 0], REFERENCES[name], atol=1e-4)
     with pytest.raises(JaxpromptError, match="'finetune'"):
         PromptClassifier(family(name), words=WORDS).predict(["a"])

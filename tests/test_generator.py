@@ -11,11 +11,11 @@ from sklearn.base import clone
 
 from jaxprompt import JaxpromptError, PromptClassifier, PromptGenerator
 from jaxprompt.data import read
-from jaxprompt.data.rouge import rouge
-from jaxprompt.data.targets import TextPairs
+from jaxprompt.data.schema.targets import TextPairs
 from jaxprompt.engine.decoding import Decoding, decode, new_vocabulary
 from jaxprompt.engine.network import Network
 from jaxprompt.methods import GenPet
+from jaxprompt.metrics.rouge import rouge
 
 INPUTS = ["red red", "blue blue and the box", "red red on the way", "blue blue"]
 TARGETS = ["It was bad", "good", "It was bad", "good"]
@@ -33,52 +33,63 @@ def make(family):
     return make
 
 
-def uncached(author, prompt, texts):
+def uncached(generator, prompt, texts):
     """The log-probability of each list of tokens after the prompt, from a pass over the whole sequence."""
     examples = [
-        (prompt._replace(ids=prompt.ids + own[:-1], scored=tuple(enumerate(own, prompt.reads[0]))),) for own in texts
+        (prompt._replace(ids=prompt.ids + own[:-1], scored=tuple(enumerate(own, prompt.output_positions[0]))),)
+        for own in texts
     ]
-    return author.run(examples, Network.text_log_probs)[:, 0]
+    return generator.run(examples, Network.text_log_probs)[:, 0]
 
 
-def written(author, decoding, ends=(), banned=(), seeds=None):
-    problems = list(zip(*(filler.openings(ROWS, decoding.most_tokens) for filler in author.fillers), strict=True))
-    vocabulary = new_vocabulary(author.network, ends, banned)
-    return problems, decode(author.network, author.prediction_params(), problems, decoding, vocabulary, seeds)
+def written(generator, decoding, ends=(), banned=(), seeds=None):
+    problems = list(
+        zip(
+            *(
+                template_encoder.openings(ROWS, decoding.most_tokens)
+                for template_encoder in generator.template_encoders
+            ),
+            strict=True,
+        )
+    )
+    vocabulary = new_vocabulary(generator.network, ends, banned)
+    return problems, decode(generator.network, generator.prediction_params(), problems, decoding, vocabulary, seeds)
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "llama", "t5", "bart"])
 def test_beams_with_a_cache_score_as_whole_passes_do(make, kind):
-    author = make(kind)._author()
-    config = author.source.config
-    author.adopt(
+    generator = make(kind)._generator()
+    config = generator.source.config
+    generator.set_state(
         {"prompt.prefixes": np.random.default_rng(0).normal(size=(config.depth, 2, 3, config.key_width)).astype("f")},
         None,
     )
-    problems, found = written(author, Decoding(5, width=3), ends=range(0, 420, 9))
+    problems, found = written(generator, Decoding(5, width=3), ends=range(0, 420, 9))
     assert kind == "bart" or len({len(own.tokens) for beams in found for own in beams}) > 1  # some end early
     for (prompt,), beams in list(zip(problems, found, strict=True))[:2]:
         assert len({tuple(own.tokens) for own in beams}) == 3
         assert_allclose(
-            [own.log_probability for own in beams], uncached(author, prompt, [own.tokens for own in beams]), atol=1e-3
+            [own.log_probability for own in beams],
+            uncached(generator, prompt, [own.tokens for own in beams]),
+            atol=1e-3,
         )
 
 
 def test_a_wide_beam_finds_the_best_text_and_greedy_the_best_next_token(make):
-    author, allowed = make()._author(), [20, 30, 40]
+    generator, allowed = make()._generator(), [20, 30, 40]
     banned, every = set(range(420)) - set(allowed), list(map(list, product(allowed, repeat=3)))
-    ((prompt,), *_), (beams, *_) = written(author, Decoding(3, width=9), banned=banned)
-    assert beams[0].tokens == every[uncached(author, prompt, every).argmax()]
-    _, ((greedy,), *_) = written(author, Decoding(3), banned=banned)
+    ((prompt,), *_), (beams, *_) = written(generator, Decoding(3, width=9), banned=banned)
+    assert beams[0].tokens == every[uncached(generator, prompt, every).argmax()]
+    _, ((greedy,), *_) = written(generator, Decoding(3), banned=banned)
     for length in range(3):
         options = [[*greedy.tokens[:length], token] for token in allowed]
-        assert greedy.tokens[length] == allowed[uncached(author, prompt, options).argmax()]
+        assert greedy.tokens[length] == allowed[uncached(generator, prompt, options).argmax()]
 
 
 def test_templates_average_each_tokens_probabilities(make):
-    author = make(template=TEMPLATES)._author()
-    (prompts, *_), ((found,), *_) = written(author, Decoding(3))
-    sums = np.array([uncached(author, prompt, [found.tokens[:n] for n in (1, 2, 3)]) for prompt in prompts])
+    generator = make(template=TEMPLATES)._generator()
+    (prompts, *_), ((found,), *_) = written(generator, Decoding(3))
+    sums = np.array([uncached(generator, prompt, [found.tokens[:n] for n in (1, 2, 3)]) for prompt in prompts])
     assert_allclose(found.log_probability, np.log(np.exp(np.diff(sums, prepend=0)).mean(axis=0)).sum(), atol=1e-3)
 
 
@@ -88,7 +99,7 @@ def test_samples_follow_the_row_and_the_seed(make):
     assert generator.generate(INPUTS[::-1]) == texts[::-1]
     assert generator.set_params(seed=1).generate(INPUTS) != texts
     _, found = written(
-        generator._author(), Decoding(6, 1, 2.0, 5, 0.95, no_repeat=1), banned=range(6, 420), seeds=[1, 2, 3, 4]
+        generator._generator(), Decoding(6, 1, 2.0, 5, 0.95, no_repeat=1), banned=range(6, 420), seeds=[1, 2, 3, 4]
     )
     assert all(sorted(own.tokens) == list(range(6)) for (own,) in found)
 
@@ -115,10 +126,12 @@ def test_a_tuned_generator_writes_its_targets_and_is_saved_whole(tuned, tmp_path
 
 def test_bartscore_is_a_mean_over_tokens_prompts_and_directions(make):
     generator = make("bart", template="{text}")
-    author, forward = generator._author(), generator.score(INPUTS, TARGETS)
-    ((prompt,),) = author.fillers[0].answered(ROWS[:1], TARGETS[:1])
-    assert [token for _, token in prompt.scored] == author.tokenizer.backend.encode(TARGETS[0]).ids
-    assert_allclose(forward[0], author.run([(prompt,)], Network.text_log_probs)[0, 0] / len(prompt.scored), atol=1e-5)
+    text_generator, forward = generator._generator(), generator.score(INPUTS, TARGETS)
+    ((prompt,),) = text_generator.template_encoders[0].answered(ROWS[:1], TARGETS[:1])
+    assert [token for _, token in prompt.scored] == text_generator.tokenizer.backend.encode(TARGETS[0]).ids
+    assert_allclose(
+        forward[0], text_generator.run([(prompt,)], Network.text_log_probs)[0, 0] / len(prompt.scored), atol=1e-5
+    )
     assert_allclose(
         generator.score(INPUTS, TARGETS, direction="both"), (forward + generator.score(TARGETS, INPUTS)) / 2, atol=1e-5
     )
@@ -130,13 +143,13 @@ def test_bartscore_is_a_mean_over_tokens_prompts_and_directions(make):
 
 def test_a_prefix_is_all_that_is_trained(make):
     generator = make(method="prefix:hidden_width=8", steps=20, learning_rate=0.03).fit(INPUTS, TARGETS)
-    assert list(generator.learner_.changes) == ["prompt.prefixes"]
+    assert list(generator.predictor_.trained_params) == ["prompt.prefixes"]
     assert generator.score(INPUTS, TARGETS).mean() > make().score(INPUTS, TARGETS).mean()
 
 
 def test_genpets_student_has_one_template_and_more_texts(make, capsys):
     generator = make(method="genpet:drop=0", template=TEMPLATES, steps=2, verbose=True)
-    assert len(generator.fit(INPUTS, TARGETS, unlabeled=["red", "blue", "box"]).learner_.fillers) == 1
+    assert len(generator.fit(INPUTS, TARGETS, unlabeled=["red", "blue", "box"]).predictor_.template_encoders) == 1
     assert "4 given texts and 6 written" in capsys.readouterr().err
 
 

@@ -10,7 +10,7 @@ from jaxprompt import PromptClassifier, models, prompts
 from jaxprompt.engine import prediction, shared_prefix
 from jaxprompt.engine.network import Network
 from jaxprompt.methods import InContext
-from jaxprompt.methods.sentence_encoder import embed_sentences
+from jaxprompt.methods.core.sentence_encoder import embed_sentences
 
 COLOURS = ["red", "blue", "green", "red red", "blue blue", "green green"]
 
@@ -21,13 +21,13 @@ def fit(model, method, texts=COLOURS, **options):
 
 
 def shown(classifier, text):
-    learner = classifier.learner_
-    return learner.tokenizer.decode(learner.examples([{"text": text}])[0][0].ids)
+    model = classifier.predictor_
+    return model.tokenizer.decode(model.examples([{"text": text}])[0][0].ids)
 
 
 def test_the_prompt(family):
     classifier = fit(family("gpt2"), "in-context:shots=1,negatives=1,instruction=Good, or bad?", ["red", "blue"])
-    assert classifier.learner_.changes == {}
+    assert classifier.predictor_.trained_params == {}
     assert shown(classifier, "new") in [
         f"<s>Good, or bad?\n\nWrong example:\n{wrong} It was {word}.\n\n"
         f"Correct example:\n{right} It was {word}.\n\nnew It was"
@@ -59,7 +59,7 @@ def test_nearest_examples_in_order_and_the_farthest_dropped_whole(order):
 
     whole = fit(TINY, method)
     assert demonstrations(whole) == nearest
-    length = len(whole.learner_.examples([{"text": "red box"}])[0][0].ids)
+    length = len(whole.predictor_.examples([{"text": "red box"}])[0][0].ids)
     assert demonstrations(fit(TINY, method, max_length=length - 1)) == nearest[:2]
 
 
@@ -67,12 +67,12 @@ def test_nearest_examples_in_order_and_the_farthest_dropped_whole(order):
 def test_a_shared_prefix_is_computed_once_and_changes_nothing(name, method, family, monkeypatch):
     words = {"negative": "not very good", "positive": "great"}
     classifier = fit(family(name), method, words=words, steps=1, max_length=100)
-    learner, texts, calls = classifier.learner_, [*TEXTS[2:], "red " * 70], []
+    model, texts, calls = classifier.predictor_, [*TEXTS[2:], "red " * 70], []
     monkeypatch.setattr(
         shared_prefix, "prediction_step", lambda *all: calls.append(1) or prediction.prediction_step(*all)
     )
     plain = prediction.predict(
-        learner.network, learner.params(), learner.examples([{"text": text} for text in texts]), Network.logits
+        model.network, model.params(), model.examples([{"text": text} for text in texts]), Network.logits
     )
     assert_allclose(classifier.predict_proba(texts), softmax(plain, axis=1), atol=1e-5)
     assert_allclose(classifier.predict_proba(texts[:1]), softmax(plain[:1], axis=1), atol=1e-5)

@@ -8,8 +8,9 @@ from sklearn.metrics import f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from jaxprompt import JaxpromptError, PromptClassifier
-from jaxprompt.data import evaluation, read
-from jaxprompt.data.label_sets import LabelSets, SetRule, open_labelled
+from jaxprompt.data import read
+from jaxprompt.data.schema.label_sets import LabelSets, SetRule, open_labelled
+from jaxprompt.metrics import evaluation
 
 pytestmark = pytest.mark.usefixtures("tiny_defaults")
 FAST = {"method": "auto:fast=true", "precision": "float32", "verbose": False}

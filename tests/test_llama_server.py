@@ -68,7 +68,7 @@ def is_ready(url):
 @pytest.mark.real
 @pytest.mark.skipif("JAXPROMPT_LLAMA_SERVER" not in os.environ, reason="JAXPROMPT_LLAMA_SERVER is not set")
 def test_a_real_server_agrees_with_the_local_model(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxprompt.methods.endpoint.cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("jaxprompt.predictors.endpoint.cache_folder", lambda: tmp_path)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     write_gguf(tmp_path / "model.gguf")

@@ -7,7 +7,7 @@ from conftest import FIXTURES, LABELS, QUICK, TEXTS, WORDS
 from numpy.testing import assert_allclose
 
 from jaxprompt import PromptClassifier
-from jaxprompt.methods.sentence_encoder import embed_sentences
+from jaxprompt.methods.core.sentence_encoder import embed_sentences
 
 REFERENCES = json.loads((FIXTURES / "families/masked-references.json").read_text())
 REAL = [pytest.mark.real, pytest.mark.thorough]
@@ -18,7 +18,7 @@ def test_label_words_match_pytorch(name, family):
     classifier = PromptClassifier(
         name if "/" in name else family(name), "{text} It was {mask}", WORDS, precision="float32"
     )
-    logits = classifier._learner(["text"]).logits([{"text": text} for text in REFERENCES["texts"]])
+    logits = classifier._predictor(["text"]).logits([{"text": text} for text in REFERENCES["texts"]])
     assert_allclose(logits, REFERENCES[name], atol=1e-3 if "/" in name else 1e-4)
 
 

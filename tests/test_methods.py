@@ -11,15 +11,16 @@ from safetensors.numpy import load_file
 from scipy.special import softmax
 
 from jaxprompt import JaxpromptError, PromptClassifier, models, prompts
-from jaxprompt.engine import training
 from jaxprompt.engine.network import Network
-from jaxprompt.engine.objective import Visit
-from jaxprompt.engine.recipe import Shortcuts
-from jaxprompt.methods import Component, Demonstrations, Retrieval, SupCon, fitting, register
-from jaxprompt.methods.composition import COMPONENTS, compose
+from jaxprompt.engine.training import loop as training
+from jaxprompt.engine.training.objective import Visit
+from jaxprompt.engine.training.recipe import Shortcuts
+from jaxprompt.methods import Component, Demonstrations, Retrieval, SupCon, register
+from jaxprompt.methods.core.composition import COMPONENTS, compose
+from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.methods.core.sentence_encoder import embed_sentences
 from jaxprompt.methods.dart import draw_masked_texts
-from jaxprompt.methods.memory import LabelledRows
-from jaxprompt.methods.sentence_encoder import embed_sentences
+from jaxprompt.strategies import training as fitting
 
 NEW = ["red box", "a blue one", ""]
 DATA = LabelledRows([{"text": text} for text in TEXTS], np.arange(8) % 2)
@@ -57,8 +58,8 @@ def test_every_allowed_pair_trains_and_survives_saving(pair, shallow, tmp_path, 
     method = ["retrieval:neural=true" if name == "retrieval" else name for name in pair]
     classifier = fit(method, model=shallow, train_layers=None if {*SOFT - {"dart"}, "prefix"} & set(pair) else 1)
     assert len(classifier.history_.losses) == 2
-    start, trained = starts[0], classifier.learner_.changes
-    for part in classifier.learner_.task.method:
+    start, trained = starts[0], classifier.predictor_.trained_params
+    for part in classifier.predictor_.task.method:
         start = part.derive(start)
     assert max(np.abs(array - start[name]).max() for name, array in trained.items() if name in start) > 1e-5
     classifier.save(tmp_path / "model")
@@ -125,10 +126,10 @@ def test_demonstrations_are_one_per_class_and_never_the_row_itself():
 
 def test_demonstrations_are_redrawn_in_training_and_follow_the_text_in_prediction():
     classifier = untrained("demonstrations:samples=3")
-    learner = classifier.learner_
-    drawn = fitting._redraw(learner, DATA, [Visit(step, 0) for step in range(20)]).examples
+    model = classifier.predictor_
+    drawn = fitting._redraw(model, DATA, [Visit(step, 0) for step in range(20)]).examples
     assert len({tuple(prompt.ids) for (prompt,) in drawn}) > 5
-    passes = learner.run(learner.examples([{"text": NEW[0]}], draws=3), Network.logits)
+    passes = model.run(model.examples([{"text": NEW[0]}], draws=3), Network.logits)
     assert np.ptp(passes, axis=0).max() > 1e-3
     assert_allclose(classifier.predict_proba(NEW[::-1])[-1], softmax(passes.mean(axis=0)), atol=1e-5)
 
@@ -141,28 +142,28 @@ def test_long_demonstrations_leave_the_row_half_of_the_room():
 
 
 def test_the_similarity_filter_draws_from_the_nearest():
-    learner = untrained(Demonstrations(similar_share=0.25, encoder=TINY)).learner_
+    model = untrained(Demonstrations(similar_share=0.25, encoder=TINY)).predictor_
     vectors = embed_sentences(TINY, None, ["red box", *TEXTS])
     cosines = vectors[1:] @ vectors[0] / np.linalg.norm(vectors[1:], axis=1)
     nearest = [TEXTS[label + 2 * cosines[label::2].argmax()] for label in range(2)]
     assert [
-        [item.row["text"] for item in draw] for draw in learner.present(learner.choose([{"text": "red box"}], draws=5))
+        [item.row["text"] for item in draw] for draw in model.present(model.choose([{"text": "red box"}], draws=5))
     ] == [nearest] * 5
 
 
 def test_supcon_views():
-    learner = untrained(["demonstrations", "supcon"], views=["No {mask} {text}", "Yes {text} {mask}"]).learner_
+    model = untrained(["demonstrations", "supcon"], views=["No {mask} {text}", "Yes {text} {mask}"]).predictor_
     visits = [Visit(step, 3) for step in range(8)]
-    views, labels = SupCon().draw_views(learner, DATA, visits)
-    assert [first for first, _ in views] == [prompt for (prompt,) in fitting._redraw(learner, DATA, visits).examples]
-    seconds = [learner.tokenizer.decode(second.ids) for _, second in views]
+    views, labels = SupCon().draw_views(model, DATA, visits)
+    assert [first for first, _ in views] == [prompt for (prompt,) in fitting._redraw(model, DATA, visits).examples]
+    seconds = [model.tokenizer.decode(second.ids) for _, second in views]
     assert {text[3:5] for text in seconds} == {"No", "Ye"}
     assert all(text.count(text[3:5]) == 3 for text in seconds)
     assert labels.tolist() == [1] * 8
 
-    ((first, second),), labels = SupCon(augment="rs", supervised=False).draw_views(learner, DATA, visits[:1])
+    ((first, second),), labels = SupCon(augment="rs", supervised=False).draw_views(model, DATA, visits[:1])
     assert first != second
-    assert sorted(learner.tokenizer.decode(first.ids)) == sorted(learner.tokenizer.decode(second.ids))
+    assert sorted(model.tokenizer.decode(first.ids)) == sorted(model.tokenizer.decode(second.ids))
     assert labels.tolist() == [3]
 
 
@@ -177,7 +178,7 @@ def test_supcon_takes_its_own_step_before_the_cloze_step():
 def test_retrieval_interpolates_with_the_neighbours_it_shows():
     classifier = untrained(Retrieval(k=3, weight=0.4, temperature=5))
     apply, params = models.load(TINY)
-    keys = classifier.learner_.network.encoder(params).word_features(
+    keys = classifier.predictor_.network.transformer(params).word_features(
         apply(params, prompts.encode(TINY, TEMPLATE, [NEW[0], *TEXTS]), hidden=True), "float32"
     )[:, 0]
     scores = np.asarray(keys[1:] @ keys[0]) / 5
@@ -204,7 +205,7 @@ def test_training_excludes_an_example_from_its_own_neighbours():
 def test_neural_demonstrations_reach_the_model_but_not_the_keys():
     neural, plain = (untrained(Retrieval(neural=neural, weight=0.0)) for neural in (True, False))
     assert shown(neural, "a") == "<s>a It was<mask>.</s><vector> terrible<vector> great"
-    assert_allclose(*(classifier.learner_.memory.arrays["store.keys"] for classifier in (neural, plain)), atol=1e-5)
+    assert_allclose(*(classifier.predictor_.memory.arrays["store.keys"] for classifier in (neural, plain)), atol=1e-5)
     before = neural.predict_proba(NEW)
     assert_allclose(neural.predict_proba(NEW[1:2]), before[1:2], atol=1e-5)
     neural.store.remove([1, 3, 5, 7])  # leaves one class with nothing to retrieve
@@ -214,9 +215,9 @@ def test_neural_demonstrations_reach_the_model_but_not_the_keys():
 def test_the_store_follows_the_weights_that_were_kept(monkeypatch):
     seen, step = [], training.training_steps
     monkeypatch.setattr(training, "training_steps", lambda *args: seen.append(args[3]["store.keys"]) or step(*args))
-    learner = fit("retrieval:neural=false", train_layers=1, steps=5).learner_
+    model = fit("retrieval:neural=false", train_layers=1, steps=5).predictor_
     assert all(np.abs(np.diff(seen, axis=0)).max(axis=(1, 2)) > 1e-3)
-    assert_array_equal(learner.memory.arrays["store.keys"], learner.arrays_for(DATA.rows)["store.keys"])
+    assert_array_equal(model.memory.arrays["store.keys"], model.arrays_for(DATA.rows)["store.keys"])
 
 
 def test_editing_the_store(tmp_path):
@@ -229,9 +230,9 @@ def test_editing_the_store(tmp_path):
     classifier.save(tmp_path / "model")
     loaded = PromptClassifier.load(tmp_path / "model", mmap=True)
     assert loaded.predict(["green green"])[0] == "positive"
-    keys = loaded.learner_.memory.arrays["store.keys"]
+    keys = loaded.predictor_.memory.arrays["store.keys"]
     assert isinstance(keys, np.memmap)
-    assert loaded.learner_.params()["store.keys"].unsafe_buffer_pointer() == keys.ctypes.data
+    assert loaded.predictor_.params()["store.keys"].unsafe_buffer_pointer() == keys.ctypes.data
     loaded.store.remove([own])
     assert loaded.store.add(["No"], ["negative"]) == [10]
     assert [entry["id"] for entry in loaded.store] == [3, 4, 5, 6, 7, 8, 10]
@@ -252,7 +253,7 @@ def test_retrieval_from_unlabelled_text():
         classifier.predict(NEW)
     classifier.fit(unlabeled=TEXTS)
     assert [entry["label"] for entry in classifier.store] == PromptClassifier(**options).predict(TEXTS).tolist()
-    assert classifier.learner_.changes == {}
+    assert classifier.predictor_.trained_params == {}
     assert classifier.predict_proba(NEW).shape == (3, 2)
     with pytest.raises(JaxpromptError, match="Only 'calibrate', 'retrieval', 'kpt'"):
         PromptClassifier(**options).fit(unlabeled=TEXTS)
@@ -280,7 +281,7 @@ def test_a_frozen_backbone_learns_through_its_prompt_alone(method, saved, prompt
     classifier = untrained(method, steps=60, learning_rate=1e-2)
     assert classifier.history_.losses[-1] < 0.9 * classifier.history_.losses[0]
     assert shown(classifier, "a") == prompt
-    trained = classifier.learner_.params()
+    trained = classifier.predictor_.params()
     for name, original in models.load(TINY)[1].items():
         assert_array_equal(trained[name], original)
     classifier.save(tmp_path / "model")
@@ -292,7 +293,7 @@ def test_a_frozen_backbone_learns_through_its_prompt_alone(method, saved, prompt
 @pytest.mark.parametrize("method", ["soft-prompt", "prefix", "p-tuning", "warp"])
 def test_a_prompt_can_be_tuned_with_the_backbone(method):
     classifier = fit(method, template="{text} {soft:2} {mask}" if method != "prefix" else TEMPLATE, train_layers=1)
-    assert {name.partition(".")[0] for name in classifier.learner_.changes} >= {"layers", "prompt"}
+    assert {name.partition(".")[0] for name in classifier.predictor_.trained_params} >= {"layers", "prompt"}
     assert method == "prefix" or shown(classifier, "a") == "<s>a<vector><vector><mask></s>"
 
 
@@ -303,17 +304,17 @@ def test_dart_starts_as_cloze_and_masks_only_text():
         PromptClassifier(template=TEMPLATE, words=WORDS, **QUICK).predict_proba(NEW),
         atol=1e-5,
     )
-    learner = classifier.learner_
-    examples, targets = draw_masked_texts(learner, DATA, [Visit(step, 7) for step in range(12)])
-    ((original,),) = learner.examples(DATA.rows[7:])
+    model = classifier.predictor_
+    examples, targets = draw_masked_texts(model, DATA, [Visit(step, 7) for step in range(12)])
+    ((original,),) = model.examples(DATA.rows[7:])
     assert set(targets[:, 0]) == {0, 1}
     for (prompt,), (right, token, *rest) in zip(examples, targets, strict=True):
-        assert (original.ids[prompt.reads[0]], prompt.ids[prompt.reads[0]], set(rest)) == (
+        assert (original.ids[prompt.output_positions[0]], prompt.ids[prompt.output_positions[0]], set(rest)) == (
             token,
-            learner.tokenizer.mask,
+            model.tokenizer.mask,
             {-1},
         )
-        assert prompt.ids[original.reads[0]] == (-5 if right else -4)
+        assert prompt.ids[original.output_positions[0]] == (-5 if right else -4)
 
 
 def test_three_methods_and_the_store_from_the_command_line(run, train_csv, tmp_path):

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 from jaxprompt import JaxpromptError, models, prompts
 from jaxprompt.engine.network import Network
 from jaxprompt.functional import verbalizer_loss
-from jaxprompt.methods.heads import WordHead
+from jaxprompt.methods.core.heads import WordHead
 from jaxprompt.models.layers import affine
 from jaxprompt.models.ops import drop_features, fold, product
 from jaxprompt.prompts.encoding import Prompt

@@ -14,10 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxprompt import JaxpromptError
-from jaxprompt.data import Table, corpora, load_split
-from jaxprompt.data.corpora import PresetCorpus
-from jaxprompt.data.presets import PRESETS, find_preset
-from jaxprompt.data.splits import SPLIT_SEEDS, draw_split
+from jaxprompt.data import Table, load_split
+from jaxprompt.data.benchmarks import corpora
+from jaxprompt.data.benchmarks.corpora import PresetCorpus
+from jaxprompt.data.benchmarks.presets import PRESETS, find_preset
+from jaxprompt.data.benchmarks.splits import SPLIT_SEEDS, draw_split
 from jaxprompt.data.table import Record
 from jaxprompt.prompts.template import parse_template
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from jaxprompt import JaxpromptError, prompts
 from jaxprompt.engine.prediction import batches
 from jaxprompt.models import locate
-from jaxprompt.prompts.encoding import Filler, Prompt, shorten
+from jaxprompt.prompts.encoding import Prompt, TemplateEncoder, shorten
 from jaxprompt.prompts.template import parse_template
 from jaxprompt.prompts.tokenizer import Tokenizer
 from jaxprompt.prompts.verbalizer import build_verbalizer
@@ -18,7 +18,7 @@ quick = settings(max_examples=60, deadline=None, derandomize=True)
 
 def fill(template, max_length=256, **row):
     parsed = parse_template(template)
-    return Filler(parsed, TOKENIZER, max_length).examples([row], [[1] * parsed.masks])[0][0]
+    return TemplateEncoder(parsed, TOKENIZER, max_length).examples([row], [[1] * parsed.masks])[0][0]
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def fill(template, max_length=256, **row):
 def test_templates(template, expected):
     prompt = fill(template, a="  A man sleeps. ", b="He Is awake?!")
     assert TOKENIZER.decode(prompt.ids) == f"<s>{expected}</s>"
-    assert prompt.reads == [at for at, token in enumerate(prompt.ids) if token == TOKENIZER.mask]
+    assert prompt.output_positions == [at for at, token in enumerate(prompt.ids) if token == TOKENIZER.mask]
 
 
 @pytest.mark.parametrize(
@@ -124,8 +124,8 @@ def test_packing_keeps_every_prompt_whole_and_apart(lengths, passes):
     ]
     seen = []
     for tokens, slots, indices, *_ in batches(examples, 768):
-        read_ids = np.take_along_axis(tokens.ids, tokens.reads, 1).ravel()
-        read_positions = np.take_along_axis(tokens.positions, tokens.reads, 1).ravel()
+        read_ids = np.take_along_axis(tokens.ids, tokens.output_positions, 1).ravel()
+        read_positions = np.take_along_axis(tokens.positions, tokens.output_positions, 1).ravel()
         for index, own_slots in zip(indices[indices >= 0], slots, strict=False):
             seen.append(index)
             assert read_ids[own_slots].tolist() == [prompt.ids[0] for prompt in examples[index]]

@@ -11,7 +11,7 @@ from openpyxl import Workbook
 
 from jaxprompt import JaxpromptError
 from jaxprompt.data import Dataset, limits, read
-from jaxprompt.data.tagged import Tagged
+from jaxprompt.data.schema.tagged import Tagged
 
 ROWS = [
     ["A fun ride, with a “café” scene; très bon", "007"],

@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from jaxprompt import JaxpromptError, PromptClassifier, models, prompts
 from jaxprompt.data import Dataset, load_split, read
-from jaxprompt.data.presets import PRESETS
+from jaxprompt.data.benchmarks.presets import PRESETS
 from jaxprompt.prompts.tokenizer import Tokenizer
 
 pytestmark = pytest.mark.real
@@ -94,7 +94,7 @@ def test_the_readme_example_learns_and_pins_its_revision(run, tmp_path):
 
 def test_lm_bff_demonstration_ids():
     classifier = PromptClassifier(ROBERTA, TEMPLATE, WORDS, method="demonstrations", train_layers=0, verbose=False)
-    ((prompt,),) = classifier.fit(["dull .", "superb ."], list(WORDS)).learner_.examples([{"text": "a fun ride ."}])
+    ((prompt,),) = classifier.fit(["dull .", "superb ."], list(WORDS)).predictor_.examples([{"text": "a fun ride ."}])
     assert prompt.ids[10:] == [6588, 890, 479, 85, 21, 6587, 4, 2, 16101, 428, 479, 85, 21, 372, 4, 2]
 
 
@@ -102,8 +102,8 @@ def test_the_similarity_filter_finds_the_topic():
     texts = ["The soup was cold.", "My laptop keeps crashing.", "A delicious dinner.", "This computer is very fast."]
     method = "demonstrations:similar_share=0.5"
     classifier = PromptClassifier(ROBERTA, TEMPLATE, WORDS, method=method, train_layers=0, verbose=False)
-    learner = classifier.fit(texts, ["negative"] * 2 + ["positive"] * 2).learner_
-    shown = learner.demonstrations([{"text": "We ate lunch."}, {"text": "My PC needs a new hard drive."}])
+    model = classifier.fit(texts, ["negative"] * 2 + ["positive"] * 2).predictor_
+    shown = model.demonstrations([{"text": "We ate lunch."}, {"text": "My PC needs a new hard drive."}])
     assert [[item.row["text"] for item in own] for own in shown] == [texts[0::2], texts[1::2]]
 
 

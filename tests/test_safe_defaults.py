@@ -17,8 +17,9 @@ from safetensors.numpy import save_file
 
 from jaxprompt import JaxpromptError, PromptClassifier, models, prompts, sweep
 from jaxprompt.cli.hosts import Hosts
-from jaxprompt.methods import Component, composition, register
-from jaxprompt.methods.sentence_encoder import embed_sentences
+from jaxprompt.methods import Component, register
+from jaxprompt.methods.core import composition
+from jaxprompt.methods.core.sentence_encoder import embed_sentences
 
 FAST = {"method": "auto:fast=true", "precision": "float32", "verbose": False}
 
@@ -43,7 +44,9 @@ def test_label_words_cannot_name_columns():
 
 def test_blank_labels_are_unlabelled_rows(tiny_defaults, run, tmp_path, monkeypatch):
     pools = []
-    monkeypatch.setattr("jaxprompt.methods.stacking.self_trained", lambda *args: pools.append(args[-1]) or args[-2])
+    monkeypatch.setattr(
+        "jaxprompt.strategies.auto.stacking.self_trained", lambda *args: pools.append(args[-1]) or args[-2]
+    )
     rows = [
         ["id", "Subject", "Body", "Topic"],
         *([7, "the box", *row] for row in zip(TEXTS, [*LABELS[:6], "", ""], strict=True)),
@@ -117,14 +120,14 @@ def first_token_encoder(tmp_path):
 
 
 def test_a_sentence_encoder_is_run_as_its_files_say(first_token_encoder, tmp_path):
-    from jaxprompt.methods.features import read_features
+    from jaxprompt.predictors.features import read_features
 
     folder, expected = first_token_encoder
     assert_allclose(embed_sentences(str(folder), None, TEXTS), expected, atol=1e-5)
     PromptClassifier(**FAST | {"method": f"auto:encoders={folder},prompt=false"}).fit(TEXTS, LABELS).save(
         tmp_path / "model"
     )
-    readers = PromptClassifier.load(tmp_path / "model").learner_.readers
+    readers = PromptClassifier.load(tmp_path / "model").predictor_.readers
     assert_allclose(read_features(readers, [{"text": text} for text in TEXTS])[0][:, :5], expected, atol=1e-5)
     edit_json(folder / "1_Pooling/config.json", pooling_mode_lasttoken=True)
     with pytest.raises(JaxpromptError, match="the pooling 'lasttoken'"):
@@ -149,8 +152,8 @@ def test_derived_weights_train_on_a_frozen_backbone(changed):
     class Delta(Component):
         name, slots, freezes_backbone = "delta", frozenset(), True
 
-        def initial_params(self, learner, random):
-            return {"delta": np.zeros(learner.backbone.params[changed].shape)}
+        def initial_params(self, model, random):
+            return {"delta": np.zeros(model.backbone.params[changed].shape)}
 
         def derive(self, params):
             return params | {changed: params[changed] + params["delta"]}

@@ -14,8 +14,8 @@ from safetensors.numpy import load_file, save_file
 import jaxprompt
 from jaxprompt import JaxpromptError, PromptClassifier, PromptGenerator
 from jaxprompt.models import locate
+from jaxprompt.persistence import folder as saving
 from jaxprompt.prompts.tokenizer import Tokenizer
-from jaxprompt.tasks import saving
 
 
 @pytest.fixture

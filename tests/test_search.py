@@ -8,13 +8,14 @@ from conftest import LABELS, QUICK, TEMPLATE, TEXTS, TINY, WORDS
 from numpy.testing import assert_allclose
 
 from jaxprompt import JaxpromptError, PromptClassifier
-from jaxprompt.data.metrics import accuracy_and_loss
-from jaxprompt.methods import Ordered, word_search
-from jaxprompt.methods.memory import LabelledRows
+from jaxprompt.methods import Ordered
+from jaxprompt.methods.core.memory import LabelledRows
 from jaxprompt.methods.ordering import logits_in_order
 from jaxprompt.methods.pero import crossover, next_generation
-from jaxprompt.methods.trigger_search import find_triggers
+from jaxprompt.metrics.scores import accuracy_and_loss
 from jaxprompt.prompts.template import fill_soft, with_soft_before_mask
+from jaxprompt.strategies.search import words as word_search
+from jaxprompt.strategies.search.triggers import find_triggers
 
 DATA = LabelledRows([{"text": text} for text in TEXTS], np.arange(8) % 2)
 
@@ -65,20 +66,20 @@ def test_a_search_prints_what_fit_takes(run, shallow, train_csv, tmp_path):
         )[0]
         == 0
     )
-    logits = PromptClassifier.load(tmp_path / "m").learner_.logits(DATA.rows)
+    logits = PromptClassifier.load(tmp_path / "m").predictor_.logits(DATA.rows)
     assert_allclose(accuracy_and_loss(logits, DATA.labels), (lines[0]["dev_accuracy"], lines[0]["dev_loss"]), atol=1e-3)
 
 
 def test_triggers_lower_the_loss_once_they_are_spelled_out(shallow):
     def loss(template):
-        learner = make(shallow, template=template)._learner(("text",))
-        scores = learner.score(DATA.rows, learner.choose(DATA.rows), lambda done: None, whole_vocabulary=True)
+        model = make(shallow, template=template)._predictor(("text",))
+        scores = model.score(DATA.rows, model.choose(DATA.rows), lambda done: None, whole_vocabulary=True)
         return -scores[np.arange(8), DATA.labels].mean()
 
-    learner = (
-        make(shallow, template="{text} {soft:2} {mask}.", method="soft-prompt", steps=1).fit(TEXTS, LABELS).learner_
+    model = (
+        make(shallow, template="{text} {soft:2} {mask}.", method="soft-prompt", steps=1).fit(TEXTS, LABELS).predictor_
     )
-    whole = [own for own in find_triggers(learner, DATA, 6) if own and len(own.split()) == 4]
+    whole = [own for own in find_triggers(model, DATA, 6) if own and len(own.split()) == 4]
     assert len(whole) > 1
     assert loss(whole[-1]) < loss(whole[0])
 
@@ -96,9 +97,9 @@ def test_trained_places_are_filled_and_braces_kept():
 
 @pytest.mark.real
 def test_t5_writes_templates_that_suit_the_words(shallow):
-    from jaxprompt.methods.template_search import write_templates
+    from jaxprompt.strategies.search.templates import write_templates
 
-    t5 = PromptClassifier("google-t5/t5-small", "{text} {mask}", WORDS)._learner(("text",))
+    t5 = PromptClassifier("google-t5/t5-small", "{text} {mask}", WORDS)._predictor(("text",))
     rows = [{"text": "a dull, lifeless film."}, {"text": "a warm and funny story."}]
     templates = write_templates(t5, rows, ["terrible", "great"], 4)
     assert any(own.startswith("{text}") for own in templates)
@@ -126,14 +127,14 @@ def test_mistakes_are_named(shallow, options, settings, message):
 def test_the_order_of_highest_entropy_is_the_one_shown(family, shallow, tmp_path, kind, by):
     method = Ordered(shots=3, by=by, probes=4, orders=4)
     fitted = make(family(kind) if kind else shallow, method=method).fit(TEXTS, LABELS)
-    entropies = method.entropies(fitted.learner_)
+    entropies = method.entropies(fitted.predictor_)
     fitted.save(tmp_path)
     loaded = PromptClassifier.load(tmp_path)
-    (chosen,) = loaded.learner_.choose([{"text": "box"}])
+    (chosen,) = loaded.predictor_.choose([{"text": "box"}])
     assert len(entropies) == 4
     assert entropies[tuple(chosen)][by == "local"] == max(own[by == "local"] for own in entropies.values())
     loaded.store.remove([chosen[0] + 1])
-    assert len(loaded.learner_.choose([{"text": "box"}])[0]) == 3
+    assert len(loaded.predictor_.choose([{"text": "box"}])[0]) == 3
 
 
 def test_pero_keeps_an_order_and_a_trained_separator(shallow, tmp_path):
@@ -145,14 +146,16 @@ def test_pero_keeps_an_order_and_a_trained_separator(shallow, tmp_path):
             method=f"pero:shots=2,population=4,generations={generations},learning_rate=0.05",
         ).fit(TEXTS, LABELS)
 
-    def loss(learner):
-        (order,) = learner.choose([{"text": "box"}])
+    def loss(model):
+        (order,) = model.choose([{"text": "box"}])
         chosen = [tuple(at for at in order if at != own) for own in range(8)]
-        return accuracy_and_loss(logits_in_order(learner, DATA.rows, chosen), DATA.labels)[1]
+        return accuracy_and_loss(logits_in_order(model, DATA.rows, chosen), DATA.labels)[1]
 
     first, later = fit(1), fit(3)
-    assert loss(later.learner_) < loss(first.learner_)
-    assert not np.allclose(first.learner_.changes["prompt.vectors"], later.learner_.changes["prompt.vectors"])
+    assert loss(later.predictor_) < loss(first.predictor_)
+    assert not np.allclose(
+        first.predictor_.trained_params["prompt.vectors"], later.predictor_.trained_params["prompt.vectors"]
+    )
     later.save(tmp_path)
     assert PromptClassifier.load(tmp_path).inspect(["box"])[0]["tokens"].count("<vector>") == 2
     with pytest.raises(JaxpromptError, match="stays frozen"):

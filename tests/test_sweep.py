@@ -13,9 +13,9 @@ from conftest import FIXTURES, TEMPLATE, TINY, WORDS, on_two_hosts, write_csv
 from etils.epath import backend
 
 from jaxprompt import JaxpromptError, PromptClassifier, sweep
-from jaxprompt.data.splits import draw_split
+from jaxprompt.data.benchmarks.splits import draw_split
 from jaxprompt.engine import hardware
-from jaxprompt.engine.step import training_steps
+from jaxprompt.engine.training.step import training_steps
 from jaxprompt.sweep import worker
 from jaxprompt.sweep.grid import read_grid
 
@@ -178,7 +178,7 @@ def test_a_batch_that_runs_out_of_memory_is_run_one_by_one(finished, tmp_path, m
     def exhausted(*arguments):
         raise RuntimeError("RESOURCE_EXHAUSTED")
 
-    monkeypatch.setattr("jaxprompt.engine.training.batched_training_steps", exhausted)
+    monkeypatch.setattr("jaxprompt.engine.training.loop.batched_training_steps", exhausted)
     assert_alike(sweep.run(config(), tmp_path, together=4, verbose=False), finished[1])
 
 

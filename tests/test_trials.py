@@ -8,16 +8,16 @@ from conftest import TEMPLATE, WORDS
 from etils import epath
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxprompt.engine.checkpoints import Checkpoints
-from jaxprompt.engine.course import draw_course, plan_layout
-from jaxprompt.engine.recipe import short_recipe
-from jaxprompt.engine.training import train_together
-from jaxprompt.engine.trial import Trial
+from jaxprompt.engine.training.batch_plan import plan_batches, plan_layout
+from jaxprompt.engine.training.checkpoints import Checkpoints
+from jaxprompt.engine.training.loop import train_together
+from jaxprompt.engine.training.recipe import short_recipe
+from jaxprompt.engine.training.run import Trial
 from jaxprompt.errors import TrainingDiverged
-from jaxprompt.methods import fitting
-from jaxprompt.methods.memory import LabelledRows
-from jaxprompt.tasks import planning, prompting
-from jaxprompt.tasks.options import Options
+from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.options import Options
+from jaxprompt.strategies import planning, prompting
+from jaxprompt.strategies import training as fitting
 
 RETRIEVAL = "retrieval:beta=0.1,k=3,temperature=5"
 
@@ -32,14 +32,14 @@ def rows(start, size=11):
 def prepare(model, method, settings, layers=1, dev=None, **recipe_changes):
     """A network, a layout, and a trial for each (first row, seed, rate)."""
     options = Options(model, TEMPLATE, WORDS, precision="float32", method=method)
-    base = planning.new_learner(options, ["text"], list(WORDS), prompting.given_words(options), True)
+    base = planning.new_model(options, ["text"], list(WORDS), prompting.given_words(options), True)
     recipe, trials = replace(short_recipe(11, 1, train_layers=layers, steps=5), **recipe_changes), []
     for start, seed, rate in settings:
-        learner, own = base.untrained_copy(seed, ()), replace(recipe, learning_rate=rate)
-        objective, checking = fitting.choose_objective(learner, rows(start), dev)
-        params, objective = fitting.add_parameters(learner, rows(start), objective, own)
-        trials.append(Trial(params, objective, own, draw_course(objective, own, seed, checking)))
-    return base.network, plan_layout(base.network, [trial.course for trial in trials], recipe, 2), trials
+        prompt_model, own = base.untrained_copy(seed, ()), replace(recipe, learning_rate=rate)
+        objective, checking = fitting.choose_objective(prompt_model, rows(start), dev)
+        params, objective = fitting.add_parameters(prompt_model, rows(start), objective, own)
+        trials.append(Trial(params, objective, own, plan_batches(objective, own, seed, checking)))
+    return base.network, plan_layout(base.network, [trial.plan for trial in trials], recipe, 2), trials
 
 
 @pytest.mark.parametrize(("method", "layers"), [("cloze", "all"), ("supcon", 1), (RETRIEVAL, 1)])
@@ -54,7 +54,7 @@ def test_batched_trials_equal_single_ones(method, layers, shallow):
             alone.history.dev_accuracy,
             alone.history.kept_step,
         )
-        assert_allclose(batched.changes["mlm.dense.weight"], alone.changes["mlm.dense.weight"], atol=1e-4)
+        assert_allclose(batched.trained_params["mlm.dense.weight"], alone.trained_params["mlm.dense.weight"], atol=1e-4)
 
 
 def test_each_trial_of_a_batch_ends_in_its_own_time(shallow):
@@ -65,7 +65,7 @@ def test_each_trial_of_a_batch_ends_in_its_own_time(shallow):
     assert len(quick.history.losses) < len(slow.history.losses) == 60
     (alone,) = train_together(network, trials[1:2], layout)
     assert len(alone.history.losses) == len(quick.history.losses)
-    assert_allclose(quick.changes["mlm.dense.weight"], alone.changes["mlm.dense.weight"], atol=1e-3)
+    assert_allclose(quick.trained_params["mlm.dense.weight"], alone.trained_params["mlm.dense.weight"], atol=1e-3)
 
 
 @pytest.mark.parametrize("width", [1, 4])
@@ -84,14 +84,14 @@ def test_a_resumed_trial_is_bit_identical(width, shallow, tmp_path):
         trial._replace(checkpoints=Checkpoints(folder / str(at), folder / "damaged")) for at, trial in enumerate(trials)
     ]
     with pytest.raises(KeyboardInterrupt), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jaxprompt.engine.training._SECONDS_PER_CALL", 0)
+        patch.setattr("jaxprompt.engine.training.loop._SECONDS_PER_CALL", 0)
         train_together(network, kept[:2], layout, width=width, checkpoint_seconds=0, progress=stop_between_checks)
     resumed = train_together(network, kept, layout, width=width)
     assert [trial.checkpoints.resumed_step for trial in kept] == [3, 3, None][:width]
     for found, wanted in zip(resumed, expected, strict=True):
         assert found.history == wanted.history
-        for name, array in wanted.changes.items():
-            assert_array_equal(found.changes[name], array)
+        for name, array in wanted.trained_params.items():
+            assert_array_equal(found.trained_params[name], array)
 
 
 def test_another_metric_chooses_the_checkpoint(shallow):

@@ -13,8 +13,8 @@ from conftest import LABELS, TEXTS, write_csv
 from openpyxl import Workbook, load_workbook
 
 from jaxprompt import JaxpromptError
-from jaxprompt.data import dataset
-from jaxprompt.methods.learner import Learner
+from jaxprompt.data.schema import dataset
+from jaxprompt.predictors.prompt_model import PromptModel
 
 FORMULAS = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", "\t=1", " =1"]
 
@@ -102,14 +102,14 @@ def test_nothing_but_earlier_predictions_is_replaced(fitted, train_csv, tmp_path
 def test_an_interruption_leaves_the_old_file(fitted, tmp_path, monkeypatch, suffix):
     out = tmp_path / f"out{suffix}"
     fitted.predict_file(TEXTS[:1], out)
-    before, first = out.read_bytes(), iter([fitted.learner_.logits([{"text": "a"}] * 3)])
+    before, first = out.read_bytes(), iter([fitted.predictor_.logits([{"text": "a"}] * 3)])
 
     def interrupted(*args):
         for logits in first:
             return logits
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Learner, "logits", interrupted)
+    monkeypatch.setattr(PromptModel, "logits", interrupted)
     with pytest.raises(KeyboardInterrupt):
         fitted.predict_file(TEXTS, out)
     assert (list(tmp_path.iterdir()), out.read_bytes()) == ([out], before)
@@ -124,7 +124,7 @@ def test_an_interruption_leaves_the_old_file(fitted, tmp_path, monkeypatch, suff
     ],
 )
 def test_bad_destinations_cost_no_prediction(fitted, train_csv, monkeypatch, name, texts, message):
-    monkeypatch.setattr(Learner, "logits", lambda *args: pytest.fail("it predicted"))
+    monkeypatch.setattr(PromptModel, "logits", lambda *args: pytest.fail("it predicted"))
     with pytest.raises(JaxpromptError, match=message):
         fitted.predict_file(texts, train_csv.parent / name)
 

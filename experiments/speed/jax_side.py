@@ -14,14 +14,14 @@ from timing import best_time
 
 from jaxprompt import models
 from jaxprompt.engine import hardware
-from jaxprompt.engine.course import draw_course, plan_layout
 from jaxprompt.engine.network import WORD_IDS, Network
-from jaxprompt.engine.objective import Labelled, Objective, Stage, Term
 from jaxprompt.engine.prediction import for_prediction, predict
-from jaxprompt.engine.recipe import short_recipe
-from jaxprompt.engine.training import train_together
-from jaxprompt.engine.trial import Trial
-from jaxprompt.methods.heads import WORD_WEIGHTS, WordHead
+from jaxprompt.engine.training.batch_plan import plan_batches, plan_layout
+from jaxprompt.engine.training.loop import train_together
+from jaxprompt.engine.training.objective import Labelled, Objective, Stage, Term
+from jaxprompt.engine.training.recipe import short_recipe
+from jaxprompt.engine.training.run import Trial
+from jaxprompt.methods.core.heads import WORD_WEIGHTS, WordHead
 from jaxprompt.methods.supcon import PROJECTION, PROJECTION_BIAS, Contrast
 from jaxprompt.prompts.encoding import Prompt
 
@@ -46,11 +46,11 @@ def time_training(network: Network, objective: Objective, steps: int, together: 
     """A step's time is for one trial, and leaves out the first call, which compiles. A fit's time includes it."""
     recipe = replace(short_recipe(32, config.depth, train_layers="all", steps=steps), check_every=steps)
     marks, began = {}, time.perf_counter()
-    courses = [draw_course(objective, recipe, seed, None) for seed in range(together)]
+    plans = [plan_batches(objective, recipe, seed, None) for seed in range(together)]
     train_together(
         network,
-        [Trial(params, objective, recipe, course) for course in courses],
-        plan_layout(network, courses, recipe, len(work["word_ids"])),
+        [Trial(params, objective, recipe, plan) for plan in plans],
+        plan_layout(network, plans, recipe, len(work["word_ids"])),
         progress=lambda history: marks.setdefault(len(history.losses), time.perf_counter()),
     )
     # The last mark includes the final check, which compiles a prediction.

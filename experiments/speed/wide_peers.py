@@ -30,8 +30,8 @@ def encode(texts: list[str]) -> list[list[int]]:
 
 def padded(rows: list[list[int]]) -> dict[str, np.ndarray]:
     ids = np.array([row + [PAD] * (max(map(len, rows)) - len(row)) for row in rows])
-    reads = (ids == tokenizer.token_to_id("<mask>")).argmax(axis=1)
-    return {"ids": ids, "real": (ids != PAD).astype(np.int64), "reads": reads}
+    output_positions = (ids == tokenizer.token_to_id("<mask>")).argmax(axis=1)
+    return {"ids": ids, "real": (ids != PAD).astype(np.int64), "reads": output_positions}
 
 
 def torch_model(attention: str = "sdpa"):
@@ -48,9 +48,9 @@ def torch_model(attention: str = "sdpa"):
             own = [] if method == "finetune" else [head.dense, torch.nn.GELU(), head.layer_norm]
             self.head = torch.nn.Sequential(*own, words)
 
-        def forward(self, ids, real, reads):
+        def forward(self, ids, real, output_positions):
             hidden = self.body(input_ids=ids, attention_mask=real).last_hidden_state[:, -ids.shape[1] :]
-            return self.head(hidden.gather(1, reads[:, None, None].expand(-1, 1, hidden.shape[2]))[:, 0])
+            return self.head(hidden.gather(1, output_positions[:, None, None].expand(-1, 1, hidden.shape[2]))[:, 0])
 
     return Cloze().eval()
 

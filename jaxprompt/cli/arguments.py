@@ -9,12 +9,12 @@ import tyro
 
 from jaxprompt.cli.hosts import Flag
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.tasks.options import PrecisionName
-from jaxprompt.tasks.shell import parse_words
+from jaxprompt.options import PrecisionName
+from jaxprompt.shell import parse_words
 
 if TYPE_CHECKING:
     from jaxprompt.data import Table
-    from jaxprompt.tasks.estimator import Estimator
+    from jaxprompt.estimators.base import Estimator
 
 
 @dataclass(kw_only=True)

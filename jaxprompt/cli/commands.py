@@ -31,8 +31,8 @@ from jaxprompt.cli.generating import Generate, Score, open_generator
 from jaxprompt.cli.hosts import Flag, Hosts
 from jaxprompt.cli.sweeps import Report, Sweep
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.tasks.options import GENERATOR, GeneratorOptions, Inference, Options, Searching, Writing
-from jaxprompt.tasks.progress import say
+from jaxprompt.options import GENERATOR, GeneratorOptions, Inference, Options, Searching, Writing
+from jaxprompt.progress import say
 
 
 @dataclass(kw_only=True)
@@ -69,7 +69,7 @@ class Fit(Writing, _Training):
     """Replace a model that is already in --out."""
 
     def run(self) -> None:
-        from jaxprompt.tasks.saving import check_destination
+        from jaxprompt.persistence.folder import check_destination
 
         check_destination(Path(os.path.expanduser(self.out)), self.overwrite)
         self.devices = self.connect(self.devices)
@@ -130,7 +130,7 @@ class Using(Inference, Hosts):
     """Of a backbone that is used zero-shot. A saved model knows its own."""
 
     def saved_kind(self) -> str | None:
-        from jaxprompt.tasks.saving import saved_kind
+        from jaxprompt.persistence.folder import saved_kind
 
         return saved_kind(Path(os.path.expanduser(self.model))) if self.model else None
 
@@ -270,7 +270,7 @@ class EditStore(Reading):
     """The address of its model, if that is behind an API."""
 
     def run(self) -> None:
-        from jaxprompt.tasks.saving import saved_kind
+        from jaxprompt.persistence.folder import saved_kind
 
         labels = pairs_of("--relabel", self.relabel, "12=positive")
         if not all(key.isdecimal() for key in labels):

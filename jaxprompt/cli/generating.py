@@ -10,10 +10,10 @@ from tyro.conf import Positional
 from jaxprompt.cli.arguments import FILE_ARGUMENT, Precision, Reading, Templates, options_of
 from jaxprompt.cli.hosts import Flag, Hosts
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.tasks.options import GENERATOR, GeneratorOptions, Scoring, Writing
+from jaxprompt.options import GENERATOR, GeneratorOptions, Scoring, Writing
 
 if TYPE_CHECKING:
-    from jaxprompt.tasks.generator import PromptGenerator
+    from jaxprompt.estimators.generator import PromptGenerator
 
 
 @dataclass(kw_only=True)
@@ -62,7 +62,7 @@ class Score(Scoring, _Generating):
 def open_generator(command: Any) -> "PromptGenerator":
     """A saved one keeps the way of writing that it was fitted with, but for the options that the command gives."""
     from jaxprompt import PromptGenerator
-    from jaxprompt.tasks.saving import saved_kind
+    from jaxprompt.persistence.folder import saved_kind
 
     folder, command.devices = Path(os.path.expanduser(command.model)), command.connect(command.devices)
     given = {name: value for name, value in options_of(command, GeneratorOptions).items() if value is not None}

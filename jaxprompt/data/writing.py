@@ -17,11 +17,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TextIO
 
-from jaxprompt.data.atomic import PARTIAL_PREFIX, is_unedited, replacing, require_writable
-from jaxprompt.data.dataset import Dataset, Item
+from jaxprompt.data.io.atomic import PARTIAL_PREFIX, is_unedited, replacing, require_writable
+from jaxprompt.data.io.text import non_ascii_block
 from jaxprompt.data.results import Results
+from jaxprompt.data.schema.dataset import Dataset, Item
 from jaxprompt.data.table import Gap, Record, is_blank
-from jaxprompt.data.text import non_ascii_block
 from jaxprompt.errors import JaxpromptError, listing
 
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_576, 16_384, 32_767

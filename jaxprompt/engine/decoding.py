@@ -20,7 +20,7 @@ from jaxprompt.engine.network import Network
 from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.functional.ensembling import FORMS, Form
 from jaxprompt.models import Params, Tokens
-from jaxprompt.models.blocks import Past
+from jaxprompt.models.blocks import KVCache
 from jaxprompt.models.config import TRUNK
 from jaxprompt.prompts.encoding import Example
 from jaxprompt.prompts.packing import Batch, Shape, bucket, pack
@@ -111,13 +111,13 @@ def _batches(network: Network, problems: Sequence[Example], decoding: Decoding) 
     rows = min(hardware.texts_written_at_once() // decoding.width, hardware.decoding_bytes() // per_row)
     most = max(1, rows * network.placement.size // prompts)
     size = network.placement.whole_rows(bucket(-(-len(order) // -(-len(order) // most)), 4))
-    reads = bucket(max(len(prompt.computed) for problem in problems for prompt in problem), 1)
+    output_positions = bucket(max(len(prompt.computed) for problem in problems for prompt in problem), 1)
     for start in range(0, len(order), size):
         chosen = order[start : start + size]
         padded = [*chosen, *chosen[:1] * (size - len(chosen))]
         length = max(16, bucket(lengths[chosen[-1]], 4 if hardware.on_cpu() else 1))
         examples = [(prompt,) for at in padded for prompt in problems[at]]
-        shape = Shape(len(examples), length, reads, len(examples))
+        shape = Shape(len(examples), length, output_positions, len(examples))
         yield chosen, pack(examples, np.repeat(padded, prompts).tolist(), range(len(examples)), shape)
 
 
@@ -127,27 +127,27 @@ def _decode(
     network: Network, decoding: Decoding, params: Params, batch: Batch, vocabulary: Vocabulary, seeds: Array
 ) -> tuple[Array, Array, Array]:
     tokens, width, steps = batch.tokens, decoding.width, decoding.most_tokens
-    encoder, rows, problems = network.encoder(network.derived(params)), len(tokens.ids), len(seeds)
-    last, pasts, prompt_visible, encoded, next_position = network.begin(params, batch, steps * width)
+    transformer, rows, problems = network.transformer(network.derived(params)), len(tokens.ids), len(seeds)
+    last, caches, prompt_visible, encoded, next_position = network.begin(params, batch, steps * width)
 
     def by_row(x: Array) -> Array:
         return jnp.repeat(x, rows // problems, axis=0)
 
     def advance(hidden: Array, so_far: _Hypotheses, step: Array) -> _Hypotheses:
-        logits = encoder.word_logits(hidden, None, network.precision).reshape(problems, rows // problems, width, -1)
+        logits = transformer.word_logits(hidden, None, network.precision).reshape(problems, rows // problems, width, -1)
         combined = logits[:, 0] if rows == problems else FORMS[decoding.form](logits.swapaxes(0, 1))
         return _extend(so_far, jax.nn.log_softmax(combined), step, decoding, vocabulary, seeds)
 
-    def take_step(state: tuple[Array, _Hypotheses, list[Past]]) -> tuple[Array, _Hypotheses, list[Past]]:
-        step, so_far, pasts = state
+    def take_step(state: tuple[Array, _Hypotheses, list[KVCache]]) -> tuple[Array, _Hypotheses, list[KVCache]]:
+        step, so_far, caches = state
         ancestors = (so_far.lanes[..., None] == jnp.arange(width)) & (jnp.arange(steps) <= step)[:, None]
         before = jnp.repeat(prompt_visible[:, None], width, axis=1)
         visible = jnp.concatenate([before, by_row(ancestors.reshape(problems, width, -1))], axis=2)
         ids = by_row(so_far.tokens[..., step])
         new = Tokens(ids, jnp.full_like(ids, TRUNK), jnp.zeros_like(ids) + next_position + step, ids, ids)
         place = prompt_visible.shape[1] + step * width
-        hidden, pasts = encoder.step(new, pasts, place, visible, encoded, network.precision)
-        return step + 1, advance(hidden, so_far, step + 1), pasts
+        hidden, caches = transformer.step(new, caches, place, visible, encoded, network.precision)
+        return step + 1, advance(hidden, so_far, step + 1), caches
 
     # Beams all start alike, so only the first may grow.
     scores = jnp.zeros((problems, width)).at[:, 1:].set(0.0 if decoding.temperature else _NEVER)
@@ -155,7 +155,7 @@ def _decode(
     start = _Hypotheses(empty, empty, scores, empty[..., 0], jnp.zeros((problems, width), bool))
     first = advance(jnp.repeat(last, width, axis=1), start, jnp.int32(0))
     _, result, _ = lax.while_loop(
-        lambda state: (state[0] + 1 < steps) & ~state[1].ended.all(), take_step, (jnp.int32(0), first, pasts)
+        lambda state: (state[0] + 1 < steps) & ~state[1].ended.all(), take_step, (jnp.int32(0), first, caches)
     )
     return jax.tree.map(network.placement.everywhere, (result.tokens, result.scores, result.lengths))
 

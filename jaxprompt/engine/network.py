@@ -10,9 +10,9 @@ from jax import Array
 from jaxprompt.engine.placement import Placement
 from jaxprompt.functional import token_log_probs
 from jaxprompt.models import Config, Params, Precision, Tokens
-from jaxprompt.models.blocks import Past, at_reads
+from jaxprompt.models.blocks import KVCache, at_outputs
 from jaxprompt.models.config import ENCODED, TRUNK
-from jaxprompt.models.encoder import Encoder, assemble, token_noise
+from jaxprompt.models.transformer import Transformer, assemble, token_noise
 from jaxprompt.prompts.packing import Batch
 
 # Entries of the parameters that the engine knows by name.
@@ -38,7 +38,7 @@ class Head(Protocol):
     @property
     def uses_mlm(self) -> bool: ...
 
-    def __call__(self, encoder: Encoder, params: Params, hidden: Array, precision: Precision) -> Array:
+    def __call__(self, transformer: Transformer, params: Params, hidden: Array, precision: Precision) -> Array:
         """`[B, M, D]` to `[B, C]`."""
 
 
@@ -50,12 +50,12 @@ class Injection(NamedTuple):
     vectors: Array
 
 
-class Opening(NamedTuple):
+class PrefillState(NamedTuple):
     """What the tokens that continue a prompt need from it. Each row has one prompt."""
 
     last: Array
     """`[R, 1, D]` the hidden state that predicts the first of them."""
-    pasts: list[Past]
+    caches: list[KVCache]
     visible: Array
     """`[R, L]` which of the decoder's places they see."""
     encoded: Array
@@ -104,16 +104,16 @@ class Network:
     precision: Precision = "float32"
     plugins: tuple[Plugin, ...] = ()
     placement: Placement = field(default_factory=Placement)
-    quiet_layers: int | None = None
+    layers_without_dropout: int | None = None
     """The embeddings and this many layers run without dropout."""
     cached: bool = False
     """The quiet layers have run already, and token ids are rows of `CACHED_STATES`."""
-    reads_only: bool = True
+    outputs_only: bool = True
     """The last layer computes only the tokens that are read."""
     members: int = 1
     """The head has this many sets of classes, and each example's `Prompt.member` picks one."""
 
-    def encoder(self, params: Params) -> Encoder:
+    def transformer(self, params: Params) -> Transformer:
         return assemble(self.config, params)
 
     def derived(self, params: Params) -> Params:
@@ -129,38 +129,38 @@ class Network:
     def every_state(self, params: Params, batch: Batch) -> list[Array]:
         """The embeddings, and then the output of each layer up to `states`."""
         params = self.derived(params)
-        found = [self.placement.by_rows(self.encoder(params).embeddings(batch.tokens, None))]
-        for index in range(self.config.depth if self.quiet_layers is None else self.quiet_layers):
-            found.append(self._layer(params, index, found[-1], batch.tokens, None, reads_only=False))
+        found = [self.placement.by_rows(self.transformer(params).embeddings(batch.tokens, None))]
+        for index in range(self.config.depth if self.layers_without_dropout is None else self.layers_without_dropout):
+            found.append(self._layer(params, index, found[-1], batch.tokens, None, outputs_only=False))
         return found
 
     def keys_and_values(self, params: Params, batch: Batch) -> Array:
         """`[layers, 2, L, K]` what later tokens of a causal model need from those of the batch's first row."""
         params = self.derived(params)
-        encoder, found = self.encoder(params), []
-        x = self.placement.by_rows(encoder.embeddings(batch.tokens, None, params.get(SOFT_VECTORS)))
-        for index, block in enumerate(encoder.layers):
+        transformer, found = self.transformer(params), []
+        x = self.placement.by_rows(transformer.embeddings(batch.tokens, None, params.get(SOFT_VECTORS)))
+        for index, block in enumerate(transformer.layers):
             found.append(block.keys_and_values(x, batch.tokens, self.precision)[:, 0])
-            x = self._layer(params, index, x, batch.tokens, None, reads_only=False)
+            x = self._layer(params, index, x, batch.tokens, None, outputs_only=False)
         return jnp.stack(found)
 
-    def begin(self, params: Params, batch: Batch, spare: int) -> Opening:
+    def begin(self, params: Params, batch: Batch, spare: int) -> PrefillState:
         """Read each row's prompt, and leave room to write `spare` more tokens."""
         params = self.derived(params)
-        encoder, prefixes, tokens, pasts = self.encoder(params), params.get(PREFIXES), batch.tokens, []
-        x = self.placement.by_rows(encoder.embeddings(tokens, None, params.get(SOFT_VECTORS)))
-        for index, block in enumerate(encoder.layers):
+        transformer, prefixes, tokens, caches = self.transformer(params), params.get(PREFIXES), batch.tokens, []
+        x = self.placement.by_rows(transformer.embeddings(tokens, None, params.get(SOFT_VECTORS)))
+        for index, block in enumerate(transformer.layers):
             if index >= self.config.encoder_depth:
-                pasts.append(
-                    block.past(x, tokens, self.precision, None if prefixes is None else prefixes[index], spare)
+                caches.append(
+                    block.cache(x, tokens, self.precision, None if prefixes is None else prefixes[index], spare)
                 )
-            x = self._layer(params, index, x, tokens, None, reads_only=True)
+            x = self._layer(params, index, x, tokens, None, outputs_only=True)
         real = jnp.asarray(tokens.sequences) > 0
         written = real & (tokens.types == TRUNK)
-        return Opening(
-            jnp.take_along_axis(x, (batch.slots % tokens.reads.shape[1])[..., None], axis=1),
-            pasts,
-            at_reads(written, tokens) if self.config.encoder_depth else written,
+        return PrefillState(
+            jnp.take_along_axis(x, (batch.slots % tokens.output_positions.shape[1])[..., None], axis=1),
+            caches,
+            at_outputs(written, tokens) if self.config.encoder_depth else written,
             (real & (tokens.types == ENCODED))[:, None],
             written.sum(axis=1, keepdims=True),
         )
@@ -175,20 +175,27 @@ class Network:
 
     def text_log_probs(self, params: Params, batch: Batch, key: Array | None = None) -> Array:
         """`[B, 2]` the summed log-probability of each example's `Prompt.scored` tokens, and their number."""
-        logits = self.encoder(self.derived(params)).word_logits(
+        logits = self.transformer(self.derived(params)).word_logits(
             self._read_rows(params, batch, key), None, self.precision
         )
         both = jnp.stack([token_log_probs(logits, batch.targets), jnp.asarray(batch.targets) >= 0], axis=-1)
-        return jnp.zeros((len(batch.indices), 2)).at[at_reads(batch.owners, batch.tokens)].add(both)
+        return jnp.zeros((len(batch.indices), 2)).at[at_outputs(batch.owners, batch.tokens)].add(both)
 
     def _read_rows(self, params: Params, batch: Batch, key: Array | None, injection: Injection | None = None) -> Array:
         params = self.derived(params)
-        encoder, tokens, depth, quiet = self.encoder(params), batch.tokens, self.config.depth, self.quiet_layers or 0
+        transformer, tokens, depth, quiet = (
+            self.transformer(params),
+            batch.tokens,
+            self.config.depth,
+            self.layers_without_dropout or 0,
+        )
         noise = None if key is None else token_noise(key, tokens)
         if self.cached:
             x = params[CACHED_STATES][tokens.ids]
         else:
-            x = encoder.embeddings(tokens, noise if self.quiet_layers is None else None, params.get(SOFT_VECTORS))
+            x = transformer.embeddings(
+                tokens, noise if self.layers_without_dropout is None else None, params.get(SOFT_VECTORS)
+            )
         if injection is not None:
             x = jnp.where(injection.where[..., None], injection.vectors, x)
         x = self.placement.by_rows(x)
@@ -197,15 +204,15 @@ class Network:
                 x += jnp.where(
                     (tokens.ids < 0)[..., None], params[OFFSETS][index - 1][jnp.maximum(-1 - tokens.ids, 0)], 0
                 )
-            x = self._layer(params, index, x, tokens, None if index < quiet else noise, self.reads_only)
-        return at_reads(x, tokens) if not self.reads_only or (self.cached and quiet == depth) else x
+            x = self._layer(params, index, x, tokens, None if index < quiet else noise, self.outputs_only)
+        return at_outputs(x, tokens) if not self.outputs_only or (self.cached and quiet == depth) else x
 
     def _layer(
-        self, params: Params, index: int, x: Array, tokens: Tokens, noise: Array | None, reads_only: bool
+        self, params: Params, index: int, x: Array, tokens: Tokens, noise: Array | None, outputs_only: bool
     ) -> Array:
         def run(own: Params, x: Array) -> Array:
             prefixes = params.get(PREFIXES)
-            return self.encoder(params | own).layer(index, x, tokens, self.precision, noise, reads_only, prefixes)
+            return self.transformer(params | own).layer(index, x, tokens, self.precision, noise, outputs_only, prefixes)
 
         weights = {name: array for name, array in params.items() if name.startswith(f"layers.{index}.")}
         return self.placement.with_whole_weights(run, weights, x)
@@ -218,7 +225,7 @@ class Network:
 
     def classify(self, params: Params, hidden: Array, batch: Batch) -> Array:
         params = self.derived(params)
-        logits = self.head(self.encoder(params), params, hidden, self.precision)
+        logits = self.head(self.transformer(params), params, hidden, self.precision)
         if self.members == 1:
             return logits
         return logits.reshape(len(logits), self.members, -1)[jnp.arange(len(logits)), batch.members]

@@ -25,10 +25,10 @@ from jaxprompt.prompts.packing import (
     Shape,
     bucket,
     cheapest_row_length,
-    most_reads_in_a_row,
+    most_outputs_in_a_row,
+    output_columns,
     pack,
     place,
-    read_columns,
 )
 
 Output = Callable[[Network, Params, Batch], Array]
@@ -137,11 +137,11 @@ def _batches_of_one_shape(
     for members in np.split(order, np.flatnonzero(np.diff(rows[order] // rows_per_lane)) + 1):
         own_rows = (rows[members, None] % rows_per_lane + np.arange(lanes) * rows_per_lane).ravel().tolist()
         groups.append(([examples[index] for index in indices[members]], indices[members].tolist(), own_rows))
-    reads = max(most_reads_in_a_row(group, own_rows) for group, _, own_rows in groups)
+    output_positions = max(most_outputs_in_a_row(group, own_rows) for group, _, own_rows in groups)
     shape = Shape(
         rows_per_lane * lanes,
         length,
-        read_columns(reads, 2 if tight else 1),
+        output_columns(output_positions, 2 if tight else 1),
         bucket(max(len(group[0]) for group in groups), 1),
     )
     return (pack(*group, shape) for group in groups)

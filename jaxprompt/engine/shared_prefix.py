@@ -36,7 +36,7 @@ class SharedPrefix:
         progress: Callable[[int], object],
     ) -> np.ndarray:
         """As `prediction.predict`."""
-        openings = [prompt.ids[: prompt.reads[0]] for (prompt,) in examples]
+        openings = [prompt.ids[: prompt.output_positions[0]] for (prompt,) in examples]
         sharing = self._sharing(openings)
         if 2 * len(sharing) <= len(openings):
             self._choose(network, params, openings + self._latest)
@@ -78,7 +78,7 @@ def _without(prompt: Prompt, count: int) -> Prompt:
     branches = ((column - count, position) for column, position in prompt.parts[1:])
     return prompt._replace(
         ids=prompt.ids[count:],
-        reads=[read - count for read in prompt.reads],
+        output_positions=[read - count for read in prompt.output_positions],
         parts=((0, count), *branches),
         scored=tuple((place - count, token) for place, token in prompt.scored),
     )

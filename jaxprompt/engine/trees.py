@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxprompt.engine import hardware
 from jaxprompt.engine.compilation import engine_settings, releasable
-from jaxprompt.engine.network import Network, Opening
+from jaxprompt.engine.network import Network, PrefillState
 from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.models import AnyArray, Params, Tokens
 from jaxprompt.models.config import TRUNK
@@ -51,10 +51,10 @@ def answer_log_probs(
     nodes = max(bucket(longest, 1), min(_NODES, bucket(max(1 + sum(map(len, own)) for own in answers), 1)))
     size = network.placement.whole_rows(1 if hardware.on_cpu() else _PROMPTS_ON_A_CHIP)
     order = sorted(range(len(prompts)), key=lambda at: len(prompts[at].ids))
-    reads = bucket(max(len(prompt.computed) for prompt in prompts), 1)
+    output_positions = bucket(max(len(prompt.computed) for prompt in prompts), 1)
     for chosen in (order[start : start + size] for start in range(0, len(order), size)):
         padded = [*chosen, *chosen[:1] * (size - len(chosen))]
-        shape = Shape(size, max(32, bucket(len(prompts[chosen[-1]].ids), 1)), reads, size)
+        shape = Shape(size, max(32, bucket(len(prompts[chosen[-1]].ids), 1)), output_positions, size)
         batch = pack([(prompts[at],) for at in padded], padded, range(size), shape)
         opening = _begin(network, params, batch, nodes - 1)
         empty: tuple[_Tree, dict[int, list[int]]] = _tree({(): 0}, {}, nodes), {}
@@ -99,16 +99,16 @@ _begin = releasable(jax.jit(Network.begin, static_argnums=(0, 3)))
 
 @releasable
 @partial(jax.jit, static_argnames="network")
-def _edges(network: Network, params: Params, opening: Opening, tree: _Tree) -> Array:
+def _edges(network: Network, params: Params, opening: PrefillState, tree: _Tree) -> Array:
     """`[R, E]` log-probabilities."""
-    encoder, ids, (last, pasts, before, encoded, position) = (
-        network.encoder(network.derived(params)),
+    transformer, ids, (last, caches, before, encoded, position) = (
+        network.transformer(network.derived(params)),
         tree.ids[:, 1:],
         opening,
     )
     visible = jnp.concatenate([jnp.repeat(before[:, None], ids.shape[1], axis=1), tree.ancestors[:, 1:, 1:]], axis=2)
     new = Tokens(ids, jnp.full_like(ids, TRUNK), position + tree.depths[:, 1:] - 1, ids, ids)
-    hidden, _ = encoder.step(new, pasts, jnp.int32(before.shape[1]), visible, encoded, network.precision)
-    logits = encoder.word_logits(jnp.concatenate([last, hidden], axis=1), None, network.precision)
+    hidden, _ = transformer.step(new, caches, jnp.int32(before.shape[1]), visible, encoded, network.precision)
+    logits = transformer.word_logits(jnp.concatenate([last, hidden], axis=1), None, network.precision)
     totals, rows = jax.nn.logsumexp(logits, axis=2), jnp.arange(len(ids))[:, None]
     return network.placement.everywhere(logits[rows, tree.parents, tree.targets] - totals[rows, tree.parents])

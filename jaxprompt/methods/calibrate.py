@@ -9,12 +9,12 @@ import numpy as np
 from jaxprompt import functional as F
 from jaxprompt.engine.placement import to_host
 from jaxprompt.engine.prediction import Progress
-from jaxprompt.methods.component import Component
-from jaxprompt.methods.prompt_bias import content_free_rows, is_imbalanced, sample_of
+from jaxprompt.methods.core.component import Component
+from jaxprompt.methods.core.prompt_bias import content_free_rows, is_imbalanced, sample_of
 from jaxprompt.prompts.encoding import Row
 
 if TYPE_CHECKING:
-    from jaxprompt.methods.scorer import Chosen, Scorer
+    from jaxprompt.predictors.base import Chosen, Predictor
 
 CORRECTION_SLOT = "correction of the scores"
 _BIAS = "calibrate.bias"
@@ -31,23 +31,26 @@ class Calibrate(Component):
     def slots(self) -> set[str]:
         return {CORRECTION_SLOT}
 
-    def learn_unlabelled(self, learner: "Scorer", rows: Sequence[Row], progress: Progress) -> None:
+    def learn_unlabelled(self, model: "Predictor", rows: Sequence[Row], progress: Progress) -> None:
         """Measure the bias on real texts. If their classes are imbalanced, the predictions are left as they are."""
-        learner.adopt({_BIAS: np.zeros(len(learner.task.classes), np.float32)}, None)
-        logits = learner.logits(sample := sample_of(rows, learner.task.seed), progress)
-        if not is_imbalanced(learner, sample, logits):
-            learner.adopt({_BIAS: logits.mean(axis=0).astype(np.float32)}, None)
+        model.set_state({_BIAS: np.zeros(len(model.task.classes), np.float32)}, None)
+        logits = model.logits(sample := sample_of(rows, model.task.seed), progress)
+        if not is_imbalanced(model, sample, logits):
+            model.set_state({_BIAS: logits.mean(axis=0).astype(np.float32)}, None)
 
-    def correct(self, scorer: "Scorer", rows: Sequence[Row], chosen: "Chosen", logits: np.ndarray) -> np.ndarray:
+    def correct(self, predictor: "Predictor", rows: Sequence[Row], chosen: "Chosen", logits: np.ndarray) -> np.ndarray:
         """Each distinct list of demonstrations has a prior of its own."""
-        if _BIAS in scorer.changes:
-            return logits - to_host(scorer.changes[_BIAS])
-        priors, contexts = scorer.kept.setdefault(self.name, {}), list(map(tuple, scorer.as_fitted(rows, chosen)))
+        if _BIAS in predictor.trained_params:
+            return logits - to_host(predictor.trained_params[_BIAS])
+        priors, contexts = (
+            predictor.cache.setdefault(self.name, {}),
+            list(map(tuple, predictor.as_fitted(rows, chosen))),
+        )
         if len(priors) > _MOST_KEPT:
             priors.clear()
         if new := [context for context in dict.fromkeys(contexts) if context not in priors]:
-            empty = content_free_rows(scorer)
+            empty = content_free_rows(predictor)
             repeated = [context for context in new for _ in empty]
-            scores = scorer.score(empty * len(new), repeated, lambda done: None, whole_vocabulary=True)
+            scores = predictor.score(empty * len(new), repeated, lambda done: None, whole_vocabulary=True)
             priors |= zip(new, np.asarray(F.content_free_prior(scores.reshape(len(new), len(empty), -1))), strict=True)
         return np.asarray(F.calibrate(logits, np.stack([priors[context] for context in contexts])))

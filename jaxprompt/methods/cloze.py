@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jaxprompt.methods.component import Framing
+from jaxprompt.methods.core.component import Framing
 from jaxprompt.prompts.template import Template, parse_template
 
 _GENERIC = {1: "{text} It was {mask}.", 2: "{text|drop_punctuation}? {mask}, {text_pair|lower_first}"}

@@ -11,10 +11,10 @@ from jax import Array
 from numpy.random import Generator
 
 from jaxprompt.engine.network import OFFSETS, SOFT_VECTORS, Network
-from jaxprompt.engine.objective import Labelled, Objective, Term, Visit
+from jaxprompt.engine.training.objective import Labelled, Objective, Term, Visit
 from jaxprompt.functional import fluency_loss
-from jaxprompt.methods.heads import CLASS_VECTORS
-from jaxprompt.methods.memory import LabelledRows
+from jaxprompt.methods.core.heads import CLASS_VECTORS
+from jaxprompt.methods.core.memory import LabelledRows
 from jaxprompt.methods.soft_prompts import SOFT_SLOT, TrainedPrompt, soft_count
 from jaxprompt.models import Params
 from jaxprompt.prompts.packing import Batch
@@ -22,7 +22,7 @@ from jaxprompt.prompts.template import Soft, Template
 from jaxprompt.prompts.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from jaxprompt.methods.learner import Learner
+    from jaxprompt.predictors.prompt_model import PromptModel
 
 _MASKED_SHARE = 0.1
 _MOST_MASKED = 8
@@ -40,9 +40,9 @@ class _TrainedTemplate(TrainedPrompt):
         )
         return replace(template, pieces=tuple(pieces))
 
-    def initial_params(self, learner: "Learner", random: Generator) -> Params:
-        origins = [token for piece in learner.filler.template.soft for token in piece.origin]
-        return {SOFT_VECTORS: learner.backbone.params["embeddings.words"][np.array(origins)]}
+    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
+        origins = [token for piece in model.template_encoder.template.soft for token in piece.origin]
+        return {SOFT_VECTORS: model.backbone.params["embeddings.words"][np.array(origins)]}
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,10 @@ class Offsets(_TrainedTemplate):
     name = "offsets"
     needs_mask = needs_masked_model = True
 
-    def initial_params(self, learner: "Learner", random: Generator) -> Params:
-        config = learner.source.config
-        offsets = np.zeros((max(config.depth - 1, 1), soft_count(learner), config.width))
-        return super().initial_params(learner, random) | {OFFSETS: offsets}
+    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
+        config = model.source.config
+        offsets = np.zeros((max(config.depth - 1, 1), soft_count(model), config.width))
+        return super().initial_params(model, random) | {OFFSETS: offsets}
 
 
 @dataclass(frozen=True)
@@ -78,33 +78,33 @@ class Dart(_TrainedTemplate):
     def needs_vocabulary(self) -> bool:
         return bool(self.fluency)
 
-    def shape_objective(self, learner: "Learner", data: LabelledRows, objective: Objective) -> Objective:
+    def shape_objective(self, model: "PromptModel", data: LabelledRows, objective: Objective) -> Objective:
         if not self.fluency:
             return objective
-        return objective.plus(Term(_Fluency(self.fluency), partial(draw_masked_texts, learner, data)))
+        return objective.plus(Term(_Fluency(self.fluency), partial(draw_masked_texts, model, data)))
 
 
-def draw_masked_texts(learner: "Learner", data: LabelledRows, visits: Sequence[Visit]) -> Labelled:
+def draw_masked_texts(model: "PromptModel", data: LabelledRows, visits: Sequence[Visit]) -> Labelled:
     """Prompts with a random class at the mask and some of the text masked.
 
     A target row says whether that class is right, then lists the masked tokens, padded with -1.
     """
-    filler, mask, examples = learner.filler, learner.tokenizer.mask, []
+    template_encoder, mask, examples = model.template_encoder, model.tokenizer.mask, []
     targets = np.full((len(visits), 1 + _MOST_MASKED), -1)
-    fitted = filler.fit([data.rows[visit.example] for visit in visits], learner.passes)
+    fitted = template_encoder.fit([data.rows[visit.example] for visit in visits], model.passes)
     for visit, random, (fields, _), target in zip(
-        visits, learner.visit_randoms(visits, stream=2), fitted, targets, strict=True
+        visits, model.visit_randoms(visits, stream=2), fitted, targets, strict=True
     ):
-        label = int(random.integers(len(learner.task.classes)))
+        label = int(random.integers(len(model.task.classes)))
         places = [(field, at) for field in fields for at in range(len(field))]
         count = min(max(1, round(_MASKED_SHARE * len(places))), _MOST_MASKED, len(places))
         target[0] = label == data.labels[visit.example]
         for nth, chosen in enumerate(np.sort(random.choice(len(places), count, replace=False)), 1):
             field, at = places[chosen]
             target[nth], field[at] = field[at], mask
-        prompt = filler.fill(fields, [[-1 - soft_count(learner) - label]] * filler.template.masks)
-        reads = [at for at, token in enumerate(prompt.ids) if token == mask]
-        examples.append((prompt._replace(reads=reads + [0] * (_MOST_MASKED - count)),))
+        prompt = template_encoder.fill(fields, [[-1 - soft_count(model) - label]] * template_encoder.template.masks)
+        output_positions = [at for at, token in enumerate(prompt.ids) if token == mask]
+        examples.append((prompt._replace(output_positions=output_positions + [0] * (_MOST_MASKED - count)),))
     return Labelled(examples, targets)
 
 
@@ -115,7 +115,7 @@ class _Fluency:
     def __call__(self, network: Network, params: Params, batch: Batch, targets: Array, key: Array) -> Array:
         # A class's vector serves as its word's input embedding too.
         params = params | {SOFT_VECTORS: jnp.concatenate([params[SOFT_VECTORS], params[CLASS_VECTORS]])}
-        logits = network.encoder(params).word_logits(network.read(params, batch, key), None, network.precision)
+        logits = network.transformer(params).word_logits(network.read(params, batch, key), None, network.precision)
         return self.weight * fluency_loss(logits, targets[:, 1:], targets[:, 0]).mean(
             where=jnp.asarray(batch.indices) >= 0
         )

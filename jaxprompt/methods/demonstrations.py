@@ -8,13 +8,13 @@ import numpy as np
 from numpy.random import Generator
 
 from jaxprompt.functional import knn_search
-from jaxprompt.methods.component import Component, Situation
-from jaxprompt.methods.memory import Memory, row_text
-from jaxprompt.methods.sentence_encoder import DEFAULT_ENCODER, embed_with_memory, with_pinned_encoder
+from jaxprompt.methods.core.component import Component, FitContext
+from jaxprompt.methods.core.memory import Memory, row_text
+from jaxprompt.methods.core.sentence_encoder import DEFAULT_ENCODER, embed_with_memory, with_pinned_encoder
 from jaxprompt.prompts.encoding import Row
 
 if TYPE_CHECKING:
-    from jaxprompt.methods.scorer import Scorer
+    from jaxprompt.predictors.base import Predictor
 
 _MOST_SIMILAR = 256  # per class, so that a large training set does not make every draw slow
 
@@ -43,22 +43,22 @@ class Demonstrations(Component):
     def slots(self) -> set[str]:
         return {"context"}
 
-    def settled(self, situation: Situation) -> Self:
+    def settled(self, context: FitContext) -> Self:
         return self if self.similar_share == 1 else with_pinned_encoder(self)
 
     def draws(self, dev: bool) -> int:
         return self.dev_samples if dev else self.samples
 
-    def demonstrate(self, scorer: "Scorer", rows: Sequence[Row], randoms: Sequence[Generator]) -> list[list[int]]:
+    def demonstrate(self, predictor: "Predictor", rows: Sequence[Row], randoms: Sequence[Generator]) -> list[list[int]]:
         """A row is never shown itself, nor a copy of itself. A class with nothing else to show is left out."""
-        memory, texts = scorer.remembered(), [row_text(row) for row in rows]
+        memory, texts = predictor.remembered(), [row_text(row) for row in rows]
         classes = memory.places_by_class
         ranked = self._ranked(memory, classes, texts) if self.similar_share < 1 else None
         shown = []
         for number, (text, random) in enumerate(zip(texts, randoms, strict=True)):
             own, pools = memory.places_by_text.get(text, set()), classes
             if ranked is not None:
-                keep = self.kept_per_class(len(memory.rows) - len(own), len(scorer.task.classes))
+                keep = self.kept_per_class(len(memory.rows) - len(own), len(predictor.task.classes))
                 pools = [[at for at in nearest[number].tolist() if at not in own][:keep] for nearest in ranked]
             drawn = (_draw(pool, own, random) for pool in pools)
             shown.append([at for at in drawn if at is not None])

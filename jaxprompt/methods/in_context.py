@@ -9,13 +9,13 @@ import numpy as np
 from numpy.random import Generator
 
 from jaxprompt.functional import knn_search
-from jaxprompt.methods.component import Component, Situation
-from jaxprompt.methods.memory import even_order, row_text
-from jaxprompt.methods.sentence_encoder import DEFAULT_ENCODER, embed_with_memory, with_pinned_encoder
+from jaxprompt.methods.core.component import Component, FitContext
+from jaxprompt.methods.core.memory import even_order, row_text
+from jaxprompt.methods.core.sentence_encoder import DEFAULT_ENCODER, embed_with_memory, with_pinned_encoder
 from jaxprompt.prompts.encoding import Answered, Preamble, Row
 
 if TYPE_CHECKING:
-    from jaxprompt.methods.scorer import Scorer
+    from jaxprompt.predictors.base import Predictor
 
 CHOSEN_IDS = "demonstrations.ids"
 """Among a scorer's changes: the stored examples that a search chose, from the one next to the row."""
@@ -51,46 +51,52 @@ class InContext(Component):
     def preamble(self) -> Preamble:
         return Preamble(self.instruction, self.separator)
 
-    def settled(self, situation: Situation) -> Self:
+    def settled(self, context: FitContext) -> Self:
         return with_pinned_encoder(self) if self.select == "nearest" else self
 
-    def demonstrate(self, scorer: "Scorer", rows: Sequence[Row], randoms: Sequence[Generator]) -> list[list[int]]:
+    def demonstrate(self, predictor: "Predictor", rows: Sequence[Row], randoms: Sequence[Generator]) -> list[list[int]]:
         """Best first. A row is never shown itself, nor a copy of itself."""
-        memory, texts, wanted = scorer.remembered(), [row_text(row) for row in rows], self.shots + (self.negatives or 0)
+        memory, texts, wanted = (
+            predictor.remembered(),
+            [row_text(row) for row in rows],
+            self.shots + (self.negatives or 0),
+        )
         self.require(not self.negatives or wanted <= len(memory.rows), f"shots and negatives need {wanted} rows")
         copies = [memory.places_by_text.get(text, set()) for text in texts]
         if self.select == "nearest":
             queries, keys = embed_with_memory(self.encoder, self.encoder_revision, memory, texts)
             ranked = np.asarray(knn_search(queries, keys, wanted + max(map(len, copies)), metric="cosine")[1]).tolist()
         else:
-            if self.name not in scorer.kept:
-                scorer.kept[self.name] = _preferred_order(scorer)
-            ranked = [scorer.kept[self.name]] * len(rows)
+            if self.name not in predictor.cache:
+                predictor.cache[self.name] = _preferred_order(predictor)
+            ranked = [predictor.cache[self.name]] * len(rows)
         return [
             list(islice((at for at in places if at not in own), wanted))
             for places, own in zip(ranked, copies, strict=True)
         ]
 
-    def present(self, scorer: "Scorer", places: Sequence[int]) -> list[Answered]:
+    def present(self, predictor: "Predictor", places: Sequence[int]) -> list[Answered]:
         """Wrong examples come first. A negative place keeps its rank, and is not shown."""
-        memory, right, wrong = scorer.remembered(), [], []
+        memory, right, wrong = predictor.remembered(), [], []
         for rank, at in enumerate(places):
             if rank < self.shots:
                 right.append(
-                    Answered(memory.rows[at], scorer.answers[memory.labels[at]], _RIGHT if self.negatives else "", rank)
+                    Answered(
+                        memory.rows[at], predictor.answers[memory.labels[at]], _RIGHT if self.negatives else "", rank
+                    )
                 )
             else:
-                other = (memory.labels[at] + 1 + at % (len(scorer.answers) - 1)) % len(scorer.answers)
-                wrong.append(Answered(memory.rows[at], scorer.answers[other], _WRONG, rank))
+                other = (memory.labels[at] + 1 + at % (len(predictor.answers) - 1)) % len(predictor.answers)
+                wrong.append(Answered(memory.rows[at], predictor.answers[other], _WRONG, rank))
         if self.order == "random":
-            right = [right[at] for at in np.random.default_rng([scorer.task.seed, 4]).permutation(len(right))]
+            right = [right[at] for at in np.random.default_rng([predictor.task.seed, 4]).permutation(len(right))]
         ordered = [*wrong, *(reversed(right) if self.order == "nearest-last" else right)]
         return [item for item in ordered if places[item.rank] >= 0]
 
 
-def _preferred_order(scorer: "Scorer") -> list[int]:
+def _preferred_order(predictor: "Predictor") -> list[int]:
     """Others make up for chosen examples that have since been removed."""
-    memory = scorer.remembered()
+    memory = predictor.remembered()
     places = {own: at for at, own in enumerate(memory.ids.tolist())}
-    chosen = [places[own] for own in np.asarray(scorer.changes.get(CHOSEN_IDS, [])).tolist() if own in places]
-    return list(dict.fromkeys([*chosen, *even_order(memory, scorer.task.seed)]))
+    chosen = [places[own] for own in np.asarray(predictor.trained_params.get(CHOSEN_IDS, [])).tolist() if own in places]
+    return list(dict.fromkeys([*chosen, *even_order(memory, predictor.task.seed)]))

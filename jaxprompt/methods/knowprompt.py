@@ -13,10 +13,10 @@ from numpy.random import Generator
 from jaxprompt import functional as F
 from jaxprompt.data.labels import Label, is_no_relation
 from jaxprompt.engine.network import SOFT_VECTORS, Network
-from jaxprompt.engine.objective import Labelled, Objective, Term, Visit, weighed_loss
-from jaxprompt.methods.component import WORDS_SLOT, ClassWords, Component
-from jaxprompt.methods.heads import CLASS_VECTORS
-from jaxprompt.methods.memory import LabelledRows
+from jaxprompt.engine.training.objective import Labelled, Objective, Term, Visit, weighed_loss
+from jaxprompt.methods.core.component import WORDS_SLOT, ClassWords, Component
+from jaxprompt.methods.core.heads import CLASS_VECTORS
+from jaxprompt.methods.core.memory import LabelledRows
 from jaxprompt.methods.soft_prompts import SOFT_SLOT, soft_count
 from jaxprompt.models import Params
 from jaxprompt.prompts.class_names import type_words
@@ -25,7 +25,7 @@ from jaxprompt.prompts.template import Soft, Template
 from jaxprompt.prompts.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from jaxprompt.methods.learner import Learner
+    from jaxprompt.predictors.prompt_model import PromptModel
 
 _TYPES = "knowprompt.types"
 _USUAL_TYPES = " person organization location date country"
@@ -81,31 +81,33 @@ class KnowPrompt(VirtualWords):
         self.require(not self.type_words or (template.soft == [Soft(1)] * 4 and template.masks == 1), rule)
         return template
 
-    def initial_params(self, learner: "Learner", random: Generator) -> Params:
+    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
         if not self.type_words:
             return {}
-        mean = learner.backbone.params["embeddings.words"][np.array(learner.tokenizer.encode([_USUAL_TYPES])[0])].mean(
-            0
-        )
+        mean = model.backbone.params["embeddings.words"][np.array(model.tokenizer.encode([_USUAL_TYPES])[0])].mean(0)
         return {_TYPES: jnp.stack([mean, mean])}
 
     def derive(self, params: Params) -> Params:
         return params | {SOFT_VECTORS: jnp.repeat(params[_TYPES], 2, axis=0)} if _TYPES in params else params
 
-    def shape_objective(self, learner: "Learner", data: LabelledRows, objective: Objective) -> Objective:
-        if not (self.structure and soft_count(learner) and self.type_words):
+    def shape_objective(self, model: "PromptModel", data: LabelledRows, objective: Objective) -> Objective:
+        if not (self.structure and soft_count(model) and self.type_words):
             return objective
-        draw = partial(_with_entities_read, learner, objective.terms[-1])
+        draw = partial(_with_entities_read, model, objective.terms[-1])
         return objective.with_task(Term(_Structured(self.structure, self.margin), draw))
 
 
-def _with_entities_read(learner: "Learner", task: Term, visits: Sequence[Visit]) -> Labelled:
+def _with_entities_read(model: "PromptModel", task: Term, visits: Sequence[Visit]) -> Labelled:
     """After the mask: the two type words, and two tokens at random."""
     drawn, examples = task.draw(visits), []
-    for (prompt,), random in zip(drawn.examples, learner.visit_randoms(visits, stream=3), strict=True):
+    for (prompt,), random in zip(drawn.examples, model.visit_randoms(visits, stream=3), strict=True):
         others = random.integers(len(prompt.ids), size=2).tolist()
         examples.append(
-            (prompt._replace(reads=[prompt.reads[0], prompt.ids.index(-1), prompt.ids.index(-3), *others]),)
+            (
+                prompt._replace(
+                    output_positions=[prompt.output_positions[0], prompt.ids.index(-1), prompt.ids.index(-3), *others]
+                ),
+            )
         )
     return Labelled(examples, drawn.labels)
 

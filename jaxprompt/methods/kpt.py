@@ -14,17 +14,17 @@ from jax import Array
 from numpy.random import Generator
 
 from jaxprompt import functional as F
+from jaxprompt.data.io.text import TextFile
 from jaxprompt.data.labels import Label, label_key
-from jaxprompt.data.text import TextFile
 from jaxprompt.engine.network import WORD_IDS
 from jaxprompt.engine.prediction import Progress
 from jaxprompt.errors import listing
 from jaxprompt.methods.calibrate import CORRECTION_SLOT
-from jaxprompt.methods.component import WORDS_SLOT, ClassWords, Component
-from jaxprompt.methods.heads import WORD_WEIGHTS, WordHead, vocabulary_logits
-from jaxprompt.methods.prompt_bias import is_imbalanced, offsets_for_shares, predicted_shares, sample_of
+from jaxprompt.methods.core.component import WORDS_SLOT, ClassWords, Component
+from jaxprompt.methods.core.heads import WORD_WEIGHTS, WordHead, vocabulary_logits
+from jaxprompt.methods.core.prompt_bias import is_imbalanced, offsets_for_shares, predicted_shares, sample_of
 from jaxprompt.models import Params, Precision
-from jaxprompt.models.encoder import Encoder
+from jaxprompt.models.transformer import Transformer
 from jaxprompt.prompts.augmentation import wordnet_relatives
 from jaxprompt.prompts.class_names import type_words, words_from_names
 from jaxprompt.prompts.encoding import Row
@@ -32,7 +32,7 @@ from jaxprompt.prompts.template import Template
 from jaxprompt.prompts.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from jaxprompt.methods.learner import Learner
+    from jaxprompt.predictors.prompt_model import PromptModel
 
 PRIOR, KEPT, WEIGHTS = "kpt.prior", "kpt.kept", "kpt.weights"
 _MOST_WORDS = 1000  # of a class
@@ -40,8 +40,8 @@ _MOST_WORDS = 1000  # of a class
 
 @dataclass(frozen=True)
 class _KnowledgeHead(WordHead):
-    def __call__(self, encoder: Encoder, params: Params, hidden: Array, precision: Precision) -> Array:
-        logits = encoder.word_logits(hidden, params[WORD_IDS], precision)[:, 0]
+    def __call__(self, transformer: Transformer, params: Params, hidden: Array, precision: Precision) -> Array:
+        logits = transformer.word_logits(hidden, params[WORD_IDS], precision)[:, 0]
         members = (params[WORD_WEIGHTS][0] > 0) & (params[KEPT] > 0)[:, None]
         return F.kpt_logits(logits, params[PRIOR], members, params.get(WEIGHTS))
 
@@ -100,14 +100,14 @@ class Kpt(Component):
             for known in by_token
         )
 
-    def initial_params(self, learner: "Learner", random: Generator) -> Params:
-        return {WEIGHTS: np.zeros(learner.label_tokens)}
+    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
+        return {WEIGHTS: np.zeros(model.label_tokens)}
 
-    def prepare(self, learner: "Learner", rows: Sequence[Row], progress: Progress) -> Params:
-        assert learner.verbalizer is not None
-        drawn = np.random.default_rng([learner.task.seed, 13]).permutation(len(rows))[: self.support].tolist()
-        logits = learner.run(learner.examples([rows[at] for at in drawn]), vocabulary_logits, progress)
-        ids, owners, prior = learner.verbalizer.word_ids, learner.verbalizer.weights[0].argmax(axis=1), logits.mean(0)
+    def prepare(self, model: "PromptModel", rows: Sequence[Row], progress: Progress) -> Params:
+        assert model.verbalizer is not None
+        drawn = np.random.default_rng([model.task.seed, 13]).permutation(len(rows))[: self.support].tolist()
+        logits = model.run(model.examples([rows[at] for at in drawn]), vocabulary_logits, progress)
+        ids, owners, prior = model.verbalizer.word_ids, model.verbalizer.weights[0].argmax(axis=1), logits.mean(0)
         names = np.unique(owners, return_index=True)[1]
         kept = prior[ids] >= np.quantile(prior, self.rare)
         if self.relevance:
@@ -115,17 +115,17 @@ class Kpt(Component):
         kept[names] = True
         return {PRIOR: prior[ids], KEPT: kept.astype(np.float32)}
 
-    def learn_unlabelled(self, learner: "Learner", rows: Sequence[Row], progress: Progress) -> None:
+    def learn_unlabelled(self, model: "PromptModel", rows: Sequence[Row], progress: Progress) -> None:
         """Calibration makes every class equally common. For imbalanced texts, the prompt's own shares are put back."""
-        assert learner.verbalizer is not None and learner.task.words is not None
-        learner.adopt(arrays := self.prepare(learner, rows, progress), None)
+        assert model.verbalizer is not None and model.task.words is not None
+        model.set_state(arrays := self.prepare(model, rows, progress), None)
         plain, sample = (
-            learner.plain(tuple(words[:1] for words in learner.task.words)),
-            sample_of(rows, learner.task.seed),
+            model.plain(tuple(words[:1] for words in model.task.words)),
+            sample_of(rows, model.task.seed),
         )
         if is_imbalanced(plain, sample, zero_shot := plain.logits(sample)):
-            offsets = offsets_for_shares(learner.logits(sample), predicted_shares(zero_shot))
-            learner.adopt(arrays | {PRIOR: arrays[PRIOR] - offsets[learner.verbalizer.weights[0].argmax(axis=1)]}, None)
+            offsets = offsets_for_shares(model.logits(sample), predicted_shares(zero_shot))
+            model.set_state(arrays | {PRIOR: arrays[PRIOR] - offsets[model.verbalizer.weights[0].argmax(axis=1)]}, None)
 
     def _filed_words(self, classes: Sequence[tuple[Label, str]]) -> list[list[str]]:
         if not self.file:

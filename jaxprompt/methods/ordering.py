@@ -12,16 +12,16 @@ from numpy.random import Generator
 from jaxprompt import functional as F
 from jaxprompt.engine.decoding import Decoding, decode, new_vocabulary
 from jaxprompt.engine.prediction import no_progress
-from jaxprompt.methods.component import EXAMPLES_SLOT, Component
+from jaxprompt.methods.core.component import EXAMPLES_SLOT, Component
+from jaxprompt.methods.core.memory import LabelledRows, even_order
 from jaxprompt.methods.in_context import CHOSEN_IDS, InContext
-from jaxprompt.methods.memory import LabelledRows, even_order
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Answered, Preamble, Prompt, Row
 from jaxprompt.prompts.template import Field
 
 if TYPE_CHECKING:
-    from jaxprompt.methods.learner import Learner
-    from jaxprompt.methods.scorer import Scorer
+    from jaxprompt.predictors.base import Predictor
+    from jaxprompt.predictors.prompt_model import PromptModel
 
 Order = tuple[int, ...]
 """Places in the memory, from the demonstration next to the row."""
@@ -42,15 +42,15 @@ class SearchedContext(Component):
     def slots(self) -> set[str]:
         return {"context", EXAMPLES_SLOT}
 
-    def demonstrate(self, scorer: "Scorer", rows: Sequence[Row], randoms: Sequence[Generator]) -> list[list[int]]:
-        return InContext(self.shots).demonstrate(scorer, rows, randoms)
+    def demonstrate(self, predictor: "Predictor", rows: Sequence[Row], randoms: Sequence[Generator]) -> list[list[int]]:
+        return InContext(self.shots).demonstrate(predictor, rows, randoms)
 
-    def present(self, scorer: "Scorer", places: Sequence[int]) -> list[Answered]:
-        return InContext(self.shots).present(scorer, places)
+    def present(self, predictor: "Predictor", places: Sequence[int]) -> list[Answered]:
+        return InContext(self.shots).present(predictor, places)
 
 
-def logits_in_order(scorer: "Scorer", rows: Sequence[Row], chosen: Sequence[Order]) -> np.ndarray:
-    return scorer.corrected(rows, chosen, scorer.score(rows, chosen, no_progress))
+def logits_in_order(predictor: "Predictor", rows: Sequence[Row], chosen: Sequence[Order]) -> np.ndarray:
+    return predictor.corrected(rows, chosen, predictor.score(rows, chosen, no_progress))
 
 
 @dataclass(frozen=True)
@@ -72,49 +72,55 @@ class Ordered(SearchedContext):
     def preamble(self) -> Preamble:
         return Preamble(self.instruction, self.separator)
 
-    def arrange(self, scorer: "Scorer", dev: LabelledRows | None) -> Params:
-        entropies = self.entropies(scorer)
+    def arrange(self, predictor: "Predictor", dev: LabelledRows | None) -> Params:
+        entropies = self.entropies(predictor)
         best = max(entropies, key=lambda order: entropies[order][:: 1 if self.by == "global" else -1])
-        return {CHOSEN_IDS: scorer.remembered().ids[list(best)].astype(np.int32)}
+        return {CHOSEN_IDS: predictor.remembered().ids[list(best)].astype(np.int32)}
 
-    def entropies(self, scorer: Any) -> dict[Order, tuple[float, float]]:
+    def entropies(self, predictor: Any) -> dict[Order, tuple[float, float]]:
         """GlobalE and LocalE of each order that is tried."""
-        memory, random = scorer.remembered(), np.random.default_rng([scorer.task.seed, 6])
-        places = even_order(memory, scorer.task.seed)
+        memory, random = predictor.remembered(), np.random.default_rng([predictor.task.seed, 6])
+        places = even_order(memory, predictor.task.seed)
         shown, others = places[: self.shots], places[self.shots :]
         orders = dict.fromkeys(permutations(shown)) if math.factorial(len(shown)) <= self.orders else {}
         while len(orders) < min(self.orders, math.factorial(len(shown))):
             orders[tuple(random.permutation(shown).tolist())] = None
-        causal = hasattr(scorer, "source") and scorer.source.config.kind == "causal"
+        causal = hasattr(predictor, "source") and predictor.source.config.kind == "causal"
         if self.probe == "generated" or (causal and self.probe == "auto"):
             self.require(causal, "only a causal model that runs here can generate the probes")
-            rows = _generated_rows(scorer, [list(orders)[at % len(orders)] for at in range(self.probes)], random)
+            rows = _generated_rows(predictor, [list(orders)[at % len(orders)] for at in range(self.probes)], random)
         else:
             self.require(bool(others), f"the orders are tried on other rows, so it needs more than {self.shots}")
             rows = [memory.rows[at] for at in others[: self.probes]]
-        each = {order: logits_in_order(scorer, rows, [order] * len(rows)) for order in orders}
+        each = {order: logits_in_order(predictor, rows, [order] * len(rows)) for order in orders}
         return {
             order: (round(float(F.global_entropy(logits)), 6), float(F.local_entropy(logits)))
             for order, logits in each.items()
         }
 
 
-def _generated_rows(learner: "Learner", orders: Sequence[Order], random: Generator) -> list[Row]:
+def _generated_rows(model: "PromptModel", orders: Sequence[Order], random: Generator) -> list[Row]:
     """After each order's demonstrations the model writes one more row, a field at a time."""
-    filler, tokenizer, pieces = learner.filler, learner.tokenizer, learner.filler.template.pieces
-    rows = [dict.fromkeys(learner.fields, "") for _ in orders]
-    shown, room = learner.present(orders), learner.source.config.max_length - _PROBING.most_tokens
+    template_encoder, tokenizer, pieces = (
+        model.template_encoder,
+        model.tokenizer,
+        model.template_encoder.template.pieces,
+    )
+    rows = [dict.fromkeys(model.fields, "") for _ in orders]
+    shown, room = model.present(orders), model.source.config.max_length - _PROBING.most_tokens
     following = [after for piece, after in zip(pieces, [*pieces[1:], ""], strict=True) if isinstance(piece, Field)]
-    for number, (field, after) in enumerate(zip(filler.fields, following, strict=True)):
+    for number, (field, after) in enumerate(zip(template_encoder.fields, following, strict=True)):
         prompts = []
-        for fields, context in filler.fit(rows, learner.passes, shown):
-            ids = filler.join([*fields[:number], [_MARK], *fields[number + 1 :]], [[tokenizer.mask]], context).ids
+        for fields, context in template_encoder.fit(rows, model.passes, shown):
+            ids = template_encoder.join(
+                [*fields[:number], [_MARK], *fields[number + 1 :]], [[tokenizer.mask]], context
+            ).ids
             ids = ids[: ids.index(_MARK)][-room:] or [tokenizer.answer_start]
             prompts.append((Prompt(ids, [len(ids) - 1], parts=((0, 0),)),))
         breaks = [token for token, text in enumerate(tokenizer.token_texts) if "\n" in text]
-        ends = {*breaks, *tokenizer.answer_ends, *filler.literals.get(str(after), [])[:1]}
-        vocabulary, seeds = new_vocabulary(learner.network, ends), random.integers(2**32, size=len(rows)).tolist()
-        written = decode(learner.network, learner.prediction_params(), prompts, _PROBING, vocabulary, seeds)
+        ends = {*breaks, *tokenizer.answer_ends, *template_encoder.literals.get(str(after), [])[:1]}
+        vocabulary, seeds = new_vocabulary(model.network, ends), random.integers(2**32, size=len(rows)).tolist()
+        written = decode(model.network, model.prediction_params(), prompts, _PROBING, vocabulary, seeds)
         for row, ((tokens, _),) in zip(rows, written, strict=True):
             row[field.name] = tokenizer.decode([token for token in tokens if token not in ends])
     return list(rows)

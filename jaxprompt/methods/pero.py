@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from jaxprompt.data.metrics import accuracy_and_loss
 from jaxprompt.engine.network import SOFT_VECTORS
-from jaxprompt.engine.objective import Labelled, Objective
-from jaxprompt.engine.recipe import Recipe
-from jaxprompt.engine.training import train
+from jaxprompt.engine.training.loop import train
+from jaxprompt.engine.training.objective import Labelled, Objective
+from jaxprompt.engine.training.recipe import Recipe
+from jaxprompt.methods.core.memory import LabelledRows, even_order
 from jaxprompt.methods.in_context import CHOSEN_IDS
-from jaxprompt.methods.memory import LabelledRows, even_order
 from jaxprompt.methods.ordering import Order, SearchedContext, logits_in_order
 from jaxprompt.methods.soft_prompts import SOFT_SLOT
+from jaxprompt.metrics.scores import accuracy_and_loss
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Preamble
 from jaxprompt.prompts.template import Template
@@ -55,34 +55,34 @@ class Pero(SearchedContext):
         self.require(not template.soft, "the template cannot have {soft}")
         return template
 
-    def arrange(self, learner: Any, dev: LabelledRows | None) -> Params:
+    def arrange(self, model: Any, dev: LabelledRows | None) -> Params:
         """Each generation's best order, with that generation's separator, is a candidate for dev to choose."""
-        memory, seed, tokenizer = learner.remembered(), learner.task.seed, learner.tokenizer
-        pool = even_order(memory, seed)[: max(self.rows, self.shots + 1, len(learner.task.classes))]
+        memory, seed, tokenizer = model.remembered(), model.task.seed, model.tokenizer
+        pool = even_order(memory, seed)[: max(self.rows, self.shots + 1, len(model.task.classes))]
         random, rows = np.random.default_rng([seed, 7]), [memory.rows[at] for at in pool]
         population = [tuple(random.permutation(pool)[: self.shots].tolist()) for _ in range(self.population)]
         first = [*tokenizer.end, *tokenizer.separator, tokenizer.answer_start][0]
-        separator, candidates = {SOFT_VECTORS: learner.backbone.params["embeddings.words"][np.array([first])]}, []
+        separator, candidates = {SOFT_VECTORS: model.backbone.params["embeddings.words"][np.array([first])]}, []
         for generation in range(self.generations):
-            learner.adopt(separator, memory)
+            model.set_state(separator, memory)
             orders = list(dict.fromkeys(population))
             # A row is left out of its own prompt.
             chosen = [tuple(at for at in order if at != own) for order in orders for own in pool]
-            each = np.split(logits_in_order(learner, rows * len(orders), chosen), len(orders))
+            each = np.split(logits_in_order(model, rows * len(orders), chosen), len(orders))
             losses = [accuracy_and_loss(logits, memory.labels[pool])[1] for logits in each]
             ranked, rank = [orders[at] for at in np.argsort(losses, kind="stable")], (0.0, min(losses))
             if dev:
                 accuracy, loss = accuracy_and_loss(
-                    logits_in_order(learner, dev.rows, ranked[:1] * len(dev.rows)), dev.labels
+                    logits_in_order(model, dev.rows, ranked[:1] * len(dev.rows)), dev.labels
                 )
                 rank = -accuracy, loss
             candidates.append((rank, separator | {CHOSEN_IDS: memory.ids[list(ranked[0])].astype(np.int32)}))
             if generation + 1 < self.generations:
-                examples = learner.filler.examples(rows * len(orders), learner.passes, learner.present(chosen))
+                examples = model.template_encoder.examples(rows * len(orders), model.passes, model.present(chosen))
                 objective = Objective.classifying(Labelled(examples, np.tile(memory.labels[pool], len(orders))))
                 objective = replace(objective, added={SOFT_VECTORS: self.learning_rate})
                 recipe = Recipe(self.separator_steps, self.learning_rate, train_layers=0, frozen_dropout=False)
-                separator, _ = train(learner.network, learner.params(), objective, recipe, (seed + generation) % 2**32)
+                separator, _ = train(model.network, model.params(), objective, recipe, (seed + generation) % 2**32)
                 population = next_generation(ranked, self.population, pool, random)
         return min(candidates, key=lambda candidate: candidate[0])[1]
 

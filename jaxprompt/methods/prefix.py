@@ -7,12 +7,12 @@ from numpy.random import Generator
 
 from jaxprompt.engine.network import PREFIXES
 from jaxprompt.functional import mlp_prefixes
-from jaxprompt.methods.layers import layer, new_layers, without
+from jaxprompt.methods.core.layers import layer, new_layers, without
 from jaxprompt.methods.soft_prompts import TrainedPrompt
 from jaxprompt.models import Params
 
 if TYPE_CHECKING:
-    from jaxprompt.methods.learner import Learner
+    from jaxprompt.predictors.prompt_model import PromptModel
 
 _ENCODER = "prefix_mlp"
 
@@ -31,8 +31,8 @@ class Prefix(TrainedPrompt):
     def slots(self) -> set[str]:
         return {"attention prefix"}
 
-    def initial_params(self, learner: "Learner", random: Generator) -> Params:
-        config = learner.source.config
+    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
+        config = model.source.config
         shapes = {
             "inner": (self.hidden_width, config.key_width),
             "outer": (2 * config.depth * config.key_width, self.hidden_width),
@@ -47,5 +47,5 @@ class Prefix(TrainedPrompt):
         inner, outer = layer(params, _ENCODER, "inner"), layer(params, _ENCODER, "outer")
         return params | {PREFIXES: mlp_prefixes(params[f"{_ENCODER}.embeddings"], inner, outer)}
 
-    def finish(self, changes: Params) -> Params:
-        return without(_ENCODER, self.derive(changes))
+    def finish(self, trained_params: Params) -> Params:
+        return without(_ENCODER, self.derive(trained_params))

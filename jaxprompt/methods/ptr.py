@@ -11,10 +11,10 @@ from jaxprompt import functional as F
 from jaxprompt.data.labels import Label, is_no_relation
 from jaxprompt.engine.network import WORD_IDS, Network
 from jaxprompt.methods.calibrate import CORRECTION_SLOT
-from jaxprompt.methods.component import WORDS_SLOT, ClassWords, Component
-from jaxprompt.methods.heads import WORD_WEIGHTS, WordHead
+from jaxprompt.methods.core.component import WORDS_SLOT, ClassWords, Component
+from jaxprompt.methods.core.heads import WORD_WEIGHTS, WordHead
 from jaxprompt.models import Params, Precision
-from jaxprompt.models.encoder import Encoder
+from jaxprompt.models.transformer import Transformer
 from jaxprompt.prompts.class_names import sub_prompt_words
 from jaxprompt.prompts.packing import Batch
 from jaxprompt.prompts.tokenizer import Tokenizer
@@ -27,8 +27,8 @@ _UNRELATED = "entity is irrelevant to entity"
 
 @dataclass(frozen=True)
 class _SummedHead(WordHead):
-    def __call__(self, encoder: Encoder, params: Params, hidden: Array, precision: Precision) -> Array:
-        return F.ptr_scores(encoder.word_logits(hidden, params[WORD_IDS], precision), _word_at_each_mask(params))
+    def __call__(self, transformer: Transformer, params: Params, hidden: Array, precision: Precision) -> Array:
+        return F.ptr_scores(transformer.word_logits(hidden, params[WORD_IDS], precision), _word_at_each_mask(params))
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Ptr(Component):
     def weigh(
         self, network: Network, params: Params, batch: Batch, hidden: Array, labels: Array, losses: Array
     ) -> Array:
-        logits = network.encoder(params).word_logits(hidden, params[WORD_IDS], network.precision)
+        logits = network.transformer(params).word_logits(hidden, params[WORD_IDS], network.precision)
         return F.ptr_loss(logits, _word_at_each_mask(params), labels, where=jnp.asarray(batch.indices) >= 0)
 
 

@@ -12,20 +12,20 @@ from jax.typing import ArrayLike
 
 from jaxprompt import functional as F
 from jaxprompt.engine.network import Injection, Network
-from jaxprompt.engine.objective import Objective, Refresh
 from jaxprompt.engine.placement import STORE_KEYS
 from jaxprompt.engine.prediction import Progress
+from jaxprompt.engine.training.objective import Objective, Refresh
 from jaxprompt.methods.calibrate import CORRECTION_SLOT
-from jaxprompt.methods.component import EXAMPLES_SLOT, Component, Situation
-from jaxprompt.methods.heads import class_count
-from jaxprompt.methods.memory import STORE_LABELS, LabelledRows, new_memory
-from jaxprompt.methods.prompt_bias import is_imbalanced, offsets_for_shares, predicted_shares, sample_of
+from jaxprompt.methods.core.component import EXAMPLES_SLOT, Component, FitContext
+from jaxprompt.methods.core.heads import class_count
+from jaxprompt.methods.core.memory import STORE_LABELS, LabelledRows, new_memory
+from jaxprompt.methods.core.prompt_bias import is_imbalanced, offsets_for_shares, predicted_shares, sample_of
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.packing import Batch
 
 if TYPE_CHECKING:
-    from jaxprompt.methods.learner import Learner
+    from jaxprompt.predictors.prompt_model import PromptModel
 
 _OFFSETS = "retrieval.offsets"
 _FIRST_SLOT = -(2**20)  # class c's retrieved vector has the id _FIRST_SLOT - c, far from any soft token's
@@ -68,43 +68,43 @@ class Retrieval(Component):
     def changes_input(self) -> bool:
         return bool(self.neural)
 
-    def settled(self, situation: Situation) -> Self:
-        self.require(situation.has_words or not self.neural, "neural demonstrations need label words")
-        self.require(situation.labelled or not self.neural, "neural demonstrations need labelled rows")
+    def settled(self, context: FitContext) -> Self:
+        self.require(context.has_words or not self.neural, "neural demonstrations need label words")
+        self.require(context.labelled or not self.neural, "neural demonstrations need labelled rows")
         return replace(
             self,
-            k=self.k or (16 if situation.labelled else 256),
-            temperature=self.temperature or (1.0 if situation.labelled else 10.0),
-            weight=(0.2 if situation.labelled else 0.7) if self.weight is None else self.weight,
-            neural=situation.labelled and situation.has_words and situation.tunes_all_layers
+            k=self.k or (16 if context.labelled else 256),
+            temperature=self.temperature or (1.0 if context.labelled else 10.0),
+            weight=(0.2 if context.labelled else 0.7) if self.weight is None else self.weight,
+            neural=context.labelled and context.has_words and context.tunes_all_layers
             if self.neural is None
             else self.neural,
         )
 
-    def learn_unlabelled(self, learner: "Learner", rows: Sequence[Row], progress: Progress) -> None:
+    def learn_unlabelled(self, model: "PromptModel", rows: Sequence[Row], progress: Progress) -> None:
         """Store the rows under the untrained model's own predictions. No parameter changes."""
-        both = learner.run(learner.examples(rows), keys_and_logits, progress)
-        keys, logits = np.split(both, [learner.source.config.width], axis=1)
-        imbalanced = self.centre and is_imbalanced(learner.plain(), rows, logits)
+        both = model.run(model.examples(rows), keys_and_logits, progress)
+        keys, logits = np.split(both, [model.source.config.width], axis=1)
+        imbalanced = self.centre and is_imbalanced(model.plain(), rows, logits)
         # The vote favours common classes by itself, so even imbalanced texts lose half of their mean logits.
         removed = 0.5 if imbalanced else float(self.centre)
         memory = new_memory(LabelledRows(rows, (logits - removed * logits.mean(axis=0)).argmax(axis=1)))
-        learner.adopt({}, memory := replace(memory, arrays={STORE_KEYS: keys.copy()}))
+        model.set_state({}, memory := replace(memory, arrays={STORE_KEYS: keys.copy()}))
         if imbalanced:  # the vote must not make the common class rarer than the prompt found it
-            voted, shares = learner.logits(sample_of(rows, learner.task.seed)), predicted_shares(logits)
+            voted, shares = model.logits(sample_of(rows, model.task.seed)), predicted_shares(logits)
             if predicted_shares(voted)[shares.argmax()] < shares.max():
-                learner.adopt({_OFFSETS: offsets_for_shares(voted, shares)}, memory)
+                model.set_state({_OFFSETS: offsets_for_shares(voted, shares)}, memory)
 
     def tail(self, answers: Sequence[Sequence[list[int]]]) -> list[int]:
         """A slot for each class's retrieved vector, then the first token of its label word."""
         pairs = ((_FIRST_SLOT - label, word[0][0]) for label, word in enumerate(answers))
         return [token for pair in pairs for token in pair] if self.neural else []
 
-    def shape_objective(self, learner: "Learner", data: LabelledRows, objective: Objective) -> Objective:
+    def shape_objective(self, model: "PromptModel", data: LabelledRows, objective: Objective) -> Objective:
         return replace(objective, refresh=Refresh(STORE_KEYS, objective.examples, store_keys))
 
-    def remember(self, learner: "Learner", rows: Sequence[Row]) -> Params:
-        return {STORE_KEYS: learner.run(learner.examples(rows), store_keys)}
+    def remember(self, model: "PromptModel", rows: Sequence[Row]) -> Params:
+        return {STORE_KEYS: model.run(model.examples(rows), store_keys)}
 
     def inject(self, network: Network, params: Params, batch: Batch, training: bool) -> Injection | None:
         if not self.neural:
@@ -173,7 +173,7 @@ def _padded_labels(params: Params) -> Array:
 
 
 def _features(network: Network, params: Params, hidden: Array) -> Array:
-    return network.encoder(params).word_features(hidden[:, :1], network.precision)[:, 0]
+    return network.transformer(params).word_features(hidden[:, :1], network.precision)[:, 0]
 
 
 def _hide(batch: Batch, slots: Array) -> Batch:

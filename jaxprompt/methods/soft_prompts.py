@@ -8,14 +8,14 @@ from numpy.random import Generator
 
 from jaxprompt.engine.network import SOFT_VECTORS
 from jaxprompt.functional import lstm_prompt
-from jaxprompt.methods.component import Component
-from jaxprompt.methods.layers import layer, new_layers, without
+from jaxprompt.methods.core.component import Component
+from jaxprompt.methods.core.layers import layer, new_layers, without
 from jaxprompt.models import Params
 from jaxprompt.prompts.template import Field, Piece, Soft, Template
 from jaxprompt.prompts.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from jaxprompt.methods.learner import Learner
+    from jaxprompt.predictors.prompt_model import PromptModel
 
 SOFT_SLOT = "trained tokens"
 _COMMON_TOKENS = 5000
@@ -61,12 +61,12 @@ class SoftPrompt(TrainedPrompt):
             template if template.soft else replace(template, pieces=(Soft(self.length, leads=True), *template.pieces))
         )
 
-    def initial_params(self, learner: "Learner", random: Generator) -> Params:
-        count, table = soft_count(learner), learner.backbone.params["embeddings.words"]
+    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
+        count, table = soft_count(model), model.backbone.params["embeddings.words"]
         if self.start == "random":
             return {SOFT_VECTORS: random.uniform(-0.5, 0.5, (count, table.shape[1]))}
-        words = [token for word in learner.answers for token in word[0]] if self.start == "words" else []
-        common = [token for token in range(min(_COMMON_TOKENS, len(table))) if token not in learner.tokenizer.spelled]
+        words = [token for word in model.answers for token in word[0]] if self.start == "words" else []
+        common = [token for token in range(min(_COMMON_TOKENS, len(table))) if token not in model.tokenizer.spelled]
         return {SOFT_VECTORS: table[np.array([*words, *random.choice(common, count)][:count])]}
 
 
@@ -83,11 +83,9 @@ class Warp(TrainedPrompt):
     def soften(self, template: Template, tokenizer: Tokenizer) -> Template:
         return _surround(template, self.length)
 
-    def initial_params(self, learner: "Learner", random: Generator) -> Params:
+    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
         return {
-            SOFT_VECTORS: learner.backbone.params["embeddings.words"][
-                np.full(soft_count(learner), learner.tokenizer.mask)
-            ]
+            SOFT_VECTORS: model.backbone.params["embeddings.words"][np.full(soft_count(model), model.tokenizer.mask)]
         }
 
 
@@ -104,11 +102,11 @@ class PTuning(TrainedPrompt):
     def soften(self, template: Template, tokenizer: Tokenizer) -> Template:
         return _surround(template, self.length)
 
-    def initial_params(self, learner: "Learner", random: Generator) -> Params:
-        width = learner.source.config.width
+    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
+        width = model.source.config.width
         shapes = {name: (2 * width, width + width // 2) for pair in _LSTM for name in pair}
         layers = new_layers(_ENCODER, shapes | {"inner": (width, width), "outer": (width, width)}, random)
-        return layers | {f"{_ENCODER}.embeddings": random.normal(size=(soft_count(learner), width))}
+        return layers | {f"{_ENCODER}.embeddings": random.normal(size=(soft_count(model), width))}
 
     def derive(self, params: Params) -> Params:
         if f"{_ENCODER}.embeddings" not in params:
@@ -117,12 +115,12 @@ class PTuning(TrainedPrompt):
         inner, outer = layer(params, _ENCODER, "inner"), layer(params, _ENCODER, "outer")
         return params | {SOFT_VECTORS: lstm_prompt(params[f"{_ENCODER}.embeddings"], lstm, inner, outer)}
 
-    def finish(self, changes: Params) -> Params:
-        return without(_ENCODER, self.derive(changes))
+    def finish(self, trained_params: Params) -> Params:
+        return without(_ENCODER, self.derive(trained_params))
 
 
-def soft_count(learner: "Learner") -> int:
-    return sum(piece.count for piece in learner.filler.template.soft)
+def soft_count(model: "PromptModel") -> int:
+    return sum(piece.count for piece in model.template_encoder.template.soft)
 
 
 def _surround(template: Template, count: int) -> Template:

@@ -12,11 +12,11 @@ from jax import Array
 from numpy.random import Generator
 
 from jaxprompt.engine.network import Network
-from jaxprompt.engine.objective import Labelled, Objective, Stage, Term, Visit
-from jaxprompt.engine.recipe import Decay
+from jaxprompt.engine.training.objective import Labelled, Objective, Stage, Term, Visit
+from jaxprompt.engine.training.recipe import Decay
 from jaxprompt.functional import supcon_features, supcon_loss
-from jaxprompt.methods.component import Component
-from jaxprompt.methods.memory import LabelledRows
+from jaxprompt.methods.core.component import Component
+from jaxprompt.methods.core.memory import LabelledRows
 from jaxprompt.models import Params
 from jaxprompt.prompts.augmentation import augment
 from jaxprompt.prompts.encoding import Answered, Example, Row
@@ -24,7 +24,7 @@ from jaxprompt.prompts.packing import Batch
 from jaxprompt.prompts.template import Template, parse_template
 
 if TYPE_CHECKING:
-    from jaxprompt.methods.learner import Learner
+    from jaxprompt.predictors.prompt_model import PromptModel
 
 PROJECTION, PROJECTION_BIAS = "supcon.weight", "supcon.bias"
 # A stands for a row's text, and B for its second text.
@@ -73,50 +73,50 @@ class SupCon(Component):
     def slots(self) -> set[str]:
         return {"second loss"}
 
-    def initial_params(self, learner: "Learner", random: Generator) -> Params:
-        width = learner.source.config.width
+    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
+        width = model.source.config.width
         return {PROJECTION: random.normal(0, 0.02, (width, width)), PROJECTION_BIAS: np.zeros(width)}
 
-    def shape_objective(self, learner: "Learner", data: LabelledRows, objective: Objective) -> Objective:
-        term = Term(Contrast(self.temperature), partial(self.draw_views, learner, data))
+    def shape_objective(self, model: "PromptModel", data: LabelledRows, objective: Objective) -> Objective:
+        term = Term(Contrast(self.temperature), partial(self.draw_views, model, data))
         if self.summed:
             return objective.plus(term)
         return replace(objective, stages=(Stage((term,), self.rate_factor, self.decay), *objective.stages))
 
-    def finish(self, changes: Params) -> Params:
-        return {name: array for name, array in changes.items() if name not in (PROJECTION, PROJECTION_BIAS)}
+    def finish(self, trained_params: Params) -> Params:
+        return {name: array for name, array in trained_params.items() if name not in (PROJECTION, PROJECTION_BIAS)}
 
-    def draw_views(self, learner: "Learner", data: LabelledRows, visits: Sequence[Visit]) -> Labelled:
+    def draw_views(self, model: "PromptModel", data: LabelledRows, visits: Sequence[Visit]) -> Labelled:
         """The first view is the prompt of the cloze loss."""
         chosen = [visit.example for visit in visits]
-        rows, randoms = [data.rows[at] for at in chosen], learner.visit_randoms(visits, stream=1)
-        shown = learner.demonstrations(rows, learner.visit_randoms(visits))
-        first = learner.filler.examples(rows, [[1] * learner.task.template.masks], shown)
+        rows, randoms = [data.rows[at] for at in chosen], model.visit_randoms(visits, stream=1)
+        shown = model.demonstrations(rows, model.visit_randoms(visits))
+        first = model.template_encoder.examples(rows, [[1] * model.task.template.masks], shown)
         if self.augment == "templates":
-            second = self._other_templates(learner, rows, randoms)
+            second = self._other_templates(model, rows, randoms)
         else:
             edited = [
                 [item._replace(row=self._edit(item.row, random)) for item in items]
                 for items, random in zip(shown, randoms, strict=False)
             ]
-            second = learner.filler.examples(
-                list(map(self._edit, rows, randoms)), [[1] * learner.task.template.masks], edited
+            second = model.template_encoder.examples(
+                list(map(self._edit, rows, randoms)), [[1] * model.task.template.masks], edited
             )
         views = [
-            tuple(prompt._replace(reads=prompt.reads[:1]) for prompt in one + two)
+            tuple(prompt._replace(output_positions=prompt.output_positions[:1]) for prompt in one + two)
             for one, two in zip(first, second, strict=True)
         ]
         return Labelled(views, data.labels[chosen] if self.supervised else np.array(chosen))
 
-    def _other_templates(self, learner: "Learner", rows: list[Row], randoms: Sequence[Generator]) -> list[Example]:
-        pool = learner.task.views or generic_views(learner.task.template.fields)
+    def _other_templates(self, model: "PromptModel", rows: list[Row], randoms: Sequence[Generator]) -> list[Example]:
+        pool = model.task.views or generic_views(model.task.template.fields)
         choices = [random.integers(len(pool)) for random in randoms]
-        shown = learner.demonstrations(rows, randoms)
+        shown = model.demonstrations(rows, randoms)
         examples: dict[int, Example] = {}
         for number, template in enumerate(pool):
             own = [at for at, choice in enumerate(choices) if choice == number]
             own_shown = [[_for_masks(item, template.masks) for item in shown[at]] for at in own if shown]
-            made = learner.filler_for(template).examples([rows[at] for at in own], [[1] * template.masks], own_shown)
+            made = model.encoder_for(template).examples([rows[at] for at in own], [[1] * template.masks], own_shown)
             examples.update(zip(own, made, strict=True))
         return [examples[at] for at in range(len(rows))]
 

@@ -7,8 +7,8 @@ from jax import Array
 
 from jaxprompt.models.checkpoint import Backbone, read_backbone
 from jaxprompt.models.config import AnyArray, Config, Params, Precision, Tokens
-from jaxprompt.models.encoder import assemble, random_params, token_noise
 from jaxprompt.models.source import Source, locate
+from jaxprompt.models.transformer import assemble, random_params, token_noise
 
 __all__ = [
     "AnyArray",
@@ -46,11 +46,11 @@ def load(model: str | os.PathLike[str], *, precision: Precision = "float32") -> 
         if tokens.ids.ndim == 1:  # one row, as under `vmap`
             rows = Tokens(*(part[None] for part in tokens))
             return apply(params, rows, word_ids=word_ids, dropout_key=dropout_key, hidden=hidden)[0]
-        encoder = assemble(config, params)
+        transformer = assemble(config, params)
         noise = None if dropout_key is None else token_noise(dropout_key, tokens)
-        x = encoder.embeddings(tokens, noise)
+        x = transformer.embeddings(tokens, noise)
         for index in range(config.depth):
-            x = encoder.layer(index, x, tokens, precision, noise, reads_only=True)
-        return x if hidden else encoder.word_logits(x, word_ids, precision)
+            x = transformer.layer(index, x, tokens, precision, noise, outputs_only=True)
+        return x if hidden else transformer.word_logits(x, word_ids, precision)
 
     return apply, backbone.params

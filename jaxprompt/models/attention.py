@@ -17,7 +17,7 @@ _FUSED_TILE = 64
 _LONG_ROW = 64
 
 
-class Side(NamedTuple):
+class AttentionSide(NamedTuple):
     """The tokens that ask in attention, or those that answer."""
 
     x: Array
@@ -26,7 +26,7 @@ class Side(NamedTuple):
     positions: Array
 
 
-class Seen(NamedTuple):
+class KeyValues(NamedTuple):
     """What attention keeps of the tokens that answer."""
 
     keys: Array
@@ -49,7 +49,7 @@ class Attention(nnx.Module):
         self.config, self.cross, self.local = config, cross, local
         self.rotary_base = config.local_rotary_base if local else config.rotary_base
 
-    def keys_and_values(self, answering: Side, precision: Precision) -> tuple[Array, Array]:
+    def keys_and_values(self, answering: AttentionSide, precision: Precision) -> tuple[Array, Array]:
         """Both `[R, L, K]`, with any rotation applied."""
         key = self.key(answering.x, precision)
         if self.config.positions == "rotary":
@@ -57,7 +57,7 @@ class Attention(nnx.Module):
             key = rotated.swapaxes(1, 2).reshape(key.shape)
         return key, self.value(answering.x, precision)
 
-    def remember(self, answering: Side, precision: Precision, prefix: Array | None = None) -> Seen:
+    def remember(self, answering: AttentionSide, precision: Precision, prefix: Array | None = None) -> KeyValues:
         """`prefix` `[2, P, K]` holds extra keys and values, which come first, at negative positions."""
         (key, value), places = self.keys_and_values(answering, precision), answering.positions
         if prefix is not None:
@@ -65,12 +65,12 @@ class Attention(nnx.Module):
                 jnp.concatenate([jnp.tile(prefix[at], (len(own), 1, 1)), own], 1) for at, own in enumerate((key, value))
             )
             places = jnp.concatenate([jnp.tile(jnp.arange(-prefix.shape[1], 0), (len(key), 1)), places], 1)
-        return Seen(self._by_head(key), self._by_head(value), places)
+        return KeyValues(self._by_head(key), self._by_head(value), places)
 
     def __call__(
         self,
-        asking: Side,
-        answering: Side,
+        asking: AttentionSide,
+        answering: AttentionSide,
         noise: Array | None,
         precision: Precision,
         prefix: Array | None = None,
@@ -87,8 +87,8 @@ class Attention(nnx.Module):
 
     def gather(
         self,
-        asking: Side,
-        seen: Seen,
+        asking: AttentionSide,
+        seen: KeyValues,
         visible: Array,
         noise: Array | None,
         precision: Precision,
@@ -124,13 +124,15 @@ class Attention(nnx.Module):
             mixed = mix(*heads)
         return self.output(mixed.swapaxes(1, 2).reshape(*asking.x.shape[:2], -1), precision)
 
-    def _has_few_queries(self, asking: Side, answering: Side) -> bool:
+    def _has_few_queries(self, asking: AttentionSide, answering: AttentionSide) -> bool:
         """Whether `_gather_unprojected` applies, and does under half the arithmetic."""
         config, queries, keys = self.config, asking.x.shape[1], answering.x.shape[1]
         plain = config.positions != "rotary" and config.key_heads in (None, config.heads) and not self.key.is_quantized
         return plain and 2 * queries * (keys + config.head_size) < keys * config.head_size
 
-    def _gather_unprojected(self, asking: Side, answering: Side, visible: Array, precision: Precision) -> Array:
+    def _gather_unprojected(
+        self, asking: AttentionSide, answering: AttentionSide, visible: Array, precision: Precision
+    ) -> Array:
         """The keys' matrix is applied to the queries and the values' to what they gather, and neither to every token.
 
         The keys' bias is the same for all of a query's scores, so it changes no weight. These products are small, and a
@@ -147,7 +149,7 @@ class Attention(nnx.Module):
     def _by_head(self, projected: Array) -> Array:
         return projected.reshape(*projected.shape[:2], -1, self.config.head_size).swapaxes(1, 2)
 
-    def _visible(self, asking: Side, answering: Side) -> Array:
+    def _visible(self, asking: AttentionSide, answering: AttentionSide) -> Array:
         """`[R, Q, L]`. See `Tokens.types`."""
         together = asking.sequences[:, :, None] == answering.sequences[:, None, :]
         own, other = asking.types[:, :, None], answering.types[:, None, :]

@@ -12,23 +12,23 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array, lax
 
-from jaxprompt.models.attention import Attention, Seen, Side
+from jaxprompt.models.attention import Attention, AttentionSide, KeyValues
 from jaxprompt.models.config import ENCODED, AnyArray, Config, Precision, Tokens
 from jaxprompt.models.layers import Linear, Norm
 from jaxprompt.models.ops import ACTIVATIONS, drop_features
 
 
-def at_reads(x: AnyArray, tokens: Tokens) -> Array:
+def at_outputs(x: AnyArray, tokens: Tokens) -> Array:
     """`[R, L, ...]` to `[R, Q, ...]`."""
-    return jax.vmap(lambda row, columns: row[columns])(x, tokens.reads)
+    return jax.vmap(lambda row, columns: row[columns])(x, tokens.output_positions)
 
 
-class Past(NamedTuple):
+class KVCache(NamedTuple):
     """What one layer needs to go on writing."""
 
-    own: Seen
+    own: KeyValues
     """It ends in spare places, for the tokens to come."""
-    encoded: Seen | None
+    encoded: KeyValues | None
 
 
 class Block(nnx.Module):
@@ -58,90 +58,94 @@ class Block(nnx.Module):
         tokens: Tokens,
         noise: Array | None,
         precision: Precision,
-        reads_only: bool,
+        outputs_only: bool,
         prefix: Array | None,
         relative: Array | None,
     ) -> Array:
-        """`[R, L, D]` to the same, or with `reads_only` to `[R, Q, D]`, skipping the other tokens' work.
+        """`[R, L, D]` to the same, or with `outputs_only` to `[R, Q, D]`, skipping the other tokens' work.
 
         `prefix` `[2, P, K]` holds extra keys and values, which every token sees.
         """
         config, decodes = self.config, self.cross is not None
         own = every = _side(x, tokens)
-        if reads_only or decodes:  # all of a decoder's tokens are among the reads
-            own, noise = jax.tree.map(lambda part: at_reads(part, tokens), (every, noise))
+        if outputs_only or decodes:  # all of a decoder's tokens are among the reads
+            own, noise = jax.tree.map(lambda part: at_outputs(part, tokens), (every, noise))
 
-        def attend(asking: Side) -> Array:
-            answering = self._normed(every, self.attention_norm) if reads_only and not decodes else asking
+        def attend(asking: AttentionSide) -> Array:
+            answering = self._normed(every, self.attention_norm) if outputs_only and not decodes else asking
             return self.attention(asking, answering, noise, precision, prefix, relative, decodes)
 
         result = self._sublayers(
             own, attend, lambda cross, asking: cross(asking, every, noise, precision), noise, precision
         )
-        if reads_only or config.kind != "encoder-decoder":
+        if outputs_only or config.kind != "encoder-decoder":
             return result
         if decodes:
-            columns = jnp.where(own.types == ENCODED, x.shape[1], tokens.reads)  # spare reads point at column 0
+            columns = jnp.where(
+                own.types == ENCODED, x.shape[1], tokens.output_positions
+            )  # spare reads point at column 0
             return jax.vmap(lambda row, at, new: row.at[at].set(new, mode="drop"))(x, columns, result)
         return jnp.where((every.types == ENCODED)[..., None], result, x)
 
-    def past(self, x: Array, tokens: Tokens, precision: Precision, prefix: Array | None, spare: int) -> Past:
+    def cache(self, x: Array, tokens: Tokens, precision: Precision, prefix: Array | None, spare: int) -> KVCache:
         """From this layer's input, with room for `spare` more tokens in each row."""
         own = every = _side(x, tokens)
         if self.cross is not None:
-            own = jax.tree.map(lambda part: at_reads(part, tokens), every)
+            own = jax.tree.map(lambda part: at_outputs(part, tokens), every)
         keys, values, places = self.attention.remember(self._normed(own, self.attention_norm), precision, prefix)
         room = (0, 0), (0, 0), (0, spare), (0, 0)
-        seen = Seen(jnp.pad(keys, room), jnp.pad(values, room), jnp.pad(places, room[1:3]))
-        return Past(seen, None if self.cross is None else self.cross.remember(every, precision))
+        seen = KeyValues(jnp.pad(keys, room), jnp.pad(values, room), jnp.pad(places, room[1:3]))
+        return KVCache(seen, None if self.cross is None else self.cross.remember(every, precision))
 
     def step(
         self,
-        new: Side,
-        past: Past,
+        new: AttentionSide,
+        cache: KVCache,
         place: Array,
         visible: Array,
         encoded: Array,
         precision: Precision,
         relative: Array | None,
-    ) -> tuple[Array, Past]:
-        """Run `[R, W]` new tokens, whose keys and values are written into `past` from `place` on.
+    ) -> tuple[Array, KVCache]:
+        """Run `[R, W]` new tokens, whose keys and values are written into `cache` from `place` on.
 
         `visible` `[R, W, L]` says which of the decoder's places they see, and `encoded` which of the encoder's.
         """
         fresh = self.attention.remember(self._normed(new, self.attention_norm), precision)
-        start = place + past.own.keys.shape[2] - visible.shape[2]
-        own = Seen(
+        start = place + cache.own.keys.shape[2] - visible.shape[2]
+        own = KeyValues(
             *(
                 lax.dynamic_update_slice_in_dim(old, part, start, axis)
-                for old, part, axis in zip(past.own, fresh, (2, 2, 1), strict=True)
+                for old, part, axis in zip(cache.own, fresh, (2, 2, 1), strict=True)
             )
         )
 
-        def attend(asking: Side) -> Array:
+        def attend(asking: AttentionSide) -> Array:
             return self.attention.gather(asking, own, visible, None, precision, relative, causal=True)
 
-        def attend_across(cross: Attention, asking: Side) -> Array:
-            assert past.encoded is not None
-            return cross.gather(asking, past.encoded, encoded, None, precision)
+        def attend_across(cross: Attention, asking: AttentionSide) -> Array:
+            assert cache.encoded is not None
+            return cross.gather(asking, cache.encoded, encoded, None, precision)
 
-        return self._sublayers(new, attend, attend_across, None, precision), past._replace(own=own)
+        return self._sublayers(new, attend, attend_across, None, precision), cache._replace(own=own)
 
     def _sublayers(
         self,
-        own: Side,
-        attend: Callable[[Side], Array],
-        attend_across: Callable[[Attention, Side], Array],
+        own: AttentionSide,
+        attend: Callable[[AttentionSide], Array],
+        attend_across: Callable[[Attention, AttentionSide], Array],
         noise: Array | None,
         precision: Precision,
     ) -> Array:
         config = self.config
 
-        def add(side: Side, norm: Norm | None, update: Callable[[Side], Array], rate: float, site: int) -> Side:
+        def add(
+            side: AttentionSide, norm: Norm | None, update: Callable[[AttentionSide], Array], rate: float, site: int
+        ) -> AttentionSide:
             summed = side.x + drop_features(update(self._normed(side, norm)), rate, noise, site)
             return side._replace(x=summed if config.pre_norm or norm is None else norm(summed))
 
-        def mlp(side: Side) -> Array:
+        def mlp(side: AttentionSide) -> Array:
             activation, wide = ACTIVATIONS[config.activation], self.expand(side.x, precision)
             wide = activation(wide) if self.gate is None else activation(self.gate(side.x, precision)) * wide
             return self.contract(wide, precision)
@@ -152,9 +156,9 @@ class Block(nnx.Module):
         result = add(own, self.mlp_norm, mlp, config.dropout, site=2).x
         return result if self.final_norm is None else self.final_norm(result)
 
-    def _normed(self, side: Side, norm: Norm | None) -> Side:
+    def _normed(self, side: AttentionSide, norm: Norm | None) -> AttentionSide:
         return side._replace(x=norm(side.x)) if self.config.pre_norm and norm is not None else side
 
 
-def _side(x: Array, tokens: Tokens) -> Side:
-    return Side(x, jnp.asarray(tokens.sequences), jnp.asarray(tokens.types), jnp.asarray(tokens.positions))
+def _side(x: Array, tokens: Tokens) -> AttentionSide:
+    return AttentionSide(x, jnp.asarray(tokens.sequences), jnp.asarray(tokens.types), jnp.asarray(tokens.positions))

@@ -12,9 +12,9 @@ from jax import Array
 
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.models.config import Config, Params
-from jaxprompt.models.encoder import parameter_shapes
 from jaxprompt.models.families import Family
 from jaxprompt.models.source import Source, read_json
+from jaxprompt.models.transformer import parameter_shapes
 
 # Present in many checkpoints and not used here: buffers, tied copies, and other tasks' heads.
 _UNUSED = (

@@ -108,5 +108,5 @@ class Tokens(NamedTuple):
     """`[R, L]` place within the sequence, from 0."""
     sequences: AnyArray
     """`[R, L]` the sequence's number, from 1; 0 is padding. Dropout depends on it."""
-    reads: AnyArray
+    output_positions: AnyArray
     """`[R, Q]` the columns whose output is wanted: usually the masks. A decoder runs on these alone."""

@@ -9,7 +9,7 @@ import numpy as np
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.models import Tokens, locate
 from jaxprompt.prompts.encoding import Row
-from jaxprompt.prompts.generative import new_filler
+from jaxprompt.prompts.generative import new_template_encoder
 from jaxprompt.prompts.packing import Shape, bucket, pack
 from jaxprompt.prompts.template import parse_template
 from jaxprompt.prompts.tokenizer import Tokenizer
@@ -40,7 +40,7 @@ def encode(
     for number, row in enumerate(named, 1):
         if missing := [field for field in parsed.fields if field not in row]:
             raise JaxpromptError(f"Row {number} has no {listing(missing)}, which the template names.")
-    examples = new_filler(parsed, tokenizer, max_length or longest).examples(named, [[1] * parsed.masks])
+    examples = new_template_encoder(parsed, tokenizer, max_length or longest).examples(named, [[1] * parsed.masks])
     length = max_length or bucket(max(len(prompt.ids) for (prompt,) in examples))
     every = range(len(examples))
     return pack(examples, every, every, Shape(len(every), length, max(parsed.masks, 1), len(every))).tokens

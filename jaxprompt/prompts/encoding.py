@@ -23,7 +23,7 @@ class Prompt(NamedTuple):
 
     ids: list[int]
     """Negative ids stand for vectors that a method supplies."""
-    reads: list[int]
+    output_positions: list[int]
     """The places whose output is wanted: the masks, or the first token if there is no mask."""
     second_type_from: int | None = None
     """The place just after the first `{sep}`."""
@@ -39,7 +39,11 @@ class Prompt(NamedTuple):
         """The places that the last layer runs on. A decoder that follows an encoder needs all of its own."""
         if self.parts and self.parts[0][0]:
             return range(self.parts[0][0], len(self.ids))
-        return sorted({*self.reads, *(place for place, _ in self.scored)}) if self.scored else self.reads
+        return (
+            sorted({*self.output_positions, *(place for place, _ in self.scored)})
+            if self.scored
+            else self.output_positions
+        )
 
 
 Example: TypeAlias = tuple[Prompt, ...]
@@ -65,7 +69,7 @@ class Preamble(NamedTuple):
     """None is one trained token."""
 
 
-class Filler:
+class TemplateEncoder:
     """A template whose literal text has been tokenised."""
 
     def __init__(
@@ -193,7 +197,10 @@ class Filler:
             [list(islice(numbers, len(field))) for field in fields], [[self.tokenizer.mask]] * self.template.masks
         )
         if self.tokenizer.kind == "causal":  # with no start token, a field that opens the prompt would lose a token
-            ids = [*(() if self.tokenizer.start else [self.tokenizer.answer_start]), *prompt.ids[: prompt.reads[0] + 1]]
+            ids = [
+                *(() if self.tokenizer.start else [self.tokenizer.answer_start]),
+                *prompt.ids[: prompt.output_positions[0] + 1],
+            ]
             prompt = Prompt(ids, [len(ids) - 1], parts=((0, 0),))
         masked, ids, scored = self.tokenizer.kind == "masked", list(prompt.ids), []
         for place, mark in enumerate(prompt.ids):
@@ -204,8 +211,8 @@ class Filler:
                     scored.append((place, token))
                 elif mark - _FIRST_MARK in hidden:
                     scored.append((place - 1, token))
-        first = min([prompt.reads[0], *(place for place, _ in scored)])
-        return prompt._replace(ids=ids, reads=[first], scored=tuple(scored))
+        first = min([prompt.output_positions[0], *(place for place, _ in scored)])
+        return prompt._replace(ids=ids, output_positions=[first], scored=tuple(scored))
 
     def fill(
         self,
@@ -217,7 +224,7 @@ class Filler:
     ) -> Prompt:
         """Put tokenised `fields` and, at each `{mask}`, the tokens of `answers` into the template."""
         ids, second_type_from, soft_used = list(self.tokenizer.start) if opening else [], None, 0
-        reads: list[int] = []
+        output_positions: list[int] = []
         next_field, next_answer = iter(fields), iter(answers)
         for piece in self.template.pieces:
             if before and not (isinstance(piece, Soft) and piece.leads):
@@ -232,12 +239,12 @@ class Filler:
                 soft_used += piece.count
             elif piece is Marker.MASK:
                 answer = next(next_answer)
-                reads += range(len(ids), len(ids) + len(answer))
+                output_positions += range(len(ids), len(ids) + len(answer))
                 ids += answer
             else:
                 ids += self.tokenizer.separator
                 second_type_from = second_type_from or len(ids)
-        return Prompt(ids + self.tokenizer.end * closing, reads or [0], second_type_from, member=self.member)
+        return Prompt(ids + self.tokenizer.end * closing, output_positions or [0], second_type_from, member=self.member)
 
 
 def fit_whole(texts: Sequence[Text], items: Sequence[Answered], room: int) -> dict[int, Text]:

@@ -3,23 +3,23 @@
 from collections.abc import Sequence
 
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.prompts.encoding import Filler, Preamble, Prompt
+from jaxprompt.prompts.encoding import Preamble, Prompt, TemplateEncoder
 from jaxprompt.prompts.template import Field, Marker, Soft, Template
 from jaxprompt.prompts.tokenizer import Tokenizer
 
 
-def new_filler(
+def new_template_encoder(
     template: Template,
     tokenizer: Tokenizer,
     max_length: int,
     tail: Sequence[int] = (),
     preamble: Preamble | None = None,
     branches: Sequence[Sequence[int]] = (),
-) -> Filler:
+) -> TemplateEncoder:
     """Of the kind that the tokenizer's model needs."""
     if tokenizer.kind == "masked":
-        return Filler(template, tokenizer, max_length, tail, preamble)
-    return GenerativeFiller(template, tokenizer, max_length, preamble, branches)
+        return TemplateEncoder(template, tokenizer, max_length, tail, preamble)
+    return GenerativeTemplateEncoder(template, tokenizer, max_length, preamble, branches)
 
 
 def require_answer_last(template: Template) -> None:
@@ -32,7 +32,7 @@ def require_answer_last(template: Template) -> None:
         )
 
 
-class GenerativeFiller(Filler):
+class GenerativeTemplateEncoder(TemplateEncoder):
     def __init__(
         self,
         template: Template,
@@ -54,12 +54,12 @@ class GenerativeFiller(Filler):
         """The first read predicts every answer's first token, and each branch's reads the rest of its answer."""
         encoded, trunk = self._halves(fields, shown)
         ids = [*encoded, *trunk]
-        reads, parts = [len(ids) - 1], [(len(encoded), 0)]
+        output_positions, parts = [len(ids) - 1], [(len(encoded), 0)]
         for branch in self.branches:
             parts.append((len(ids), len(trunk)))
-            reads += range(len(ids), len(ids) + len(branch))
+            output_positions += range(len(ids), len(ids) + len(branch))
             ids += branch
-        return Prompt(ids, reads, parts=tuple(parts), member=self.member)
+        return Prompt(ids, output_positions, parts=tuple(parts), member=self.member)
 
     def _halves(self, fields: Sequence[list[int]], shown: Sequence[int]) -> tuple[list[int], list[int]]:
         """What an encoder reads, and what the answer continues."""

@@ -13,20 +13,20 @@ from jaxprompt.prompts.encoding import Example
 # In training, its dropout and gradient are a larger share.
 _ATTENTION_PARITY, _TRAINING_PARITY = 2000, 800
 _LONGEST_SHARED_ROW = 768
-_FEW_READS = 32
+_FEW_OUTPUTS = 32
 
 
 class Shape(NamedTuple):
     rows: int
     length: int
-    reads_per_row: int
+    outputs_per_row: int
     examples: int
 
 
 class Batch(NamedTuple):
     tokens: Tokens
     slots: AnyArray
-    """`[B, M]` where each example's reads lie among the `R * Q` of `tokens.reads`."""
+    """`[B, M]` where each example's reads lie among the `R * Q` of `tokens.output_positions`."""
     indices: AnyArray
     """`[B]` each example's number in its data set; -1 is padding."""
     owners: AnyArray
@@ -83,22 +83,22 @@ def cheapest_row_length(
     return best_length
 
 
-def read_columns(reads: int, steps_per_doubling: int) -> int:
+def output_columns(output_positions: int, steps_per_doubling: int) -> int:
     """Many reads are a text's tokens, each of which may cost a pass over the vocabulary."""
-    return bucket(reads, steps_per_doubling if reads <= _FEW_READS else 4)
+    return bucket(output_positions, steps_per_doubling if output_positions <= _FEW_OUTPUTS else 4)
 
 
-def most_reads_in_a_row(examples: Sequence[Example], rows: Sequence[int]) -> int:
+def most_outputs_in_a_row(examples: Sequence[Example], rows: Sequence[int]) -> int:
     return int(np.bincount(rows, [len(prompt.computed) for example in examples for prompt in example]).max())
 
 
 def pack(examples: Sequence[Example], indices: Sequence[int], rows: Sequence[int], shape: Shape) -> Batch:
     """Write the examples' prompts, in order, into the given `rows`."""
     ids, types, positions, sequences, owners = np.zeros((5, shape.rows, shape.length), np.int32)
-    reads = np.zeros((shape.rows, shape.reads_per_row), np.int32)
-    targets, members = np.full_like(reads, -1), np.zeros(shape.examples, np.int32)
-    slots = np.zeros((shape.examples, sum(len(prompt.reads) for prompt in examples[0])), np.int32)
-    tokens_used, reads_used = [0] * shape.rows, [0] * shape.rows
+    output_positions = np.zeros((shape.rows, shape.outputs_per_row), np.int32)
+    targets, members = np.full_like(output_positions, -1), np.zeros(shape.examples, np.int32)
+    slots = np.zeros((shape.examples, sum(len(prompt.output_positions) for prompt in examples[0])), np.int32)
+    tokens_used, outputs_used = [0] * shape.rows, [0] * shape.rows
     counting, next_row = np.arange(shape.length), iter(rows)
     for number, (example, index) in enumerate(zip(examples, indices, strict=True)):
         own_slots = []
@@ -115,13 +115,17 @@ def pack(examples: Sequence[Example], indices: Sequence[int], rows: Sequence[int
             for kind, (column, position) in enumerate(prompt.parts, TRUNK):
                 types[row, start + column : stop] = kind
                 positions[row, start + column : stop] = position + counting[: stop - start - column]
-            computed, first = prompt.computed, reads_used[row]
-            reads_used[row] += len(computed)
-            reads[row, first : reads_used[row]] = [start + place for place in computed]
-            own_slots += [row * shape.reads_per_row + first + computed.index(read) for read in prompt.reads]
+            computed, first = prompt.computed, outputs_used[row]
+            outputs_used[row] += len(computed)
+            output_positions[row, first : outputs_used[row]] = [start + place for place in computed]
+            own_slots += [
+                row * shape.outputs_per_row + first + computed.index(read) for read in prompt.output_positions
+            ]
             if prompt.scored:
                 wanted = dict(prompt.scored)
-                targets[row, first : reads_used[row]] = [wanted.get(place, -1) for place in computed]
+                targets[row, first : outputs_used[row]] = [wanted.get(place, -1) for place in computed]
         slots[number], members[number] = own_slots, example[0].member
     padded_indices = np.array([*indices, *[-1] * (shape.examples - len(indices))], np.int32)
-    return Batch(Tokens(ids, types, positions, sequences, reads), slots, padded_indices, owners, members, targets)
+    return Batch(
+        Tokens(ids, types, positions, sequences, output_positions), slots, padded_indices, owners, members, targets
+    )

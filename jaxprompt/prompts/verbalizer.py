@@ -62,12 +62,14 @@ def build_verbalizer(
     if tokenizer.kind == "masked":
         passes = sorted({tuple(map(len, own)) for own in spellings} | ({(1,) * masks} if single_first else set()))
         first_read = dict(zip(passes, np.cumsum([0, *map(sum, passes)]), strict=False))
-        reads = {own: first_read[tuple(map(len, own))] + np.arange(sum(map(len, own))) for own in spellings}
+        output_positions = {own: first_read[tuple(map(len, own))] + np.arange(sum(map(len, own))) for own in spellings}
         count = sum(map(sum, passes))
     else:
         passes, stems = [(1,)], list(dict.fromkeys(own[0][:-1] for own in spellings if len(own[0]) > 1))
         branches = dict(zip(stems, np.cumsum([1, *map(len, stems)]), strict=False))
-        reads = {own: np.array([0, *(branches.get(own[0][:-1], 0) + np.arange(len(own[0]) - 1))]) for own in spellings}
+        output_positions = {
+            own: np.array([0, *(branches.get(own[0][:-1], 0) + np.arange(len(own[0]) - 1))]) for own in spellings
+        }
         count = 1 + sum(map(len, stems))
     weights = np.zeros((count, len(word_ids), len(columns)), np.float32)
     for at, column in enumerate(columns):
@@ -75,7 +77,7 @@ def build_verbalizer(
             tokens = [word_ids.index(token) for part in spelling for token in part]
             # Written one by one, a word's later tokens are nearly certain, and a mean would favour long words.
             per_token = 1 / len(tokens) if tokenizer.kind == "masked" else 1
-            weights[reads[spelling], tokens, at] += per_token / len(column)
+            weights[output_positions[spelling], tokens, at] += per_token / len(column)
     answers = [list(map(list, column[0])) for column in columns]
     return Verbalizer(tuple(passes), np.array(word_ids, np.int32), weights, answers, tuple(branches))
 

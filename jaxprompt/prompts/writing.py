@@ -6,7 +6,7 @@ from dataclasses import replace
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.models import Source
 from jaxprompt.prompts.encoding import MOST_CHARACTERS_PER_TOKEN, Example, Prompt, Row, shorten
-from jaxprompt.prompts.generative import GenerativeFiller
+from jaxprompt.prompts.generative import GenerativeTemplateEncoder
 from jaxprompt.prompts.template import Marker, Template
 from jaxprompt.prompts.tokenizer import Tokenizer
 
@@ -22,7 +22,7 @@ def open_ended(template: Template, source: Source) -> Template:
     return replace(template, pieces=pieces)
 
 
-class WritingFiller(GenerativeFiller):
+class TargetTemplateEncoder(GenerativeTemplateEncoder):
     def __init__(self, template: Template, tokenizer: Tokenizer, max_length: int, model_length: int) -> None:
         super().__init__(template, tokenizer, max_length, None, ())
         self.model_length = model_length
@@ -42,7 +42,10 @@ class WritingFiller(GenerativeFiller):
                 "that the model reads. Lower it."
             )
         prompts = [self._prompt(fields, len(self._opening) + most_tokens) for fields in self.tokenize(rows)]
-        return [own._replace(ids=own.ids + self._opening, reads=[own.reads[0] + len(self._opening)]) for own in prompts]
+        return [
+            own._replace(ids=own.ids + self._opening, output_positions=[own.output_positions[0] + len(self._opening)])
+            for own in prompts
+        ]
 
     def answered(self, rows: Sequence[Row], targets: Sequence[str]) -> list[Example]:
         """Every token of a target is scored, with those that open and end it. A target is never cut."""
@@ -56,7 +59,7 @@ class WritingFiller(GenerativeFiller):
                     "reads. Shorten it, or remove its row."
                 )
             prompt = self._prompt(fields, len(answer))
-            scored = tuple(enumerate(answer, prompt.reads[0]))
+            scored = tuple(enumerate(answer, prompt.output_positions[0]))
             examples.append((prompt._replace(ids=prompt.ids + answer[:-1], scored=scored),))
         return list(examples)
 

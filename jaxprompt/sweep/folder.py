@@ -11,7 +11,7 @@ from typing import Any
 from etils import epath
 from etils.epath.backend import fsspec_backend
 
-from jaxprompt.data.atomic import replacing, require_writable
+from jaxprompt.data.io.atomic import replacing, require_writable
 from jaxprompt.errors import JaxpromptError
 
 FORMAT = 1

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxprompt.data.metrics import SCORES
-from jaxprompt.data.splits import SPLIT_SEEDS
+from jaxprompt.data.benchmarks.splits import SPLIT_SEEDS
 from jaxprompt.errors import JaxpromptError, listing, suggest
-from jaxprompt.methods.composition import COMPONENTS
-from jaxprompt.tasks.options import MACHINE_OPTIONS, Options, check_count
+from jaxprompt.methods.core.composition import COMPONENTS
+from jaxprompt.metrics.scores import SCORES
+from jaxprompt.options import MACHINE_OPTIONS, Options, check_count
 
 MOST_TRIALS = 100_000
 DEFAULT_SHOTS = 16

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from jaxprompt.data import Dataset
-from jaxprompt.data.corpora import Corpus, PresetCorpus
+from jaxprompt.data.benchmarks.corpora import Corpus, PresetCorpus
+from jaxprompt.data.benchmarks.presets import Preset
+from jaxprompt.data.benchmarks.splits import Rows
 from jaxprompt.data.labels import Label
-from jaxprompt.data.presets import Preset
-from jaxprompt.data.splits import Rows
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.methods.memory import LabelledRows
+from jaxprompt.methods.core.memory import LabelledRows
 from jaxprompt.models import Source, locate
+from jaxprompt.options import MASKED_MODEL
+from jaxprompt.strategies.training_data import labelled_rows
 from jaxprompt.sweep.grid import DEFAULT_SHOTS, Point
-from jaxprompt.tasks.examples import labelled_rows
-from jaxprompt.tasks.options import MASKED_MODEL
 
 _DATA = "JAXPROMPT_DATA"
 Made = TypeVar("Made")

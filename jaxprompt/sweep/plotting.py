@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxprompt.data.figures import drawing
 from jaxprompt.errors import JaxpromptError
+from jaxprompt.metrics.figures import drawing
 from jaxprompt.sweep.summary import Summary
 
 _PANELS_ACROSS, _MOST_PANELS = 4, 64

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from jaxprompt.data.figures import plot_destination
 from jaxprompt.data.writing import inert
 from jaxprompt.errors import JaxpromptError, suggest
+from jaxprompt.metrics.figures import plot_destination
 from jaxprompt.sweep.plotting import plot_summary
 from jaxprompt.sweep.results import Runs
 from jaxprompt.sweep.summary import Cell, Spread, Summary, as_frame, build_summary

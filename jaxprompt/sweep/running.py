@@ -20,15 +20,15 @@ import pandas as pd
 from jaxprompt import __version__
 from jaxprompt.engine.placement import Placement
 from jaxprompt.errors import JaxpromptError
+from jaxprompt.options import Options, check_count
+from jaxprompt.predictors.placing import choose_devices
+from jaxprompt.progress import progress_bar, say
 from jaxprompt.sweep import results
 from jaxprompt.sweep.folder import SweepFolder
 from jaxprompt.sweep.grid import read_grid
-from jaxprompt.sweep.scheduling import Family, Job, schedule
+from jaxprompt.sweep.scheduling import Job, TrialGroup, schedule
 from jaxprompt.sweep.specs import Entry, Spec, resolve
 from jaxprompt.sweep.worker import Result, Worker, failure
-from jaxprompt.tasks.options import Options, check_count
-from jaxprompt.tasks.placing import choose_devices
-from jaxprompt.tasks.progress import progress_bar, say
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers", "scikit-learn")
 _LONGEST_WAIT_MS = 20 * 24 * 3600 * 1000
@@ -199,7 +199,11 @@ def _outcome(line: Mapping[str, Any], axes: Sequence[str], result: Result) -> st
 
 
 def _forecast(
-    entries: Sequence[Entry], families: Sequence[Family], refused: Mapping[str, Exception], done: set[str], devices: int
+    entries: Sequence[Entry],
+    families: Sequence[TrialGroup],
+    refused: Mapping[str, Exception],
+    done: set[str],
+    devices: int,
 ) -> pd.DataFrame:
     facts: dict[str, Result] = {trial: {"status": "refused", "error": str(error)} for trial, error in refused.items()}
     numbers = itertools.count(1)

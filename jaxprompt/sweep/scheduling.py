@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from jaxprompt.engine import hardware
-from jaxprompt.engine.course import Course, Layout, draw_course, plan_layout
-from jaxprompt.engine.footprint import USABLE_MEMORY, Footprint, footprint
 from jaxprompt.engine.network import Network
-from jaxprompt.engine.objective import Objective
 from jaxprompt.engine.placement import Placement
+from jaxprompt.engine.training.batch_plan import BatchPlan, Layout, plan_batches, plan_layout
+from jaxprompt.engine.training.footprint import USABLE_MEMORY, Footprint, footprint
+from jaxprompt.engine.training.objective import Objective
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.methods import fitting
-from jaxprompt.methods.learner import Learner
+from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.strategies import training as fitting
 from jaxprompt.sweep.specs import Spec
 
 _SAMPLE_STEPS = 24
@@ -23,21 +23,21 @@ _SAMPLE_ROWS = 64
 class Lesson(NamedTuple):
     """What the trials of one course share."""
 
-    learner: Learner
+    model: PromptModel
     objective: Objective
-    course: Course
+    plan: BatchPlan
 
 
 def draw_lesson(spec: Spec, most_steps: int | None = None) -> Lesson:
     assert spec.train and spec.recipe
-    learner = spec.learner.untrained_copy(spec.learner.task.seed, spec.learner.task.views)
-    objective, dev = fitting.choose_objective(learner, spec.train, spec.dev)
+    model = spec.model.untrained_copy(spec.model.task.seed, spec.model.task.views)
+    objective, dev = fitting.choose_objective(model, spec.train, spec.dev)
     recipe = replace(spec.recipe, steps=min(spec.recipe.steps, most_steps or spec.recipe.steps))
-    return Lesson(learner, objective, draw_course(objective, recipe, learner.task.seed, dev))
+    return Lesson(model, objective, plan_batches(objective, recipe, model.task.seed, dev))
 
 
 @dataclass(eq=False)
-class Family:
+class TrialGroup:
     """Trials that share one compiled training step."""
 
     specs: dict[str, Spec]
@@ -57,9 +57,9 @@ class Family:
         """By course, and the layout that holds them all. They are drawn when the first batch needs them."""
         with self._lock:
             if self._drawn is None:
-                courses = {spec.course: spec for spec in self.specs.values()}
-                lessons = {course: draw_lesson(spec) for course, spec in courses.items()}
-                self._drawn = lessons, _layout(network, next(iter(courses.values())), list(lessons.values()))
+                plans = {spec.plan: spec for spec in self.specs.values()}
+                lessons = {plan: draw_lesson(spec) for plan, spec in plans.items()}
+                self._drawn = lessons, _layout(network, next(iter(plans.values())), list(lessons.values()))
             return self._drawn
 
     def jobs(self) -> list["Job"]:
@@ -70,12 +70,12 @@ class Family:
 
 
 class Job(NamedTuple):
-    family: Family
+    family: TrialGroup
     trials: list[str]
 
 
 class Schedule(NamedTuple):
-    families: list[Family]
+    families: list[TrialGroup]
     refused: dict[str, JaxpromptError]
     """By id, the trials whose prompts cannot be built."""
 
@@ -87,7 +87,7 @@ def schedule(
     members: dict[str, dict[str, Spec]] = {}
     for trial, spec in specs.items():
         members.setdefault(spec.family, {})[trial] = spec
-    families: list[Family] = []
+    families: list[TrialGroup] = []
     refused: dict[str, JaxpromptError] = {}
     for own in members.values():
         try:
@@ -113,26 +113,26 @@ def schedule(
     return Schedule(families, refused)
 
 
-def _measure(specs: dict[str, Spec], devices: int) -> Family:
+def _measure(specs: dict[str, Spec], devices: int) -> TrialGroup:
     """Estimate from the first steps of the first trial."""
     spec = next(iter(specs.values()))
-    learner, network = spec.learner, replace(spec.learner.network, placement=Placement())
+    model, network = spec.model, replace(spec.model.network, placement=Placement())
     if spec.recipe is None:
         size, trained = footprint(network, 0, 0), 0
     else:
         lesson = draw_lesson(spec, _SAMPLE_STEPS)
-        learner, layout = lesson.learner, _layout(network, spec, [lesson])
+        model, layout = lesson.model, _layout(network, spec, [lesson])
         size = footprint(network, spec.recipe.train_layers, len(lesson.objective.stages), layout)
         trained = spec.recipe.steps * sum(shape.rows * shape.length for shape in layout.shapes)
-    sample = learner.examples(spec.test.rows[:_SAMPLE_ROWS])
+    sample = model.examples(spec.test.rows[:_SAMPLE_ROWS])
     per_row = sum(len(prompt.ids) for example in sample for prompt in example) / len(sample)
-    scored = per_row * len(spec.test.rows) * learner.draws()
+    scored = per_row * len(spec.test.rows) * model.draws()
     limit, shard = hardware.device_bytes(), spec.options.shard
     sharded = limit is not None and size.total() > USABLE_MEMORY * limit if shard is None else shard
     cost = (3 * trained + scored) * network.config.depth * network.config.width**2
-    return Family(specs, size, cost, sharded and devices > 1)
+    return TrialGroup(specs, size, cost, sharded and devices > 1)
 
 
 def _layout(network: Network, spec: Spec, lessons: list[Lesson]) -> Layout:
     assert spec.recipe
-    return plan_layout(network, [lesson.course for lesson in lessons], spec.recipe, spec.learner.label_tokens)
+    return plan_layout(network, [lesson.plan for lesson in lessons], spec.recipe, spec.model.label_tokens)

@@ -8,26 +8,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxprompt.data.corpora import PresetCorpus
+from jaxprompt.data.benchmarks.corpora import PresetCorpus
+from jaxprompt.data.benchmarks.presets import Preset, find_preset
 from jaxprompt.data.labels import Label, is_no_relation
-from jaxprompt.data.presets import Preset, find_preset
-from jaxprompt.engine.recipe import Recipe
+from jaxprompt.engine.training.recipe import Recipe
 from jaxprompt.errors import JaxpromptError
+from jaxprompt.estimators.mentions import options_for
 from jaxprompt.methods.calibrate import Calibrate
-from jaxprompt.methods.component import PROCEDURE_SLOT, Component
-from jaxprompt.methods.composition import compose
-from jaxprompt.methods.fitting import rate_of
-from jaxprompt.methods.learner import Learner
-from jaxprompt.methods.memory import LabelledRows
-from jaxprompt.methods.source_code import code_digest
+from jaxprompt.methods.core.component import PROCEDURE_SLOT, Component
+from jaxprompt.methods.core.composition import compose
+from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.methods.core.source_code import code_digest
 from jaxprompt.models import Source
+from jaxprompt.options import Options, check_options
+from jaxprompt.predictors.coverage import require_readable
+from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.strategies import planning, prompting
+from jaxprompt.strategies import training_data as examples
+from jaxprompt.strategies.ensemble import is_ensemble
+from jaxprompt.strategies.training import rate_of
 from jaxprompt.sweep.grid import DEFAULT_SHOTS, OPTIONS, Grid, Point, label
 from jaxprompt.sweep.inputs import Data, Inputs
-from jaxprompt.tasks import examples, planning, prompting
-from jaxprompt.tasks.coverage import require_readable
-from jaxprompt.tasks.ensembling import is_ensemble
-from jaxprompt.tasks.mention_tasks import options_for
-from jaxprompt.tasks.options import Options, check_options
 
 _SEARCHED_VIEWS = "lm-bff"
 
@@ -36,7 +37,7 @@ _SEARCHED_VIEWS = "lm-bff"
 class Spec:
     """A trial that is ready to run."""
 
-    learner: Learner
+    model: PromptModel
     """Untrained, and with no weights read."""
     options: Options
     recipe: Recipe | None
@@ -50,7 +51,7 @@ class Spec:
     """The classes, if they are relations. Micro-F1 leaves out the one that means no relation."""
     family: str
     """Trials of one family differ only in their split, seed and rate."""
-    course: str
+    plan: str
     """Trials of one course differ only in their rate."""
 
 
@@ -136,7 +137,7 @@ def _rate(spec: Spec) -> float | None:
     """The backbone's or, if that is frozen, the prompt's."""
     if (recipe := spec.recipe) is None:
         return None
-    prompts = [part for part in spec.learner.task.method if part.prompt_rate is not None and not recipe.train_layers]
+    prompts = [part for part in spec.model.task.method if part.prompt_rate is not None and not recipe.train_layers]
     return rate_of(prompts[0], recipe) if prompts else recipe.learning_rate
 
 
@@ -188,31 +189,31 @@ def _spec(
     if "f1" in (identity["metric"], identity["dev_metric"]) and len(classes) != 2:
         raise JaxpromptError(f"The metric 'f1' is for two classes, and there are {len(classes)}. Use 'macro_f1'.")
 
-    siblings: list[Learner] = inputs.once(("learners", options.model), list)
+    siblings: list[PromptModel] = inputs.once(("learners", options.model), list)
     common = repr([value for key, value in vars(options).items() if key not in ("seed", "learning_rate", "views")])
     base = inputs.once(
         ("learner", common, fields, tuple(classes), labelled),
-        lambda: planning.new_learner(options, fields, classes, words, labelled, *siblings),
+        lambda: planning.new_model(options, fields, classes, words, labelled, *siblings),
     )
     siblings[:] = [base]
-    learner = base.untrained_copy(options.seed, prompting.given_views(options, base.task.template))
+    model = base.untrained_copy(options.seed, prompting.given_views(options, base.task.template))
     train, dev = (
         inputs.labelled(rows, fields, classes, open_classes) if rows else None for rows in (data.train, data.dev)
     )
     dev = dev.only(np.flatnonzero(dev.labels < len(classes))) if dev and open_classes else dev
     size = len(train.rows) if train else 0
     if train:
-        inputs.once(("readable", options.model, data.train), lambda: require_readable(learner, train.rows))
-    recipe = planning.choose_recipe(options, size, learner.source.config.depth) if labelled else None
+        inputs.once(("readable", options.model, data.train), lambda: require_readable(model, train.rows))
+    recipe = planning.choose_recipe(options, size, model.source.config.depth) if labelled else None
 
-    task = learner.task
+    task = model.task
     decided = {
         "method": {part.name: asdict(part) for part in task.method},
         "template": task.template.text,
         "classes": list(task.classes),
         "words": task.words,
         "max_length": task.max_length,
-        "precision": learner.precision,
+        "precision": model.precision,
         "views": [view.text for view in task.views],
         "recipe": recipe and asdict(recipe),
         "seed": options.seed if labelled else None,
@@ -228,10 +229,10 @@ def _spec(
     )
     if drops_other or test.labels.max() > len(classes) or (train and not labelled):
         decided["revision"] = 2
-    course = identity | decided | {"recipe": recipe and asdict(replace(recipe, learning_rate=0))}
-    family = course | {"seed": None, "views": None, "data": [task_name, size], "shard": options.shard}
+    plan = identity | decided | {"recipe": recipe and asdict(replace(recipe, learning_rate=0))}
+    family = plan | {"seed": None, "views": None, "data": [task_name, size], "shard": options.shard}
     metrics = identity["metric"], identity["dev_metric"], tuple(classes) if kind == "relation" else ()
-    return Spec(learner, options, recipe, train, dev, test, *metrics, _digest(family), _digest(course)), decided
+    return Spec(model, options, recipe, train, dev, test, *metrics, _digest(family), _digest(plan)), decided
 
 
 def _configured(part: Component, settings: Mapping[str, Any]) -> Component:

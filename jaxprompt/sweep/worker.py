@@ -8,18 +8,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxprompt.data.metrics import SCORES, score
-from jaxprompt.engine.checkpoints import Checkpoints
 from jaxprompt.engine.compilation import release_crowded_programs
 from jaxprompt.engine.placement import Placement
-from jaxprompt.engine.shortcuts import StateCache
-from jaxprompt.engine.training import train_together
-from jaxprompt.engine.trial import History, Trial
+from jaxprompt.engine.training.checkpoints import Checkpoints
+from jaxprompt.engine.training.loop import train_together
+from jaxprompt.engine.training.run import History, Trial
+from jaxprompt.engine.training.shortcuts import StateCache
 from jaxprompt.errors import JaxpromptError, TrainingDiverged
-from jaxprompt.methods import fitting
-from jaxprompt.methods.learner import Learner, Rewrite
-from jaxprompt.methods.memory import LabelledRows
+from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.metrics.scores import SCORES, score
 from jaxprompt.models import Backbone
+from jaxprompt.predictors.prompt_model import PromptModel, Rewrite
+from jaxprompt.strategies import training as fitting
 from jaxprompt.sweep.folder import SweepFolder
 from jaxprompt.sweep.scheduling import Job
 from jaxprompt.sweep.specs import Spec
@@ -56,7 +56,7 @@ class Worker:
 
     def _results(self, job: Job, together: int) -> Iterator[tuple[str, Result]]:
         specs, began = [job.family.specs[trial] for trial in job.trials], time.perf_counter()
-        first = self._on_devices(specs[0].learner)
+        first = self._on_devices(specs[0].model)
         if specs[0].recipe is None:
             if specs[0].train:
                 first.rewrite = self._rewrite(specs[0])
@@ -65,19 +65,19 @@ class Worker:
             return
 
         lessons, layout = job.family.lessons(first.network)
-        learners, trials = [], []
+        models, trials = [], []
         for trial, spec in zip(job.trials, specs, strict=True):
             assert spec.train and spec.recipe
-            lesson = lessons[spec.course]
-            learners.append(self._on_devices(lesson.learner))
-            params, objective = fitting.add_parameters(learners[-1], spec.train, lesson.objective, spec.recipe)
+            lesson = lessons[spec.plan]
+            models.append(self._on_devices(lesson.model))
+            params, objective = fitting.add_parameters(models[-1], spec.train, lesson.objective, spec.recipe)
             checkpoints = Checkpoints(self.folder.checkpoints(trial, layout.table_rows), self.folder.damaged(trial))
             trials.append(
                 Trial(
                     params,
                     objective,
                     spec.recipe,
-                    lesson.course,
+                    lesson.plan,
                     partial(score, spec.dev_metric, classes=spec.relations),
                     checkpoints,
                 )
@@ -93,52 +93,52 @@ class Worker:
         )
         training_seconds = (time.perf_counter() - began) / len(specs)
         for trial, spec, planned in zip(job.trials, specs, trials, strict=True):
-            began, learner, outcome = time.perf_counter(), learners.pop(0), outcomes.pop(0)
+            began, model, outcome = time.perf_counter(), models.pop(0), outcomes.pop(0)
             if isinstance(outcome, TrainingDiverged):
                 self.folder.drop_checkpoints({trial})
                 yield trial, failure(outcome)
                 continue
             assert planned.checkpoints
-            fitting.conclude(learner, outcome.changes, spec.dev)
-            result = self._scores(spec, learner, outcome.history)
+            fitting.conclude(model, outcome.trained_params, spec.dev)
+            result = self._scores(spec, model, outcome.history)
             seconds = training_seconds + time.perf_counter() - began
             yield trial, result | {"seconds": seconds, "resumed_from_step": planned.checkpoints.resumed_step}
 
-    def _on_devices(self, model: Learner) -> Learner:
-        learner = model.untrained_copy(model.task.seed, model.task.views)
-        learner.placement = self.placement
+    def _on_devices(self, model: PromptModel) -> PromptModel:
+        prompt_model = model.untrained_copy(model.task.seed, model.task.views)
+        prompt_model.placement = self.placement
         if self._backbone and (self._backbone.source, self._backbone.config) == (
-            learner.source,
-            learner.network.config,
+            prompt_model.source,
+            prompt_model.network.config,
         ):
-            learner.backbone = self._backbone
+            prompt_model.backbone = self._backbone
         else:
             self._backbone, self._states = None, StateCache()  # frees the old weights before the new are read
-            self._backbone = learner.backbone
-        return learner
+            self._backbone = prompt_model.backbone
+        return prompt_model
 
     def _rewrite(self, spec: Spec) -> Rewrite | None:
         """Every trial that scores the same prompts can share the frozen layers' work on them."""
         trained = spec.recipe.train_layers if spec.recipe else 0
-        if trained == "all" or spec.learner.task.method.filling("context"):
+        if trained == "all" or spec.model.task.method.filling("context"):
             return None
-        return partial(self._states.above, spec.learner.source.config.depth - trained)
+        return partial(self._states.above, spec.model.source.config.depth - trained)
 
-    def _scores(self, spec: Spec, learner: Learner, history: History | None) -> Result:
+    def _scores(self, spec: Spec, model: PromptModel, history: History | None) -> Result:
         def guesses(data: LabelledRows, rewrite: Rewrite | None) -> np.ndarray:
-            learner.rewrite = rewrite
-            logits = learner.logits(data.rows, self.tick)
+            model.rewrite = rewrite
+            logits = model.logits(data.rows, self.tick)
             if not np.isfinite(logits.max(axis=1)).all():
                 raise TrainingDiverged("The model's output is not finite. Lower the learning rate.")
             return logits.argmax(axis=1)
 
         dev_score = history and history.dev_score
         # Checkpoints are chosen without the store's vote, and settings with it.
-        if spec.dev and (dev_score is None or learner.task.method.filling("store")):
+        if spec.dev and (dev_score is None or model.task.method.filling("store")):
             dev_score = score(spec.dev_metric, spec.dev.labels, guesses(spec.dev, None), spec.relations)
         predicted = guesses(spec.test, self._rewrite(spec))
         wanted = {
-            "f1": len(learner.task.classes) == 2 and spec.test.labels.max() < 2,
+            "f1": len(model.task.classes) == 2 and spec.test.labels.max() < 2,
             "micro_f1": spec.metric == "micro_f1",
         }
         metrics = [metric for metric in SCORES if wanted.get(metric, True)]

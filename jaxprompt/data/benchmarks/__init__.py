@@ -1,0 +1,1 @@
+"""The standard few-shot tasks and their splits."""

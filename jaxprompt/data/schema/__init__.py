@@ -1,0 +1,1 @@
+"""Finding the texts, labels and entities in the columns of a table."""

@@ -1,0 +1,1 @@
+"""The compiled training loop, with its batches, optimizers and checkpoints."""

@@ -1,0 +1,93 @@
+"""Which examples each training step sees, and the one shape that holds them all."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxprompt.engine import hardware
+from jaxprompt.engine.placement import Placement
+from jaxprompt.engine.training.recipe import Recipe
+from jaxprompt.prompts.encoding import Example
+from jaxprompt.prompts.packing import (
+    Batch,
+    Shape,
+    cheapest_row_length,
+    most_outputs_in_a_row,
+    output_columns,
+    pack,
+    place,
+)
+
+Item = TypeVar("Item")
+
+
+def draw_batches(examples: Sequence[Example], recipe: Recipe, seed: int) -> list[list[int]]:
+    """The examples of each step. Every epoch is a new shuffle, and visits each example once."""
+    random = np.random.default_rng(seed)
+    sizes = np.array([sum(_lengths([example])) for example in examples])
+    steps: list[list[int]] = []
+    while len(steps) < recipe.steps:
+        order = random.permutation(len(examples))
+        if recipe.balance_lengths:
+            steps += _balance(order, sizes, recipe.batch_size)
+        else:
+            steps += [order[at : at + recipe.batch_size].tolist() for at in range(0, len(order), recipe.batch_size)]
+    return steps[: recipe.steps]
+
+
+def _balance(order: np.ndarray, sizes: np.ndarray, batch_size: int) -> list[list[int]]:
+    """Deal hands of one example per batch, then redeal each hand so that its longest goes to the lightest batch."""
+    count = -(-len(order) // batch_size)
+    hands = np.pad(order, (0, -len(order) % count), constant_values=-1).reshape(-1, count)
+    sizes = np.append(sizes, 0)
+    totals = sizes[hands].sum(axis=0)
+    for hand in [*hands, *hands]:
+        totals -= sizes[hand]
+        hand[np.argsort(totals, kind="stable")] = hand[np.argsort(-sizes[hand], kind="stable")]
+        totals += sizes[hand]
+    return [batch[batch >= 0].tolist() for batch in hands.T]
+
+
+def by_step(order: list[list[int]], visited: Sequence[Item]) -> list[Sequence[Item]]:
+    """Split `visited`, which has one entry for each of `order`'s, step after step."""
+    return [visited[start:stop] for start, stop in pairwise(np.cumsum([0, *map(len, order)]).tolist())]
+
+
+def step_shape(steps: Sequence[Sequence[Example]], share_rows: bool, placement: Placement) -> Shape:
+    """One shape that holds each of `steps`, so that they compile once."""
+    groups = [_lengths(examples) for examples in steps]
+    if share_rows:
+        fullest = [*sorted(groups, key=sum)[-256:], max(groups, key=max)]
+        length = cheapest_row_length(fullest, hardware.shapes_per_doubling(), placement.size, training=True)
+    else:
+        length = max(map(max, groups))
+    rows = [_rows(group, length, share_rows) for group in groups]
+    output_positions = max(map(most_outputs_in_a_row, steps, rows))
+    return Shape(
+        placement.whole_rows(max(map(max, rows)) + 1), length, output_columns(output_positions, 1), max(map(len, steps))
+    )
+
+
+class StepPacker:
+    """Packs each step's examples, when they are needed."""
+
+    def __init__(
+        self, order: list[list[int]], visited: Sequence[Example], targets: Any, shape: Shape, share_rows: bool
+    ) -> None:
+        self.steps = list(zip(order, by_step(order, visited), by_step(order, targets), strict=True))
+        self.shape, self.share_rows = shape, share_rows
+
+    def pack(self, step: int) -> tuple[Batch, np.ndarray]:
+        indices, examples, targets = self.steps[step]
+        batch = pack(examples, indices, _rows(_lengths(examples), self.shape.length, self.share_rows), self.shape)
+        return batch, np.resize(targets, (self.shape.examples, *np.shape(targets)[1:]))
+
+
+def _rows(lengths: list[int], row_length: int, share_rows: bool) -> list[int]:
+    return place(lengths, row_length) if share_rows else list(range(len(lengths)))
+
+
+def _lengths(examples: Sequence[Example]) -> list[int]:
+    return [len(prompt.ids) for example in examples for prompt in example]

@@ -1,0 +1,332 @@
+"""The few-shot text classifier."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
+from itertools import compress, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from jaxprompt.data import Dataset, Table, read
+from jaxprompt.data.labels import Label, label_key
+from jaxprompt.data.results import Prediction, Predictions
+from jaxprompt.data.schema.columns import Columns
+from jaxprompt.data.schema.dataset import Item
+from jaxprompt.data.schema.label_sets import SetRule, open_labelled, without_flags
+from jaxprompt.data.writing import Writer
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.estimators import reading as learning
+from jaxprompt.estimators.base import Estimator, NeedsTraining, PathLike, is_empty, settings_of
+from jaxprompt.estimators.store import Store, neighbours
+from jaxprompt.metrics import evaluation
+from jaxprompt.metrics.figures import plot_destination
+from jaxprompt.options import Searching, check_count
+from jaxprompt.persistence import export as exporting
+from jaxprompt.predictors.base import Predictor
+from jaxprompt.predictors.coverage import Coverage
+from jaxprompt.predictors.ensemble import EnsemblePredictor
+from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.predictors.stacked_probe import StackedProbe
+from jaxprompt.progress import progress_bar
+from jaxprompt.strategies import ensemble as ensembling
+from jaxprompt.strategies import planning, prompting
+from jaxprompt.strategies.search import searching
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class PromptClassifier(ClassifierMixin, Estimator):
+    """A text classifier made from a language model and a prompt. `Options` describes its parameters.
+
+    With `words` it predicts at once, zero-shot. Wherever it takes data, that may be texts, rows (dictionaries,
+    a DataFrame, a Hugging Face data set), a file's name, `tfds:NAME`, or the result of `jaxprompt.data.read`.
+    `columns` says which column holds a field or the label, where that is not clear.
+    """
+
+    _kind = "classifier"
+
+    def fit(
+        self, X: Any = None, y: Any = None, *, dev: Any = None, unlabeled: Any = None, columns: Columns | None = None
+    ) -> Self:
+        """Train from the backbone. Without `y`, the labels are a column of `X`.
+
+        `dev` is `(texts, labels)`, or data with a label column, on which checkpoints and prompts are chosen.
+        `unlabeled` texts are for "auto", "cotrain" and "pet" or, with no labels at all, fill the store of "retrieval".
+        """
+        learned = learning.learn(self._options(), learning.Given(self._open, X, y, dev, unlabeled, columns))
+        for name in ("prompted_", "small_", "rounds_", "teachers_"):
+            self.__dict__.pop(name, None)
+        self.__dict__.update(
+            {name: type(self)(**vars(own.options))._adopt(own) for name, own in learned.others.items()}
+        )
+        if learned.rounds:
+            self.rounds_ = learned.rounds
+        return self._adopt(learned)
+
+    def _adopt(self, learned: learning.Learned) -> Self:
+        self.history_ = learned.history
+        return self._fitted(learned.predictor, vars(learned.options), learned.columns)
+
+    def search(
+        self, X: Any, y: Any = None, *, dev: Any = None, columns: Columns | None = None, **settings: Any
+    ) -> "pandas.DataFrame":
+        """Look for better prompts, and rank them on `dev`, or else on half of `X`. The classifier is not changed.
+
+        `settings` are those of `jaxprompt.options.Searching`. A row's `template` and `words` are options for
+        another classifier, and its `arguments` the same for `jaxprompt fit`.
+        """
+        examples = learning.read_labelled(self._options(), learning.Given(self._open, X, y, dev, None, columns))
+        return searching.search(self._options(), settings_of(Searching, settings), examples)
+
+    @property
+    def members_(self) -> list[dict[str, Any]]:
+        """Of an ensemble: each member's `template`, `words`, `weight` and `score`."""
+        if not isinstance(predictor := getattr(self, "predictor_", None), EnsemblePredictor):
+            raise NeedsTraining("Only a classifier fitted with several templates has members.")
+        return predictor.describe()
+
+    @property
+    def explanation_(self) -> dict[str, Any]:
+        """What "auto" chose and why. Its `options` make the same classifier again."""
+        if not isinstance(predictor := getattr(self, "predictor_", None), StackedProbe):
+            raise NeedsTraining("Only a classifier fitted with 'auto' has an explanation.")
+        return deepcopy(predictor.explanation)
+
+    @property
+    def store(self) -> Store:
+        """The examples that the method predicts with. They can be edited without retraining."""
+        if not hasattr(self, "predictor_") or self.predictor_.memory is None:
+            raise NeedsTraining(
+                "Only a classifier fitted with 'retrieval', 'demonstrations' or 'in-context' stores examples."
+            )
+        return Store(self._predictor(()), self._open_new)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        classes = self._classes()
+        return np.array(classes, dtype=None if {*map(type, classes)} in ({int}, {float}, {bool}) else object)
+
+    def predict(self, X: Any, *, columns: Columns | None = None) -> np.ndarray:
+        """Each row's label. Where rows have several: their list, or a row of 0 and 1 if they were given so."""
+        probabilities, sets = self.predict_proba(X, columns=columns), self._sets()
+        if sets is None:
+            return self.classes_[probabilities.argmax(axis=1)]
+        chosen, classes = sets.chosen(probabilities), self._classes()
+        if sets.as_matrix:
+            return chosen.astype(int)
+        return np.fromiter((list(compress(classes, row)) for row in chosen), object, len(chosen))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. A row with several labels is right if all of them are."""
+        data, sets, classes = self._open_new(X, None, y, labelled=True), self._sets(), self._classes()
+        right, numbers = [], []
+        for items, probabilities in self._probabilities(data):
+            for item, shares in zip(items, probabilities, strict=True):
+                found = _decision(shares, classes, sets)
+                found, wanted = (found, item.label) if sets else ([found], [item.label])
+                right.append(set(found) == set(wanted) or set(map(label_key, found)) == set(map(label_key, wanted)))
+                numbers.append(item.number)
+        if sample_weight is not None and data.blank_labels:
+            sample_weight = np.asarray(sample_weight)[np.isin([row.number for row in data.table.records()], numbers)]
+        return float(np.average(right, weights=sample_weight))
+
+    def predict_proba(self, X: Any, *, columns: Columns | None = None) -> np.ndarray:
+        """`[rows, classes]` probabilities, in the order of `classes_`."""
+        if is_empty(X):
+            return np.zeros((0, len(self._classes())))
+        return np.concatenate([shares for _, shares in self._probabilities(self._open_new(X, columns))])
+
+    def predict_file(
+        self,
+        X: Any,
+        out: PathLike | None = None,
+        *,
+        columns: Columns | None = None,
+        top_k: int = 0,
+        min_confidence: float = 0.0,
+        overwrite: bool = False,
+    ) -> None:
+        """Stream each row of `X` with its prediction to `out`, or as JSON Lines to standard output.
+
+        `top_k` adds the likeliest labels in order. The prediction is left empty where the likeliest label's
+        probability is below `min_confidence`; where rows have several labels, it lists those that reach it.
+        `overwrite` lets `out` replace any file but the input.
+        """
+        check_count("top_k", top_k, 0)
+        if not 0 <= min_confidence <= 1:
+            raise JaxpromptError(f"min_confidence must be from 0 to 1, not {min_confidence!r}.")
+        data, classes, sets = self._open_new(X, columns), self._classes(), self._sets()
+        writer = Writer(out, data, Predictions(classes, min(top_k, len(classes)), bool(sets)), overwrite)
+
+        def decide(shares: list[float]) -> Prediction:
+            ranked = sorted(range(len(classes)), key=shares.__getitem__, reverse=True)
+            return Prediction(
+                _decision(shares, classes, sets, min_confidence), shares, [classes[at] for at in ranked[:top_k]]
+            )
+
+        chunks = (list(zip(items, map(decide, own.tolist()), strict=True)) for items, own in self._probabilities(data))
+        self._write(self._predictor(data.fields), writer, chunks)
+
+    def evaluate(
+        self, X: Any, y: Any = None, *, columns: Columns | None = None, mistakes: int = 10, plot: PathLike | None = None
+    ) -> dict[str, Any]:
+        """Overall and per-class metrics, the confusion matrix, and the most confident `mistakes`.
+
+        `plot` names a PNG, SVG or PDF file to draw the confusion matrix in.
+        """
+        check_count("mistakes", mistakes, 0)
+        if (sets := self._sets()) and plot is not None:
+            raise JaxpromptError("Rows with several labels have no confusion matrix to plot.")
+        picture = None if plot is None else plot_destination(plot)
+        data, classes = self._open_new(X, columns, y, labelled=True), self._classes()
+        unseen = evaluation.unseen_labels(data, classes)
+        if sets:
+            return evaluation.evaluate_sets(self._probabilities(data), classes, unseen, mistakes, sets)
+        predictor, index = self._predictor(data.fields), {label_key(label): at for at, label in enumerate(classes)}
+        right = np.zeros(len(predictor.members))
+
+        def tally(items: list[Item], member_logits: np.ndarray) -> None:
+            gold = [index.get(label_key(item.label), -1) for item in items]
+            right[:] += (member_logits.argmax(axis=2) == gold).sum(axis=1)
+
+        report = evaluation.evaluate(self._probabilities(data, tally), classes, unseen, mistakes)
+        if isinstance(predictor, EnsemblePredictor):
+            report["members"] = [
+                own | {"score": count / data.size}
+                for own, count in zip(predictor.describe(), right.tolist(), strict=True)
+            ]
+        if picture is not None and self._predictor(data.fields).placement.writes_files:
+            evaluation.plot_confusion(report["confusion"], picture)
+        return report
+
+    def inspect(
+        self, X: Any, *, columns: Columns | None = None, rows: int = 5, top_words: int = 5
+    ) -> list[dict[str, Any]]:
+        """For the first `rows`: the prompt as tokens, what was cut to fit, and the model's top words at each mask.
+
+        With "retrieval", the nearest stored examples too.
+        """
+        check_count("rows", rows, 1, 1000)
+        check_count("top_words", top_words, 1)
+        data = self._open_new(X, columns)
+        items, model = list(islice(data, rows)), self._predictor(data.fields)
+        texts, classes = [item.fields for item in items], model.task.classes
+        reports = model.inspect(texts, top_words)
+        nearest = neighbours(model, texts) if model.task.method.filling("store") else [[] for _ in texts]
+        for item, report, shares, near in zip(
+            items, reports, model.probabilities(model.logits(texts)), nearest, strict=True
+        ):
+            report |= {
+                "row": item.number,
+                "neighbours": near[:top_words],
+                "prediction": _decision(shares, classes, self._sets()),
+            }
+            report["probabilities"] = dict(zip(classes, shares.tolist(), strict=True))
+        return reports
+
+    def warm_up(self) -> Self:
+        """Compile every shape that a single row can have. An ensemble's or demonstrations' rows have a few more."""
+        model = self._predictor(self._fields() or ("text",))
+        longest = max((own.task.max_length for own in model.members if isinstance(own, PromptModel)), default=0)
+        lengths = np.unique(np.geomspace(1, longest, 1 + math.ceil(math.log(longest, 1.25))).round()) if longest else ()
+        for number, length in enumerate(lengths):  # texts that opened alike would be taken to share a prefix
+            text = ("one", "two")[number % 2] + " the" * int(length - 1)
+            model.logits([dict.fromkeys(model.fields, "the") | {model.fields[0]: text}])
+        return self
+
+    def export(self, folder: PathLike) -> None:
+        """Write the whole tuned model as a folder for PyTorch's transformers, with a script that runs it."""
+        exporting.export(self._to_save(), Path(os.path.expanduser(folder)))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "classes_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.dict = tags.input_tags.one_d_array = True
+        return tags
+
+    def _classes(self) -> list[Label]:
+        if hasattr(self, "predictor_"):
+            return list(self.predictor_.task.classes)
+        if (words := prompting.given_words(self._options())) is None:
+            raise NeedsTraining(
+                "This classifier has not been trained. Fit it, give it words to predict zero-shot, "
+                "or open a saved one with PromptClassifier.load(folder)."
+            )
+        return list(words)
+
+    def _sets(self) -> SetRule | None:
+        return self.predictor_.task.sets if hasattr(self, "predictor_") else None
+
+    def _predictor(self, fields: Sequence[str]) -> Predictor:
+        """The trained learner, or else a zero-shot one, which is kept until the options change."""
+
+        def zero_shot() -> Predictor:
+            planning.require_zero_shot(options := self._options(), unlabelled=False)
+            return ensembling.new_predictor(
+                options, fields, self._classes(), prompting.given_words(options), labelled=False
+            )
+
+        model = getattr(self, "predictor_", None) or self._untrained((self.get_params(deep=False), fields), zero_shot)
+        self._bring_up_to_date(model)
+        return model
+
+    def _to_save(self) -> Predictor:
+        return self._predictor(self._fields() or ("text",))
+
+    def _open(
+        self,
+        source: Any,
+        fields: Sequence[str] | None,
+        labels: Any,
+        labelled: bool,
+        columns: Columns | None,
+        remembered: Columns,
+        split: str,
+        several: bool | None = False,
+        classes: Sequence[Label] = (),
+    ) -> Dataset:
+        table = read(source, expect=self.expected_names(columns), split=split, annotated=self._annotated)
+        given = {"labels": labels, "columns": columns or {}, "remembered": remembered}
+        return self._announced(self._dataset(table, fields, labelled, given, several=several, classes=classes))
+
+    def _dataset(
+        self, table: Table, fields: Sequence[str] | None, labelled: bool, given: dict[str, Any], **sets: Any
+    ) -> Dataset:
+        if labelled:
+            return open_labelled(table, fields, **given, **sets)
+        return Dataset(table, fields, columns=without_flags(table, given["columns"]), remembered=given["remembered"])
+
+    def _open_new(self, source: Any, columns: Columns | None, labels: Any = None, labelled: bool = False) -> Dataset:
+        classes, sets, remembered = self._classes(), self._sets(), getattr(self, "columns_", {})
+        return self._open(source, self._fields(), labels, labelled, columns, remembered, "test", bool(sets), classes)
+
+    def _probabilities(
+        self, data: Dataset, tally: Callable[[list[Item], np.ndarray], None] | None = None
+    ) -> Iterator[tuple[list[Item], np.ndarray]]:
+        """`tally` is shown an ensemble's members' logits."""
+        model = self._predictor(data.fields)
+        counts = Coverage(model)
+        with progress_bar(self.verbose, "Predicting", data.size * model.prompts_per_row(), "prompt") as bar:
+            for items in data.chunks():
+                counts.add(rows := [item.fields for item in items])
+                if tally and isinstance(model, EnsemblePredictor):
+                    tally(items, each := model.member_logits(rows, bar.update))
+                    logits = model.combined(rows, each)
+                else:
+                    logits = model.logits(rows, bar.update)
+                yield items, model.probabilities(logits)
+        counts.report(self.verbose)
+
+
+def _decision(shares: Any, classes: Sequence[Label], sets: SetRule | None, least: float = 0.0) -> Any:
+    if sets:
+        return list(compress(classes, sets.chosen(np.array([shares]), least)[0]))
+    best = max(range(len(classes)), key=shares.__getitem__)
+    return classes[best] if shares[best] >= least else None

@@ -1,0 +1,126 @@
+"""The few-shot named-entity tagger."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Self
+
+from jaxprompt.data import read
+from jaxprompt.data.labels import spelling
+from jaxprompt.data.results import Results
+from jaxprompt.data.schema.columns import Columns
+from jaxprompt.data.schema.dataset import Item
+from jaxprompt.data.schema.spans import TEXT_NAMES
+from jaxprompt.data.schema.tagged import ENTITY_NAMES, Entity, Tagged, span_metrics
+from jaxprompt.data.writing import Writer
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.estimators.base import Estimator, NeedsTraining, PathLike, is_empty, split_dev
+from jaxprompt.methods.core.composition import compose
+from jaxprompt.predictors.base import Predictor
+from jaxprompt.predictors.coverage import require_readable
+from jaxprompt.predictors.span_tagger import Passage, SpanTagger
+from jaxprompt.predictors.text_generator import Pairs
+from jaxprompt.progress import progress_bar
+from jaxprompt.prompts.class_names import type_words
+from jaxprompt.strategies import generation as authoring
+from jaxprompt.strategies.procedures import Spans
+
+TAGGER = "facebook/bart-base"
+
+
+class EntityTagger(Estimator):
+    """Finds named entities with an encoder-decoder. `words` may rename the types. docs/ner.md has the formats."""
+
+    _kind, _annotated = "ner", True
+
+    def fit(self, X: Any, y: Any = None, *, dev: Any = None, columns: Columns | None = None) -> Self:
+        """`y`, or a column of `X`, has each sentence's tags or entities. The checkpoint of lowest dev loss is kept."""
+        options = replace(self._options(), model=self.model or TAGGER, method=self.method or "spans")
+        if options.template is not None:
+            raise JaxpromptError("A tagger writes its own prompts. Leave out the template.")
+        data = self._open(X, y, True, columns, {}, "train")
+        if not (classes := data.classes()):
+            raise JaxpromptError(f"{data.table.name} has no entities.")
+        names = [" ".join(type_words(label)) for label in classes]
+        sizes = (
+            sum(start < entity.end and entity.start < end for start, end in data.words(item))
+            for item in data
+            for entity in item.label
+        )
+        longest = max(sizes)
+        options.method = [
+            part.covering(longest) if isinstance(part, Spans) else part for part in compose(options.method)
+        ]
+        predictor = authoring.new_answer_scorer(SpanTagger, Spans, options, ("text",), classes, names)
+
+        def pairs(data: Tagged) -> Pairs:
+            items = data.items()
+            known = [[own for own in item.label if own.label in classes] for item in items]
+            return predictor.pairs([Passage(item.fields["text"], data.words(item)) for item in items], known)
+
+        require_readable(predictor, [item.fields for item in data.items()])
+        checking = None if dev is None else pairs(self._open(*split_dev(dev), True, columns, {}, "validation"))
+        self.history_ = authoring.tune(predictor, options, pairs(data), checking)
+        return self._fitted(predictor, vars(options), data.column_names())
+
+    @property
+    def classes_(self) -> list[str]:
+        return list(map(spelling, self._predictor().task.classes))
+
+    def predict(self, X: Any, *, columns: Columns | None = None) -> list[list[dict[str, Any]]]:
+        """Each sentence's entities: their `start` and `end` in characters, `text`, `label` and `probability`."""
+        return [] if is_empty(X) else [found for chunk in self._found(self._open_new(X, columns)) for _, found in chunk]
+
+    def predict_file(
+        self, X: Any, out: PathLike | None = None, *, columns: Columns | None = None, overwrite: bool = False
+    ) -> None:
+        """Stream each row of `X` with its `prediction` to `out`, or as JSON Lines to standard output."""
+        data, results = self._open_new(X, columns), Results("prediction", [_described("a", Entity(0, 1, "a"), 1.0)])
+        self._write(self._predictor(), Writer(out, data, results, overwrite), self._found(data))
+
+    def evaluate(self, X: Any, y: Any = None, *, columns: Columns | None = None) -> dict[str, Any]:
+        """Precision, recall and F1 over whole entities, as seqeval counts them, overall and for each type."""
+        return span_metrics(
+            (item.label, [Entity(own["start"], own["end"], own["label"]) for own in found])
+            for chunk in self._found(self._open_new(X, columns, y, labelled=True))
+            for item, found in chunk
+        )
+
+    def score(self, X: Any, y: Any = None) -> float:
+        return self.evaluate(X, y)["f1"]
+
+    def expected_names(self, columns: Columns | None = None) -> list[str]:
+        return [*super().expected_names(columns), *TEXT_NAMES, *ENTITY_NAMES]
+
+    def _predictor(self) -> SpanTagger:
+        if not isinstance(predictor := getattr(self, "predictor_", None), SpanTagger):
+            raise NeedsTraining("This tagger has not been trained. Fit it on some tagged sentences.")
+        self._bring_up_to_date(predictor)
+        return predictor
+
+    def _to_save(self) -> Predictor:
+        return self._predictor()
+
+    def _open(
+        self, source: Any, labels: Any, labelled: bool, columns: Columns | None, remembered: Columns, split: str
+    ) -> Tagged:
+        if isinstance(source, list | tuple) and all(isinstance(row, list | tuple) for row in source):
+            source = [{"tokens": row} for row in source]
+        table = read(source, expect=self.expected_names(columns), split=split, annotated=True)
+        return self._announced(Tagged(table, labelled=labelled, labels=labels, columns=columns, remembered=remembered))
+
+    def _open_new(self, source: Any, columns: Columns | None, labels: Any = None, labelled: bool = False) -> Tagged:
+        self._predictor()
+        return self._open(source, labels, labelled, columns, self.columns_, "test")
+
+    def _found(self, data: Tagged) -> Iterator[list[tuple[Item, list[dict[str, Any]]]]]:
+        with progress_bar(self.verbose, "Tagging", data.size, "sentence") as bar:
+            for items in data.chunks():
+                passages = [Passage(item.fields["text"], data.words(item)) for item in items]
+                yield [
+                    (item, [_described(item.fields["text"], *own) for own in found])
+                    for item, found in zip(items, self._predictor().find(passages, bar.update), strict=True)
+                ]
+
+
+def _described(text: str, entity: Entity, probability: float) -> dict[str, Any]:
+    return entity._asdict() | {"text": text[entity.start : entity.end], "probability": probability}

@@ -1,0 +1,1 @@
+"""What every method is built from: base classes, the registry and shared helpers."""

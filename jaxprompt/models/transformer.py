@@ -1,0 +1,127 @@
+"""The language model, and the bridge between it and a flat dictionary of arrays."""
+
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from jaxprompt.models.attention import AttentionSide
+from jaxprompt.models.blocks import Block, KVCache
+from jaxprompt.models.config import AnyArray, Config, Params, Precision, Tokens
+from jaxprompt.models.layers import Embeddings, Linear, Norm, affine, placeholder, value
+from jaxprompt.models.ops import ACTIVATIONS, fold
+
+VOCABULARY_TABLES = ("embeddings.words", "mlm.decoder", "mlm.bias")
+"""The parameters that have one row per token of the vocabulary."""
+
+# Lets all layers share one trace.
+_run_block = jax.jit(Block.__call__, static_argnames=("precision", "outputs_only"))
+_step_block = jax.jit(Block.step, static_argnames="precision")
+
+
+class MlmHead(nnx.Module):
+    """A generative model's head is the decoder alone."""
+
+    def __init__(self, config: Config) -> None:
+        masked = config.kind == "masked"
+        self.dense = Linear(config.width, config.width, config.bias) if masked else None
+        self.norm = Norm(config) if masked else None
+        self.decoder = None if config.tied_decoder else placeholder(config.vocabulary, config.width)
+        self.bias = placeholder(config.vocabulary) if masked else None
+
+
+class Transformer(nnx.Module):
+    def __init__(self, config: Config) -> None:
+        self.embeddings = Embeddings(config)
+        self.layers = nnx.List([Block(config, index) for index in range(config.depth)])
+        self.mlm = MlmHead(config) if config.mlm_head else None
+        self.config = config
+
+    def layer(
+        self,
+        index: int,
+        x: Array,
+        tokens: Tokens,
+        precision: Precision,
+        noise: Array | None = None,
+        outputs_only: bool = False,
+        prefixes: Array | None = None,
+    ) -> Array:
+        """Run one layer on `x`. With `outputs_only`, the top layer computes only the columns that are read."""
+        layer_noise = None if noise is None else fold(noise, index + 1)
+        narrow = outputs_only and index == self.config.depth - 1
+        prefix = None if prefixes is None else prefixes[index]
+        relative = self.embeddings.relative_table(self.config.decodes(index))
+        return _run_block(self.layers[index], x, tokens, layer_noise, precision, narrow, prefix, relative)
+
+    def step(
+        self, tokens: Tokens, caches: list[KVCache], place: Array, visible: Array, encoded: Array, precision: Precision
+    ) -> tuple[Array, list[KVCache]]:
+        """The last hidden states of some new tokens, and each writing layer's past with them. See `Block.step`."""
+        x, relative = self.embeddings(tokens, None), self.embeddings.relative_table(self.config.encoder_depth > 0)
+        longer = []
+        for index, layer_cache in enumerate(caches, self.config.encoder_depth):
+            new = AttentionSide(x, *map(jnp.asarray, (tokens.sequences, tokens.types, tokens.positions)))
+            x, layer_cache = _step_block(
+                self.layers[index], new, layer_cache, place, visible, encoded, precision, relative
+            )
+            longer.append(layer_cache)
+        return x, longer
+
+    def word_features(self, hidden: Array, precision: Precision) -> Array:
+        """`[B, M, D]` last hidden states to the vectors inside the MLM head, just before its decoder."""
+        assert self.mlm is not None, "the backbone was loaded without its MLM head"
+        if self.mlm.dense is None or self.mlm.norm is None:
+            return hidden * self.config.output_scale
+        return self.mlm.norm(ACTIVATIONS[self.config.head_activation](self.mlm.dense(hidden, precision)))
+
+    def decoder(self) -> tuple[Array, Array]:
+        """The output embedding and bias of each token."""
+        assert self.mlm is not None, "the backbone was loaded without its MLM head"
+        table, bias = (
+            (self.embeddings.words if self.mlm.decoder is None else self.mlm.decoder)[...],
+            value(self.mlm.bias),
+        )
+        return table, jnp.zeros(len(table)) if bias is None else bias
+
+    def word_logits(self, hidden: Array, word_ids: AnyArray | None, precision: Precision) -> Array:
+        """`[B, M, D]` last hidden states to logits for `word_ids`, or for the whole vocabulary."""
+        features, (table, bias) = self.word_features(hidden, precision), self.decoder()
+        if word_ids is None:
+            return affine(features, table, bias, precision)
+        # A few rows cost nothing in float32, and their differences decide the class.
+        return affine(features, table[word_ids], bias[word_ids], "float32")
+
+
+def token_noise(key: Array, tokens: Tokens) -> Array:
+    """One random word per token, from the key, the sequence's number and the place within it."""
+    return fold(fold(jax.random.bits(key, dtype=jnp.uint32), tokens.sequences), tokens.positions)
+
+
+@cache
+def _skeleton(config: Config) -> tuple[jax.tree_util.PyTreeDef, dict[str, tuple[int, ...]]]:
+    leaves, structure = jax.tree.flatten_with_path(Transformer(config))
+    # A path's last key is the variable's own `value`.
+    return structure, {jax.tree_util.keystr(path[:-1], simple=True, separator="."): leaf.shape for path, leaf in leaves}
+
+
+def parameter_shapes(config: Config) -> dict[str, tuple[int, ...]]:
+    return _skeleton(config)[1]
+
+
+def assemble(config: Config, params: Params) -> Transformer:
+    """The model holding `params`. Entries that are not the backbone's are ignored."""
+    structure, shapes = _skeleton(config)
+    return structure.unflatten(params[name] for name in shapes)
+
+
+def random_params(config: Config, seed: int = 0, scale: float = 0.02) -> Params:
+    """Untrained weights, for tests and benchmarks."""
+    random = np.random.default_rng(seed)
+    return {
+        name: jnp.asarray(scale * random.standard_normal(shape, np.float32) + np.float32(name.endswith("norm.weight")))
+        for name, shape in parameter_shapes(config).items()
+    }

@@ -1,0 +1,160 @@
+"""Writing a classifier as a folder that PyTorch's transformers loads."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save
+
+from jaxprompt.data.io.atomic import partial_path, require_writable
+from jaxprompt.engine.placement import to_host
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.models.sentence_modules import SentenceModules
+from jaxprompt.models.source import TOKENIZER_FILES, WEIGHT_FILES
+from jaxprompt.models.transformer import parameter_shapes
+from jaxprompt.predictors.base import Predictor
+from jaxprompt.predictors.features import middle_layer
+from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.predictors.stacked_probe import StackedProbe
+from jaxprompt.prompts.template import Field, Marker, Piece
+
+
+def check_export_destination(folder: Path) -> None:
+    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        raise JaxpromptError(f"{folder} is not empty. Export into a new or empty folder.")
+    require_writable(folder.resolve().parent)
+
+
+def export(model: Predictor, folder: Path) -> None:
+    write = _blend_writer(model) if isinstance(model, StackedProbe) else _tuned_writer(model)
+    if not model.placement.writes_files:
+        return
+    check_export_destination(folder)
+    folder = folder.resolve()
+    partial = partial_path(folder.parent)
+    partial.mkdir(parents=True)
+    try:
+        write(partial)
+        if folder.exists():  # it may be someone's working directory, so it must stay the same folder
+            for file in list(partial.iterdir()):
+                shutil.move(file, folder)
+        else:
+            partial.replace(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _tuned_writer(model: Predictor) -> Callable[[Path], None]:
+    if model.members != [model]:
+        raise JaxpromptError("An ensemble cannot be exported. Distil it into one model with the method 'pet'.")
+    if not isinstance(model, PromptModel) or model.source.family.architecture is None:
+        raise JaxpromptError("Only BERT, RoBERTa, XLM-R, DistilBERT, MPNet and DeBERTa-v3 models can be exported.")
+    for part in model.task.method:
+        if not part.only_trains:
+            raise JaxpromptError(
+                f"A model made with {part.name!r} cannot be exported: transformers has no place for what it adds."
+            )
+    params = {name: to_host(array) for name, array in sorted(model.params().items())}
+    return lambda folder: _write_tuned(model, params, folder)
+
+
+def _blend_writer(stacked: StackedProbe) -> Callable[[Path], None]:
+    """The readers were never changed, so their own files are copied."""
+    for reader in stacked.readers:
+        if reader.source.config.kind != "masked" and not reader.tokenizer.fills_spans:
+            raise JaxpromptError(f"{reader.source.name} cannot be exported. Of generative models, only T5 can.")
+
+    def write(folder: Path) -> None:
+        for at, reader in enumerate(stacked.readers):
+            (own := folder / f"reader-{at}").mkdir()
+            _copy(reader.source.weights_folder(), ("config.json", *WEIGHT_FILES), own)
+            _write_prompt(reader, own)
+            modules = reader.sentence_modules or SentenceModules()
+            dense = {
+                f"{nth}.{part}": getattr(layer, part)
+                for nth, layer in enumerate(modules.layers)
+                for part in ("weight", "bias")
+            }
+            (own / "dense.safetensors").write_bytes(save(dense))
+            steps = {"pooling": modules.pooling, "activations": [layer.activation for layer in modules.layers]}
+            (own / "embedding.json").write_text(json.dumps(steps))
+        head = {name.removeprefix("head."): to_host(array) for name, array in stacked.trained_params.items()}
+        (folder / "head.safetensors").write_bytes(save(head))
+        facts = {"classes": stacked.task.classes, "readers": len(stacked.readers), "exclusive": not stacked.task.sets}
+        (folder / "blend.json").write_text(json.dumps(facts, indent=2))
+        _write_scripts("blend.py", folder)
+
+    return write
+
+
+def _write_tuned(model: PromptModel, params: dict[str, np.ndarray], folder: Path) -> None:
+    source, config = model.source, model.backbone.config
+    family = source.family
+    weights = {family.checkpoint_name(name, config): params[name] for name in parameter_shapes(config)}
+    head = {name.removeprefix("head."): array for name, array in params.items() if name.startswith("head.")}
+    (folder / "model.safetensors").write_bytes(save(weights, metadata={"format": "pt"}))
+    (folder / "head.safetensors").write_bytes(save(head))
+
+    architecture = str(family.architecture).replace("ForMaskedLM", "ForMaskedLM" if config.mlm_head else "Model")
+    raw = {
+        key: value
+        for key, value in source.raw_config.items()
+        if key not in ("torch_dtype", "_name_or_path", "auto_map")
+    }
+    (folder / "config.json").write_text(
+        json.dumps(raw | {"architectures": [architecture], "dtype": "float32"}, indent=2)
+    )
+    _write_prompt(model, folder)
+    _write_scripts("tuned.py", folder)
+
+
+def _write_prompt(model: PromptModel, folder: Path) -> None:
+    (folder / "prompt.json").write_text(json.dumps(_prompt(model), indent=2))
+    _copy(model.source.tokenizer_folder(), TOKENIZER_FILES, folder)
+    model.tokenizer.backend.save(str(folder / "tokenizer.json"))  # with no padding or truncation of its own
+
+
+def _write_scripts(classify: str, folder: Path) -> None:
+    for ours, theirs in ((classify, "classify.py"), ("prompting.py",) * 2, ("README.md",) * 2):
+        (folder / theirs).write_bytes((files("jaxprompt.persistence") / "exported" / ours).read_bytes())
+
+
+def _copy(source: Path, patterns: Sequence[str], folder: Path) -> None:
+    for path in (path for pattern in patterns for path in source.glob(pattern)):
+        shutil.copyfile(path, folder / path.name)
+
+
+def _prompt(model: PromptModel) -> dict[str, Any]:
+    """The template as data, its literal text already tokenised, so that no user text becomes code."""
+    tokenizer, template_encoder = model.tokenizer, model.template_encoder
+
+    def piece(part: Piece) -> dict[str, Any]:
+        if isinstance(part, Field):
+            if part.keeps != "start":
+                raise JaxpromptError("A template with the filter keep: cannot be exported.")
+            return {
+                "field": part.name,
+                "filters": part.filters,
+                "space": part.after_space,
+                "max_tokens": part.max_tokens,
+            }
+        if isinstance(part, str):
+            return {"ids": template_encoder.literals[part]}
+        return {"mask": tokenizer.mask} if part is Marker.MASK else {"ids": tokenizer.separator, "separator": True}
+
+    return {
+        "template": model.task.template.text,
+        "classes": model.task.classes,
+        "words": model.task.words,
+        "pieces": [{"ids": tokenizer.start}, *map(piece, model.task.template.pieces), {"ids": tokenizer.end}],
+        "passes": model.passes,
+        "room": template_encoder.room(max(map(sum, model.passes))),
+        "spelled": tokenizer.spelled,
+        "middle_layer": middle_layer(model.source.config.depth),
+        "generative": tokenizer.kind != "masked",
+    }

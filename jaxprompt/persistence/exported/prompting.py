@@ -1,0 +1,68 @@
+"""Fills a folder's `prompt.json` with a row, as jaxprompt does."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer
+
+Row = str | dict[str, str]
+FILTERS: dict[str, Callable[[str], str]] = {
+    "lower": str.lower,
+    "lower_first": lambda text: text[:1].lower() + text[1:],
+    "upper_first": lambda text: text[:1].upper() + text[1:],
+    "drop_last": lambda text: text[:-1],
+    "drop_punctuation": lambda text: text.rstrip(" .,;:!?…。，！？"),  # noqa: RUF001
+}
+
+
+class ExportedPrompt:
+    def __init__(self, folder: Path) -> None:
+        self.facts = json.loads((folder / "prompt.json").read_text())
+        self.pieces = self.facts["pieces"]
+        self.has_mask = any("mask" in piece for piece in self.pieces)
+        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokenizer.encode_special_tokens = True  # so that a text never turns into one
+
+    def inputs(self, row: Row, masks: list[int], config: Any) -> tuple[dict[str, torch.Tensor], list[int]]:
+        """With the places of the masks, or of the first token if there are none. `masks` has each one's length."""
+        ids: list[int] = []
+        reads: list[int] = []
+        second_type_from, next_field, next_count = None, iter(self._fields(row)), iter(masks)
+        for piece in self.pieces:
+            if "mask" in piece:
+                count = next(next_count)
+                reads += range(len(ids), len(ids) + count)
+                ids += [piece["mask"]] * count
+            else:
+                ids += piece["ids"] if "ids" in piece else next(next_field)
+            if piece.get("separator"):
+                second_type_from = second_type_from or len(ids)
+        inputs = {"input_ids": torch.tensor([ids])}
+        if second_type_from and getattr(config, "type_vocab_size", 0) > 1:
+            inputs["token_type_ids"] = (torch.arange(len(ids)) >= second_type_from).long()[None]
+        return inputs, reads or [0]
+
+    def _fields(self, row: Row) -> list[list[int]]:
+        wanted = [piece for piece in self.pieces if "field" in piece]
+        names = {field["field"] for field in wanted}
+        if not isinstance(row, str) and not all(name in row for name in names):
+            raise ValueError(f"A row is one text, or a dictionary with the keys {sorted(names)}.")
+        fields = [self._tokens(field, row if isinstance(row, str) else row[field["field"]]) for field in wanted]
+        room = self.facts["room"]
+        for done, ids in enumerate(sorted(fields, key=len)):  # the longest fields lose their tails
+            del ids[room // (len(fields) - done) :]
+            room -= len(ids)
+        return fields
+
+    def _tokens(self, field: dict[str, Any], text: str) -> list[int]:
+        text = text.strip()
+        for name in field["filters"]:
+            text = FILTERS[name](text)
+        spaced = " " + text if field["space"] and text else text
+        ids = self.tokenizer.encode(spaced, add_special_tokens=False).ids
+        return [piece for index in ids for piece in self.facts["spelled"].get(str(index), [index])][
+            : field["max_tokens"]
+        ]

@@ -1,0 +1,1 @@
+"""Predictors take rows and return scores. Each kind can save and restore itself."""

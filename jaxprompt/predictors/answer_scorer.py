@@ -1,0 +1,38 @@
+"""A generative model whose texts name classes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jaxprompt.engine.prediction import Progress
+from jaxprompt.engine.trees import answer_log_probs
+from jaxprompt.methods.core.memory import row_text
+from jaxprompt.models import Source
+from jaxprompt.predictors.base import Task
+from jaxprompt.predictors.text_generator import TextGenerator
+from jaxprompt.prompts.encoding import Row
+from jaxprompt.prompts.template import parse_template
+
+
+class AnswerScorer(TextGenerator):
+    """It composes the whole of each input itself, so the task's template only names its fields."""
+
+    def __init__(self, source: Source, task: Task) -> None:
+        super().__init__(source, replace(task, words=None), [parse_template("{text}")])
+        self.task, self.names = task, [own[0] for own in task.words or ()]
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self.task.template.fields
+
+    def truncates(self, rows: Sequence[Row]) -> list[bool]:
+        return super().truncates([{"text": row_text(row)} for row in rows])
+
+    def answer_scores(
+        self, inputs: Sequence[str], answers: Sequence[Sequence[tuple[int, ...]]], progress: Progress
+    ) -> list[np.ndarray]:
+        """For each input, the summed log-probability of each of its answers."""
+        longest = max((len(answer) for own in answers for answer in own), default=1)
+        prompts = self.template_encoders[0].openings([{"text": text} for text in inputs], longest)
+        return answer_log_probs(self.network, self.prediction_params(), prompts, answers, progress)

@@ -1,0 +1,70 @@
+"""Telling the user how much of their text a model cannot read: rows that are too long, or in an unknown script."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxprompt.errors import JaxpromptError, listing
+from jaxprompt.methods.core.memory import row_text
+from jaxprompt.predictors.base import Predictor
+from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.progress import say
+from jaxprompt.prompts.encoding import Row
+
+_MOST_UNREADABLE = 0.2
+_ROWS_JUDGED = 1000
+
+
+@dataclass
+class Coverage:
+    """Counts over the rows of one call."""
+
+    predictor: Predictor
+    rows: int = 0
+    truncated: int = 0
+    unreadable: int = 0
+
+    def add(self, rows: Sequence[Row]) -> None:
+        members = self.predictor.members
+        self.rows += len(rows)
+        self.truncated += int(np.any([member.truncates(rows) for member in members], axis=0).sum())
+        self.unreadable += int(np.all([unreadable(member, rows) for member in members], axis=0).sum())
+
+    def report(self, verbose: bool) -> None:
+        limit = min(member.task.max_length for member in self.predictor.members)
+        cut = f"{self.truncated:,} of {self.rows:,} rows were cut to fit the {limit:,} tokens that the model reads."
+        say(verbose and self.truncated > 0, cut)
+        unknown = f"{self.unreadable:,} of {self.rows:,} rows are largely in characters that the model does not know."
+        say(verbose and self.unreadable > 0, unknown)
+
+
+def unreadable(predictor: Predictor, rows: Sequence[Row]) -> list[bool]:
+    """For each row, whether much of it becomes the unknown token."""
+    return (
+        predictor.tokenizer.unreadable(list(map(row_text, rows)))
+        if isinstance(predictor, PromptModel)
+        else [False] * len(rows)
+    )
+
+
+def can_read(predictor: Predictor, rows: Sequence[Row]) -> bool:
+    sample = rows[:: len(rows) // _ROWS_JUDGED + 1]
+    return sum(unreadable(predictor, sample)) <= _MOST_UNREADABLE * len(sample)
+
+
+def require_readable(predictor: Predictor, rows: Sequence[Row]) -> None:
+    for member in predictor.members:
+        if isinstance(member, PromptModel) and not can_read(member, rows):
+            example = next(row_text(row) for row in rows if unreadable(member, [row])[0])
+            raise JaxpromptError(
+                f"{member.source.name} does not know the characters of texts such as {listing([example])}, so it "
+                "cannot learn from them. Choose a multilingual model, such as FacebookAI/xlm-roberta-base."
+            )
+
+
+def check_training_rows(verbose: bool, predictor: Predictor, rows: Sequence[Row]) -> None:
+    """Refuse rows that a model cannot read, and say how many are cut."""
+    require_readable(predictor, rows)
+    (counts := Coverage(predictor)).add(rows)
+    counts.report(verbose)

@@ -1,0 +1,144 @@
+"""Several prompts as one scorer."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from jaxprompt.engine.network import Network
+from jaxprompt.engine.placement import to_host
+from jaxprompt.engine.prediction import Progress, no_progress
+from jaxprompt.methods.core.component import ENSEMBLE_SLOT
+from jaxprompt.methods.core.composition import compose
+from jaxprompt.methods.core.memory import Memory
+from jaxprompt.models import Params
+from jaxprompt.predictors.base import ClassWords, Predictor
+from jaxprompt.predictors.ensemble_rules import Ensemble
+from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.prompts.encoding import Row
+from jaxprompt.prompts.template import Template
+
+_WEIGHTS, _SCORES = "ensemble.weights", "ensemble.scores"
+
+
+class Member(NamedTuple):
+    template: Template
+    words: ClassWords | None
+
+
+class EnsemblePredictor(Predictor):
+    """Its changes and its memory are all of its members', so that it is saved and edited as one scorer is."""
+
+    def __init__(self, model: Predictor, settings: Ensemble, prompts: Sequence[Member]) -> None:
+        """Members that do not share a model take consecutive seeds."""
+        task, shared = replace(model.task, method=model.task.method.without(ENSEMBLE_SLOT)), bool(settings.shared)
+        shared_words = tuple(words for _, words in prompts) if shared else ()
+        self.settings, self._members = settings, []
+        for at, (template, words) in enumerate(prompts):
+            seed = (task.seed + at * (not shared)) % 2**32
+            own = replace(task, template=template, words=words, seed=seed, member=at, shared_words=shared_words)
+            self._members.append(model.for_task(own))
+        for prompt_model in self.models[1:] if shared else ():
+            prompt_model.lead = self.models[0]
+        if settings.rule == "input":
+            can_judge = self.models and self.models[0].source.config.kind != "encoder-decoder"
+            settings.require(bool(can_judge), "the rule 'input' needs a masked or a causal model that runs here")
+        super().__init__(replace(task, method=compose([*task.method, settings])))
+        self.placement = model.placement
+
+    @property
+    def members(self) -> Sequence[Predictor]:
+        return self._members
+
+    @property
+    def models(self) -> list[PromptModel]:
+        """All of the members, or none."""
+        return [member for member in self._members if isinstance(member, PromptModel)]
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(field for member in self.members for field in member.fields))
+
+    @property
+    def weights(self) -> np.ndarray:
+        return to_host(self.trained_params.get(_WEIGHTS, np.full(len(self.members), 1 / len(self.members))))
+
+    def describe(self) -> list[dict[str, Any]]:
+        """Each member's `template`, `words`, `weight` and `score`."""
+        scores = to_host(self.trained_params.get(_SCORES, np.full(len(self.members), np.nan)))
+        return [
+            {
+                "template": member.task.template.text,
+                "words": member.task.words and dict(zip(self.task.classes, map(list, member.task.words), strict=True)),
+                "weight": float(weight),
+                "score": None if np.isnan(score) else float(score),
+            }
+            for member, weight, score in zip(self.members, self.weights, scores, strict=True)
+        ]
+
+    def set_state(self, trained_params: Params, memory: Memory | None) -> None:
+        super().set_state(trained_params, memory)
+        trained = {name: array for name, array in trained_params.items() if name not in (_WEIGHTS, _SCORES)}
+        for at, member in enumerate(self.members):
+            if self.settings.shared:
+                member.set_state(trained, memory)
+            else:
+                member.set_state(_part(trained, at), memory and replace(memory, arrays=_part(memory.arrays, at)))
+
+    def gather(self, weights: np.ndarray | None = None, scores: np.ndarray | None = None) -> None:
+        """Take up what the members have learned. If they share a model, the first holds it."""
+        lead = self.members[0]
+        trained_params, memory = lead.trained_params, lead.memory
+        if not self.settings.shared:
+            trained_params = _joined([member.trained_params for member in self.members])
+            memory = memory and replace(memory, arrays=_joined([own.remembered().arrays for own in self.members]))
+        own = {name: np.float32(array) for name, array in ((_WEIGHTS, weights), (_SCORES, scores)) if array is not None}
+        self.set_state(trained_params | own, memory)
+
+    def arrays_for(self, rows: Sequence[Row]) -> Params:
+        return _joined([member.arrays_for(rows) for member in self.members])
+
+    def prompts_per_row(self) -> int:
+        return sum(member.prompts_per_row() for member in self.members)
+
+    def member_logits(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
+        """`[K, N, C]`. Members that share a model share its batches, unless each has a prefix to keep."""
+        models = self.models
+        if not self.settings.shared or (self.preamble and models[0].source.config.kind == "causal"):
+            return np.stack([member.logits(rows, progress) for member in self.members])
+        lead, repeated = models[0], list(rows) * self.draws()
+        chosen = lead.choose(rows, draws=self.draws())
+        examples = [
+            one for own in models for one in own.template_encoder.examples(repeated, own.passes, own.present(chosen))
+        ]
+        scores = np.split(lead.run(examples, Network.adjusted_logits, progress), len(models))
+        return np.stack([own.concluded(rows, chosen, part) for own, part in zip(models, scores, strict=True)])
+
+    def combined(self, rows: Sequence[Row], logits: np.ndarray) -> np.ndarray:
+        by_input = self.settings.rule == "input"
+        likelihoods = np.stack([model.input_log_probs(rows) for model in self.models]) if by_input else None
+        return self.settings.combine(logits, self.weights, likelihoods)
+
+    def logits(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
+        return self.combined(rows, self.member_logits(rows, progress))
+
+    def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
+        """The first member's reports, each with every member's under `members`."""
+        each = [member.inspect(rows, top_words) for member in self.members]
+        for reports, weight, logits in zip(each, self.weights.tolist(), self.member_logits(rows), strict=True):
+            for report, shares in zip(reports, softmax(logits, axis=1).tolist(), strict=True):
+                report |= {"weight": weight, "probabilities": dict(zip(self.task.classes, shares, strict=True))}
+        keys = "prompt", "tokens", "truncated", "top_words"
+        return [
+            {key: reports[0][key] for key in keys} | {"members": list(reports)} for reports in zip(*each, strict=True)
+        ]
+
+
+def _joined(each: Sequence[Params]) -> Params:
+    return {f"member.{at}/{name}": array for at, own in enumerate(each) for name, array in own.items()}
+
+
+def _part(joined: Params, at: int) -> Params:
+    return {name.partition("/")[2]: array for name, array in joined.items() if name.startswith(f"member.{at}/")}

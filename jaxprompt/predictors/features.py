@@ -1,0 +1,114 @@
+"""What a frozen model makes of a row: two vectors, side by side.
+
+A prompted model gives the vector that it would choose its answer with, and the mean of its last states.
+A sentence encoder gives its embedding, and the mean of its states two thirds of the way up, which show more form.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprompt.engine.network import Network, mean_states, pooled_states
+from jaxprompt.engine.placement import to_host
+from jaxprompt.engine.prediction import Progress, no_progress, predict
+from jaxprompt.functional._numerics import unit_length
+from jaxprompt.models import Params
+from jaxprompt.models.blocks import at_outputs
+from jaxprompt.models.config import ENCODED
+from jaxprompt.models.sentence_modules import SentenceModules
+from jaxprompt.predictors.base import require_finite
+from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.prompts.encoding import Row
+from jaxprompt.prompts.packing import Batch
+
+_ROWS_ASKED = 256
+
+
+def is_prompted(reader: PromptModel) -> bool:
+    return reader.task.method.framing.uses_mask
+
+
+def read_features(
+    readers: Sequence[PromptModel], rows: Sequence[Row], progress: Progress = no_progress
+) -> list[np.ndarray]:
+    """`[N, D]` for each reader. Those of one model share its batches, and so their compilation."""
+    groups: dict[tuple[str, int], list[PromptModel]] = {}
+    for reader in readers:
+        groups.setdefault((reader.source.name, reader.task.template.masks), []).append(reader)
+    found: dict[PromptModel, np.ndarray] = {}
+    for group in groups.values():
+        examples = [example for reader in group for example in reader.examples(rows)]
+        modules = group[0].sentence_modules or SentenceModules()
+        together = predict(
+            group[0].network, group[0].prediction_params(), examples, _Features(modules.pooling), progress
+        )
+        require_finite(together)
+        if not is_prompted(group[0]):
+            pooled, middle = split_features(group[0], together)
+            together = np.concatenate([modules.project(pooled), middle], axis=1)
+        found |= zip(group, np.split(together, len(group)), strict=True)
+    return [found[reader] for reader in readers]
+
+
+def split_features(reader: PromptModel, features: np.ndarray) -> list[np.ndarray]:
+    """The reader's two vectors. The second is as wide as the model."""
+    return np.split(features, [features.shape[1] - reader.source.config.width], axis=1)
+
+
+def word_vectors(reader: PromptModel, words: Sequence[str]) -> np.ndarray:
+    """`[W, D]` what the reader's first vector meets to score each word. A word of several tokens takes their mean."""
+    if not is_prompted(reader):
+        blank = dict.fromkeys(reader.fields, "")
+        return split_features(reader, read_features([reader], [blank | {reader.fields[0]: word} for word in words])[0])[
+            0
+        ]
+    spellings = [ids or [reader.tokenizer.mask] for ids in reader.tokenizer.encode([f" {word}" for word in words])]
+    vectors = to_host(_decoder(reader)[0][np.concatenate(spellings)])
+    return np.stack([own.mean(axis=0) for own in np.split(vectors, np.cumsum(list(map(len, spellings)))[:-1])])
+
+
+def likeliest_answers(reader: PromptModel, features: np.ndarray, count: int) -> tuple[list[str], np.ndarray, float]:
+    """The tokens that a prompted reader most often answers with, their vectors, and their share of its answers."""
+    table, biases = _decoder(reader)
+    asked = features[:: len(features) // _ROWS_ASKED + 1, : table.shape[1]]
+    shares, ids, vectors = map(to_host, _likeliest(asked, table, biases, int(count)))
+    return [reader.tokenizer.decode([token]).strip() for token in ids.tolist()], vectors, float(shares.sum())
+
+
+def middle_layer(depth: int) -> int:
+    """Counted from 1."""
+    return max(1, 2 * depth // 3)
+
+
+def _decoder(reader: PromptModel) -> tuple[Array, Array]:
+    return reader.network.transformer(reader.backbone.params).decoder()
+
+
+@partial(jax.jit, static_argnums=3)
+def _likeliest(features: Array, table: Array, biases: Array, count: int) -> tuple[Array, Array, Array]:
+    logits = jnp.einsum("nd,vd->nv", features, table, precision="highest") + biases
+    shares, ids = jax.lax.top_k(jax.nn.softmax(logits).mean(axis=0), count)
+    return shares, ids, table[ids]
+
+
+@dataclass(frozen=True)
+class _Features:
+    pooling: tuple[str, ...]
+
+    def __call__(self, network: Network, params: Params, batch: Batch) -> Array:
+        config, states = network.config, network.every_state(params, batch)
+        read = jnp.asarray(batch.tokens.types) == ENCODED if config.kind == "encoder-decoder" else True
+        last = mean_states(batch, states[-1], read)
+        if not config.mlm_head:
+            pooled = last if self.pooling == ("mean",) else pooled_states(batch, states[-1], self.pooling)
+            return jnp.concatenate(
+                [pooled, unit_length(mean_states(batch, states[middle_layer(config.depth)]))], axis=1
+            )
+        hidden = network.by_example(at_outputs(states[-1], batch.tokens), batch)
+        answer = network.transformer(params).word_features(hidden, network.precision).mean(axis=1)
+        return jnp.concatenate([answer, unit_length(last)], axis=1)

@@ -1,0 +1,206 @@
+"""A method applied to a backbone: rows in, class logits out. `fitting.py` trains one."""
+
+from collections.abc import Callable, Container, Iterable, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from jax import Array
+from numpy.random import Generator
+
+from jaxprompt.engine import hardware
+from jaxprompt.engine.compilation import release_crowded_programs
+from jaxprompt.engine.network import WORD_IDS, Head, Network
+from jaxprompt.engine.prediction import Output, Progress, for_prediction, no_progress, predict
+from jaxprompt.engine.shared_prefix import SharedPrefix
+from jaxprompt.engine.training.objective import Visit
+from jaxprompt.engine.training.trained_params import with_trained_params
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.methods.core.component import ClassWords
+from jaxprompt.methods.core.composition import compose
+from jaxprompt.methods.core.heads import WORD_WEIGHTS, VectorHead, WordHead
+from jaxprompt.methods.soft_prompts import SOFT_SLOT
+from jaxprompt.models import Backbone, Params, Source, read_backbone
+from jaxprompt.models.sentence_modules import SentenceModules
+from jaxprompt.predictors.base import Chosen, Predictor, Task
+from jaxprompt.predictors.inspection import inspect_rows
+from jaxprompt.prompts.encoding import Answered, Example, Passes, Row, TemplateEncoder
+from jaxprompt.prompts.generative import new_template_encoder
+from jaxprompt.prompts.packing import Batch
+from jaxprompt.prompts.template import Template, fill_soft, parse_template
+from jaxprompt.prompts.tokenizer import Tokenizer
+from jaxprompt.prompts.verbalizer import Verbalizer, build_verbalizer
+
+Rewrite: TypeAlias = Callable[[Network, Params, Sequence[Example]], tuple[Network, Params, Sequence[Example]]]
+"""Turns a prediction into a cheaper one with the same result."""
+
+
+class PromptModel(Predictor):
+    """Making one checks the prompt against the tokenizer. The weights are read when they are first needed."""
+
+    def __init__(self, source: Source, task: Task, tokenizer: Tokenizer | None = None) -> None:
+        release_crowded_programs()
+        super().__init__(task)
+        self.source, self.tokenizer = source, tokenizer or Tokenizer(source)
+        self.rewrite: Rewrite | None = None
+        self.lead: PromptModel | None = None
+        """The member of an ensemble whose weights it shares."""
+        self.support: Sequence[Row] = ()
+        """Unlabelled texts for the method to prepare on, in place of the training rows."""
+        self.sentence_modules: SentenceModules | None = None
+        """How it makes an embedding, if it serves as a sentence encoder. None is the mean of its last states."""
+        self._read: list[Backbone] = []
+
+        method, template = task.method, task.template
+        for part in method:
+            if part.needs_masked_model and source.config.kind != "masked":
+                raise JaxpromptError(
+                    f"The method {part.name!r} needs a masked language model, and {source.name} is generative. "
+                    "Use 'cloze', 'in-context', 'soft-prompt' or 'prefix'."
+                )
+        self.head: Head = VectorHead()
+        self.passes: Passes = [[1] * template.masks]
+        self.verbalizer: Verbalizer | None = None
+        if task.words is not None:
+            members = [dict(zip(task.classes, own, strict=True)) for own in task.shared_words or [task.words] if own]
+            features = any(part.reads_features for part in method)
+            first_tokens = any(part.first_tokens for part in method)
+            self.verbalizer = build_verbalizer(
+                members, self.tokenizer, template.masks, features, first_tokens, template.masks_are_adjacent
+            )
+            if any(part.soft_verbalizer for part in method):
+                self.head = VectorHead(uses_mlm=True)
+            else:
+                own = next(filter(None, (part.head for part in method)), None)
+                self.head, self.passes = own or WordHead(self.verbalizer.needs_vocabulary), self.verbalizer.passes
+        member, classes = task.member if task.shared_words else 0, len(task.classes)
+        self.answers = self.verbalizer.answers[member * classes :][:classes] if self.verbalizer else []
+
+        if template.soft and not method.filling(SOFT_SLOT):
+            raise JaxpromptError("{soft} needs a method that trains it: 'soft-prompt', 'p-tuning' or 'warp'.")
+        for part in method:
+            template = part.soften(template, self.tokenizer)
+        branches = self.verbalizer.branches if self.verbalizer else ()
+        tail = [token for part in method for token in part.tail(self.answers)]
+        self.template_encoder = new_template_encoder(
+            template, self.tokenizer, task.max_length, tail, self.preamble, branches
+        )
+        self.template_encoder.member = member
+        self.template_encoder.room(max(map(sum, self.passes)))
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        if not self._read:
+            self._read.append(read_backbone(self.source, self.task.method.framing.uses_mask, self.placement.put_array))
+        return self._read[0]
+
+    @property
+    def network(self) -> Network:
+        config = replace(self.source.config, mlm_head=self.task.method.framing.uses_mask)
+        plugins, members = self.task.method.components, len(self.task.shared_words) or 1
+        # int8 is a property of the weights. The products that have none run as fast as they can.
+        precision = hardware.fastest_precision() if self.precision == "int8" else self.precision
+        return Network(config, self.head, precision, plugins, self.placement, members=members)
+
+    @property
+    def label_tokens(self) -> int:
+        return len(self.verbalizer.word_ids) if self.verbalizer and isinstance(self.head, WordHead) else 0
+
+    def untrained_copy(self, seed: int, views: tuple[Template, ...]) -> Self:
+        """It shares the tokenizer, the memory and, if it has been read, the backbone."""
+        other = copy(self)
+        other.task, other._read = replace(self.task, seed=seed, views=views), []
+        other.set_state({}, self.memory)
+        return other
+
+    def for_task(self, task: Task) -> Self:
+        """It shares the tokenizer and the backbone, whichever of the two reads that."""
+        return self._sharing(type(self)(self.source, task, self.tokenizer))
+
+    def plain(self, words: ClassWords | None = None) -> "PromptModel":
+        """The untrained model under the same prompt, with no method and no trained tokens."""
+        template, words = parse_template(fill_soft(self.task.template.text)), words or self.task.words
+        plain = self.for_task(replace(self.task, method=compose("cloze"), template=template, words=words))
+        plain.backbone = self.backbone
+        return plain
+
+    def _sharing(self, other: Self) -> Self:
+        other.precision, other.placement, other._read = self.precision, self.placement, self._read
+        return other
+
+    def params(self) -> Params:
+        """Every array of the model, in float32 and on its devices."""
+        fixed = self.memory.params() if self.memory else {}
+        if self.verbalizer and isinstance(self.head, WordHead):
+            fixed |= {WORD_IDS: self.verbalizer.word_ids, WORD_WEIGHTS: self.verbalizer.weights}
+        put = self.placement.put
+        return put(with_trained_params(put(self.backbone.params), put(self.trained_params)) | fixed)
+
+    def encoder_for(self, view: Template) -> TemplateEncoder:
+        """For another template of the same fields. It shares only the trained tokens that open the prompt."""
+        leading = [piece for piece in self.template_encoder.template.soft if piece.leads]
+        return TemplateEncoder(
+            replace(view, pieces=(*leading, *view.pieces)),
+            self.tokenizer,
+            self.task.max_length,
+            self.template_encoder.tail,
+            self.preamble,
+        )
+
+    def visit_randoms(self, visits: Sequence[Visit], stream: int = 0) -> list[Generator]:
+        """Randomness for training. It follows the example and the step, and not the batch."""
+        return [np.random.default_rng([self.task.seed, 0, stream, *visit]) for visit in visits]
+
+    def examples(self, rows: Sequence[Row], draws: int = 1) -> list[Example]:
+        """The prompts of `rows`, draw after draw."""
+        return self.template_encoder.examples(
+            list(rows) * draws, self.passes, self.present(self.choose(rows, draws=draws))
+        )
+
+    def prediction_params(self) -> Params:
+        if self.cache.get("made for") != (purpose := (self.network, self.precision)):
+            self.cache.clear()
+            params = self.lead.prediction_params() if self.lead else for_prediction(self.params(), self.precision)
+            self.cache |= {"params": params, "prefix": SharedPrefix(), "made for": purpose}
+        return self.cache["params"]
+
+    def run(self, examples: Sequence[Example], output: Output, progress: Progress = no_progress) -> np.ndarray:
+        network, params = self.network, self.prediction_params()
+        if self.rewrite:
+            network, params, examples = self.rewrite(network, params, examples)
+        shares = network.config.kind == "causal" and not network.cached
+        return (self.cache["prefix"].predict if shares else predict)(network, params, examples, output, progress)
+
+    def score(
+        self, rows: Sequence[Row], chosen: Chosen, progress: Progress, whole_vocabulary: bool = False
+    ) -> np.ndarray:
+        examples = self.template_encoder.examples(rows, self.passes, self.present(chosen))
+        normalise = whole_vocabulary and isinstance(self.head, WordHead)
+        return self.run(examples, _word_log_probs if normalise else Network.adjusted_logits, progress)
+
+    def input_log_probs(self, rows: Sequence[Row]) -> np.ndarray:
+        """How likely each row's own tokens are within the template. A masked model guesses them all at once."""
+        every = range(self.task.max_length)
+        examples = [
+            (self.template_encoder.hiding(fields, every),) for fields, _ in self.template_encoder.fit(rows, self.passes)
+        ]
+        return self.run(examples, Network.text_log_probs)[:, 0]
+
+    def fitting_ranks(self, rows: Sequence[Row], shown: Sequence[Sequence[Answered]]) -> Iterable[Container[int]]:
+        return (kept for _, kept in self.template_encoder.fit_before(rows, self.passes, shown))
+
+    def truncates(self, rows: Sequence[Row]) -> list[bool]:
+        return self.template_encoder.truncates(rows, self.passes)
+
+    def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
+        return inspect_rows(self, rows, top_words)
+
+    def arrays_for(self, rows: Sequence[Row]) -> Params:
+        """What the components keep beside each of these rows."""
+        return {name: array for part in self.task.method for name, array in part.remember(self, rows).items()}
+
+
+def _word_log_probs(network: Network, params: Params, batch: Batch) -> Array:
+    return replace(network, head=WordHead(needs_vocabulary=True)).logits(params, batch)

@@ -1,0 +1,138 @@
+"""A generative backbone under one or more templates: it writes texts, scores them, and learns from them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from jaxprompt.engine.decoding import Decoding, decode, new_vocabulary
+from jaxprompt.engine.network import Network
+from jaxprompt.engine.prediction import Progress, no_progress
+from jaxprompt.engine.training.loop import train
+from jaxprompt.engine.training.objective import Labelled, Objective, Stage, Term, TextLoss, interleave
+from jaxprompt.engine.training.recipe import Recipe
+from jaxprompt.engine.training.run import History
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.methods.core.heads import WordHead
+from jaxprompt.methods.core.memory import LabelledRows, row_mark
+from jaxprompt.models import Source
+from jaxprompt.predictors.base import Task, require_finite
+from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.prompts.encoding import Row
+from jaxprompt.prompts.template import Template
+from jaxprompt.prompts.tokenizer import Tokenizer
+from jaxprompt.prompts.writing import TargetTemplateEncoder, open_ended
+from jaxprompt.strategies import training as fitting
+
+
+class Pairs(NamedTuple):
+    rows: Sequence[Row]
+    targets: Sequence[str]
+
+
+class Text(NamedTuple):
+    text: str
+    whole: bool
+    """False if it was cut off at the most tokens."""
+
+
+class TextGenerator(PromptModel):
+    def __init__(
+        self, source: Source, task: Task, templates: Sequence[Template], tokenizer: Tokenizer | None = None
+    ) -> None:
+        if source.config.kind == "masked":
+            raise JaxpromptError(
+                f"{source.name} is a masked language model, which cannot write. Use one such as google/flan-t5-base."
+            )
+        super().__init__(source, replace(task, template=open_ended(templates[0], source)), tokenizer)
+        self.head, self.templates = WordHead(needs_vocabulary=True), templates
+        softened = [open_ended(template, source) for template in templates]
+        for part in task.method:
+            softened = [part.soften(template, self.tokenizer) for template in softened]
+        if len({sum(piece.count for piece in template.soft) for template in softened}) > 1:
+            raise JaxpromptError(
+                "The templates share their trained tokens, so each needs as many {soft} as the others."
+            )
+        self.template_encoders = [
+            TargetTemplateEncoder(own, self.tokenizer, task.max_length, source.config.max_length) for own in softened
+        ]
+
+    def for_task(self, task: Task) -> Self:
+        return self._sharing(type(self)(self.source, task, [task.template], self.tokenizer))
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(field for template in self.templates for field in template.fields))
+
+    def truncates(self, rows: Sequence[Row]) -> list[bool]:
+        return np.any(
+            [template_encoder.truncates(rows, [[1]]) for template_encoder in self.template_encoders], axis=0
+        ).tolist()
+
+    def write(
+        self,
+        rows: Sequence[Row],
+        decoding: Decoding,
+        stop: str | None,
+        seed: int,
+        template_encoders: Sequence[TargetTemplateEncoder] | None = None,
+        progress: Progress = no_progress,
+    ) -> list[Text]:
+        """One text a row, each token from all the templates' predictions together."""
+        template_encoders, tokenizer = template_encoders or self.template_encoders, self.tokenizer
+        problems = list(
+            zip(
+                *(template_encoder.openings(rows, decoding.most_tokens) for template_encoder in template_encoders),
+                strict=True,
+            )
+        )
+        ends = {token for template_encoder in template_encoders for token in template_encoder.ends}
+        stops = [token for token, text in enumerate(tokenizer.token_texts) if stop in text] if stop else []
+        seeds = [int(np.random.SeedSequence([seed, row_mark(row)]).generate_state(1)[0]) for row in rows]
+        vocabulary, texts = new_vocabulary(self.network, [*ends, *stops]), []
+        for best, *_ in decode(self.network, self.prediction_params(), problems, decoding, vocabulary, seeds, progress):
+            require_finite(np.exp(best.log_probability))
+            text = tokenizer.backend.decode([token for token in best.tokens if token not in ends])
+            kept, stopped, _ = text.partition(stop) if stop else (text, "", "")
+            texts.append(Text(kept.strip(), bool(stopped) or best.tokens[-1] in ends))
+        return texts
+
+    def candidates(
+        self, rows: Sequence[Row], decoding: Decoding, stop: str | None, seed: int, progress: Progress = no_progress
+    ) -> list[dict[Text, float]]:
+        """What each template writes, with its mean over the templates of the summed log-probability (GenPET)."""
+        each = [
+            self.write(rows, decoding, stop, seed, [template_encoder], progress)
+            for template_encoder in self.template_encoders
+        ]
+        # A sum of no tokens would beat every real text.
+        texts = [list(dict.fromkeys(one for one in own if one.text) or own[:1]) for own in zip(*each, strict=True)]
+        repeated = [row for row, own in zip(rows, texts, strict=True) for _ in own]
+        scores = iter(self.log_probs(Pairs(repeated, [one.text for own in texts for one in own]))[..., 0].mean(axis=0))
+        return [{one: float(next(scores)) for one in own} for own in texts]
+
+    def log_probs(self, pairs: Pairs, progress: Progress = no_progress) -> np.ndarray:
+        """`[templates, N, 2]` each target's summed log-probability, and its number of tokens."""
+        examples = [
+            example for template_encoder in self.template_encoders for example in template_encoder.answered(*pairs)
+        ]
+        return self.run(examples, Network.text_log_probs, progress).reshape(len(self.template_encoders), -1, 2)
+
+    def fit(self, data: Pairs, dev: Pairs | None, recipe: Recipe, watch: Callable[[History], object]) -> History:
+        """Each visit to a pair takes one of the templates at random."""
+        self.set_state({}, None)
+        blank, objectives = np.zeros(len(data.rows), int), []
+        for template_encoder in self.template_encoders:
+            own = Labelled(template_encoder.answered(*data), blank)
+            objectives.append(Objective(own.examples, (Stage((Term(TextLoss(), own.visit),)),), writes=True))
+        objective = interleave(objectives, self.task.seed)
+        params, objective = fitting.add_parameters(self, LabelledRows(data.rows, blank), objective, recipe)
+        checking = dev and Labelled(
+            [one for template_encoder in self.template_encoders for one in template_encoder.answered(*dev)], blank[:0]
+        )
+        trained_params, history = train(
+            self.network, params, objective, recipe, self.task.seed, checking, progress=watch
+        )
+        fitting.conclude(self, trained_params, None)
+        return history

@@ -1,0 +1,1 @@
+"""Strategies are whole training algorithms. Each takes training data and returns a predictor."""

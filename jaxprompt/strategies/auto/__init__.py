@@ -1,0 +1,1 @@
+"""The default method, which fits linear probes on the features of frozen models."""

@@ -1,0 +1,85 @@
+"""What `auto` chose, as data, as text, and as the options that make the same model again."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from jaxprompt.errors import listing
+from jaxprompt.options import Options
+from jaxprompt.predictors.features import is_prompted
+from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.shell import _name, as_arguments
+from jaxprompt.strategies.auto.settings import NO_ENCODERS, Auto
+from jaxprompt.strategies.prompting import given_layout
+from jaxprompt.strategies.training_data import TrainingData
+
+if TYPE_CHECKING:
+    from jaxprompt.strategies.auto.strategy import Candidate
+
+_MOST_WORDS_REPEATED = 12  # more than this are derived again
+
+
+def explain(
+    options: Options,
+    settings: Auto,
+    known: TrainingData,
+    words: Sequence[Sequence[str]] | None,
+    best: "Candidate",
+    tried: Sequence["Candidate"],
+) -> dict[str, Any]:
+    """docs/auto.md lists the keys."""
+    readers, stacking_weights = [reading.reader for reading in best.readings], best.stacking_weights
+    shown = words or (best.found_words and [[word] for word in best.found_words])
+    by_label = shown and {_name(label): list(own) for label, own in zip(known.classes, shown, strict=True)}
+    encoders = ",".join(reader.source.name for reader in readers if not is_prompted(reader)) or NO_ENCODERS
+    method = f"auto:encoders={encoders}" + ",prompt=false" * (not is_prompted(readers[0]))
+    if settings.multi_label is not None:
+        method += f",multi_label={str(settings.multi_label).lower()}"
+    again: dict[str, Any] = {"method": method} | (_named(readers[0]) if is_prompted(readers[0]) else {})
+    if layout := given_layout(options):
+        again["template"] = layout
+    if words and (known.words or len(words) <= _MOST_WORDS_REPEATED):
+        again["words"] = by_label
+    again |= {name: int(value) for name in ("max_length", "seed") if (value := getattr(options, name))}
+    weights = stacking_weights.weights * (stacking_weights.scales > 0)
+    return {
+        "options": again,
+        "arguments": as_arguments(again),
+        "words": by_label or None,
+        "words_from": "given" if known.words else "names" if words else "answers" if shown else None,
+        "accuracy": stacking_weights.accuracy,
+        "evidence": [
+            {
+                "model": None if piece.reader is None else readers[piece.reader].source.name,
+                "evidence": piece.name,
+                "share": share,
+                "accuracy": accuracy,
+            }
+            for piece, share, accuracy in zip(
+                best.evidence, (weights / (weights.sum() or 1)).tolist(), stacking_weights.accuracies, strict=True
+            )
+        ],
+        "tried": [
+            _named(own.readings[0].reader)
+            | {"loss": own.stacking_weights.loss, "accuracy": own.stacking_weights.accuracy}
+            for own in sorted(tried, key=lambda own: own.stacking_weights.loss)
+        ],
+    }
+
+
+def as_text(explanation: Mapping[str, Any]) -> str:
+    def figure(value: float | None) -> str:
+        return "" if value is None else f"{value:.3f}"
+
+    lines = ["share  held-out accuracy  evidence"]
+    for own in explanation["evidence"]:
+        source = f" of {own['model']}" if own["model"] else ""
+        lines.append(f"{own['share']:5.2f}  {figure(own['accuracy']):>17}  {own['evidence']}{source}")
+    lines.append(f" 1.00  {figure(explanation['accuracy']):>17}  all together")
+    if explanation["words_from"] == "answers":
+        pairs = (f"{label}={own[0]}" for label, own in explanation["words"].items())
+        lines.append(f"The model's own answer that marks each class: {listing(pairs)}")
+    return "\n".join([*lines, f"The same choice as options: {explanation['arguments']}"])
+
+
+def _named(reader: PromptModel) -> dict[str, Any]:
+    return {"model": reader.source.name, "template": reader.task.template.text}

@@ -1,0 +1,203 @@
+"""Weighing evidence by what it says of rows that it was not fitted on. The same weights calibrate the result."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import expit, log_softmax, logit, softmax
+
+from jaxprompt.methods.core.prompt_bias import predicted_shares
+from jaxprompt.strategies.auto.probes import LinearHead, Probe, Targets
+
+_FOLDS = 8
+_MOST_ROWS_JUDGED = 4096
+_MOST_SHIFT = 0.15
+_DEFAULT_INVERSE_TEMPERATURE = 0.5  # with one row a class; docs/results.md has the trial
+# The prior over the logarithms of the weights. With a few rows it decides, and with many it fades.
+_WEIGHT_OF_FEATURES, _WEIGHT_OF_WORDS = 1.0, 1.5
+_OWN_SPREAD, _SHARED_SPREAD, _BIAS_SPREAD = 1.0, 1.5, 2.0
+
+
+class LabelledFeatures(NamedTuple):
+    features: np.ndarray
+    targets: Targets
+
+
+class StackingWeights(NamedTuple):
+    weights: np.ndarray
+    """Of each piece of evidence, when its scores are scaled to vary by 1."""
+    scales: np.ndarray
+    biases: np.ndarray
+    loss: float
+    accuracy: float | None
+    accuracies: list[float | None]
+    """Of each piece alone, where classes are exclusive. None if no row could be held out."""
+    inverse_temperature: float
+    """What the final logits are multiplied by."""
+
+
+def assign_folds(targets: Targets, texts: Sequence[str], seed: int) -> np.ndarray:
+    """Each class's rows are dealt out in turn. Copies of a text stay together, or they would vouch for each other."""
+    rarest = np.where(targets.matrix > 0, targets.matrix.sum(axis=0), np.inf).argmin(axis=1).tolist()
+    dealt, fold_of = Counter[int](), dict[str, int]()
+    for at in np.random.default_rng(seed).permutation(len(texts)).tolist():
+        if texts[at] not in fold_of:
+            fold_of[texts[at]] = dealt[rarest[at]] % _FOLDS
+            dealt[rarest[at]] += 1
+    return np.array([fold_of[text] for text in texts])
+
+
+def weigh(
+    evidence: Sequence[Probe], train: LabelledFeatures, folds: np.ndarray, dev: LabelledFeatures | None = None
+) -> StackingWeights:
+    """By cross-validation on `train`, and by `dev` too."""
+    scores, targets = _held_out(evidence, train, folds, dev)
+    sample = scores if len(scores) else _scores(evidence, train, train.features)
+    spreads = np.sqrt((sample**2).mean(axis=(0, 1)))
+    scales = np.where(spreads > 1e-5, 1 / np.maximum(spreads, 1e-5), 0)
+    scores, shares = scores * scales.astype(np.float32), train.targets.shares()
+    kinds = [piece.projection is None or piece.rule for piece in evidence]  # each kind shares one prior weight
+    prior = [(_WEIGHT_OF_FEATURES if kind is True else _WEIGHT_OF_WORDS) / kinds.count(kind) for kind in kinds]
+    biases = np.log(shares) if targets.exclusive else logit(shares)
+    weights, biases, loss = _likeliest_weights(scores, targets, np.log(prior), biases)
+    alone = [_accuracy(own, targets) if targets.exclusive else None for own in np.moveaxis(scores, 2, 0)]
+    logits = scores @ weights + biases
+    return StackingWeights(
+        weights, scales, biases, loss, _accuracy(logits, targets), alone, _inverse_temperature(logits, targets)
+    )
+
+
+def combine(evidence: Sequence[Probe], stacking_weights: StackingWeights, train: LabelledFeatures) -> LinearHead:
+    """All of the evidence, fitted on every row, as one map from features to logits."""
+    width = train.features.shape[1]
+    weights, biases = (
+        np.zeros((width, len(stacking_weights.biases)), np.float32),
+        stacking_weights.biases.astype(np.float32),
+    )
+    for piece, weight in zip(evidence, (stacking_weights.weights * stacking_weights.scales).tolist(), strict=True):
+        found = piece.over_features(_fitted(piece, train), width)
+        weights += weight * found.weights
+        biases += weight * found.biases
+    return LinearHead(weights, biases)
+
+
+def self_trained(
+    evidence: Sequence[Probe],
+    stacking_weights: StackingWeights,
+    train: LabelledFeatures,
+    head: LinearHead,
+    unlabelled: np.ndarray,
+) -> LinearHead:
+    """Fit again, with the surer half of each predicted class among the `unlabelled` rows taken as true.
+
+    That makes a model bolder than it has become right, so it is scaled back to its earlier mean confidence.
+    `head` is kept if one class is far more common among these rows than among the training rows: the rare classes
+    would then be learned mostly from mistakes.
+    """
+    exclusive, logits = train.targets.exclusive, head(unlabelled)
+    if exclusive and _has_shifted(predicted_shares(logits), train.targets.shares()):
+        return head
+
+    def confidences(logits: np.ndarray) -> np.ndarray:
+        return softmax(logits, axis=1).max(axis=1) if exclusive else expit(np.abs(logits)).prod(axis=1)
+
+    guesses, order = logits.argmax(axis=1), np.argsort(-confidences(logits), kind="stable")
+    by_class = (order[guesses[order] == label] for label in np.unique(guesses))
+    taken = np.concatenate([own[: (len(own) + 1) // 2] for own in by_class])
+    believed = guesses[taken, None] == np.arange(logits.shape[1]) if exclusive else logits[taken] > 0
+    targets = Targets(np.concatenate([train.targets.matrix, believed]), exclusive)
+    taught = combine(
+        evidence, stacking_weights, LabelledFeatures(np.concatenate([train.features, unlabelled[taken]]), targets)
+    )
+    bolder, wanted = taught(unlabelled), confidences(logits).mean()
+    scale = minimize_scalar(lambda own: abs(confidences(own * bolder).mean() - wanted), bounds=(0.1, 1)).x
+    return taught.times(scale)
+
+
+def _has_shifted(found: np.ndarray, expected: np.ndarray) -> bool:
+    """Whether too large a share of the rows would have to change class for the two to agree."""
+    return bool(np.abs(found - expected).sum() / 2 > _MOST_SHIFT)
+
+
+def _fitted(piece: Probe, train: LabelledFeatures) -> LinearHead:
+    found = piece.rule(piece.inputs(train.features), train.targets)
+    return (
+        LinearHead(*(part - part.mean(axis=-1, keepdims=True) for part in found)) if train.targets.exclusive else found
+    )
+
+
+def _scores(evidence: Sequence[Probe], train: LabelledFeatures, features: np.ndarray) -> np.ndarray:
+    """`[N, C, K]`"""
+    return np.stack([_fitted(piece, train)(piece.inputs(features)) for piece in evidence], axis=2).astype(np.float32)
+
+
+def _held_out(
+    evidence: Sequence[Probe], train: LabelledFeatures, folds: np.ndarray, dev: LabelledFeatures | None
+) -> tuple[np.ndarray, Targets]:
+    features, targets = train
+    scores, gold = [np.zeros((0, targets.matrix.shape[1], len(evidence)), np.float32)], [targets.matrix[:0]]
+    for fold in np.unique(folds):
+        rest, held = (
+            LabelledFeatures(features[folds != fold], targets.only(folds != fold)),
+            np.flatnonzero(folds == fold),
+        )
+        if targets.exclusive:  # the only row of a class says nothing about the weights
+            held = held[targets.matrix[held] @ rest.targets.matrix.sum(axis=0) > 0]
+        if len(held) and len(rest.features) > 1:
+            held = _at_most(held, _MOST_ROWS_JUDGED * len(held) // len(folds) + 1)
+            scores.append(_scores(evidence, rest, features[held]))
+            gold.append(targets.matrix[held])
+    if dev is not None:
+        held = _at_most(np.arange(len(dev.features)), _MOST_ROWS_JUDGED)
+        scores.append(_scores(evidence, train, dev.features[held]))
+        gold.append(dev.targets.matrix[held])
+    return np.concatenate(scores), Targets(np.concatenate(gold), targets.exclusive)
+
+
+def _at_most(places: np.ndarray, count: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(places)[:count]
+
+
+def _likeliest_weights(
+    scores: np.ndarray, targets: Targets, prior: np.ndarray, biases: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Labels that stand alone also have their biases moved, since no softmax makes them compete."""
+    count, gold = len(prior), targets.matrix
+    precision = np.linalg.inv(_OWN_SPREAD**2 * np.eye(count) + _SHARED_SPREAD**2)
+
+    def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, moves, pull = np.exp(prior + point[:count]), point[count:], precision @ point[:count]
+        logits = np.einsum("nck,k->nc", scores, weights) + biases + moves  # einsum casts without a copy
+        if targets.exclusive:
+            log_probs = log_softmax(logits, axis=1)
+            loss, errors = -(log_probs * gold).sum(), np.exp(log_probs) - gold
+        else:
+            loss, errors = (np.logaddexp(0, logits) - logits * gold).sum(), expit(logits) - gold
+        by_bias = (errors.sum(axis=0) + moves / _BIAS_SPREAD**2) * (not targets.exclusive)
+        penalty = (pull @ point[:count] + moves @ moves / _BIAS_SPREAD**2) / 2
+        return loss + penalty, np.concatenate([np.einsum("nc,nck->k", errors, scores) * weights + pull, by_bias])
+
+    start = np.zeros(count + len(biases))
+    best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=[(-12, 12)] * len(start))
+    return np.exp(prior + best.x[:count]), biases + best.x[count:], float(best.fun) / max(len(gold), 1)
+
+
+def _inverse_temperature(logits: np.ndarray, targets: Targets) -> float:
+    """A few held-out rows that are all right do not warrant certainty. As in Jeffreys' prior, half a row is wrong."""
+    if not targets.exclusive:
+        return 1.0
+    if not len(logits):
+        return _DEFAULT_INVERSE_TEMPERATURE
+    doubt, gold = 0.5 / (len(logits) + 1), targets.matrix
+    softened = np.where(gold > 0, 1 - doubt, doubt / (gold.shape[1] - 1))
+    return float(minimize_scalar(lambda own: -(log_softmax(own * logits, axis=1) * softened).sum(), bounds=(0.05, 1)).x)
+
+
+def _accuracy(logits: np.ndarray, targets: Targets) -> float | None:
+    if not len(logits):
+        return None
+    if targets.exclusive:
+        return float((logits.argmax(axis=1) == targets.matrix.argmax(axis=1)).mean())
+    return float(((logits > 0) == (targets.matrix > 0)).all(axis=1).mean())

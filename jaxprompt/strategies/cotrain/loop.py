@@ -1,0 +1,263 @@
+"""Co-training (Lang, Agrawal, Kim and Sontag 2022): a prompted model and a small one label texts for each other."""
+
+import json
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol
+
+import jax
+import numpy as np
+from scipy.special import softmax
+
+from jaxprompt import functional as F
+from jaxprompt.data.io.atomic import replacing
+from jaxprompt.errors import JaxpromptError, listing
+from jaxprompt.methods.core.component import ENSEMBLE_SLOT, PROCEDURE_SLOT, Component
+
+_VALIDATION_SHARE = 0.2
+_FEWEST_TO_VALIDATE = 10
+_SMALLEST_CLASS, _MOST_REPEATS = 0.01, 10
+_FIRST_COLLAPSE, _LATER_COLLAPSE = 0.02, 0.25
+_LEAST_AGREEMENT = 0.1  # of the way from chance to perfect agreement
+
+
+@dataclass(frozen=True)
+class CoTrain(Component):
+    name = "cotrain"
+    needs_mask = True
+    needs_weights = False
+
+    small_model: str = "FacebookAI/roberta-base"
+    """It reads the texts with no prompt."""
+    rounds: int = 5
+    coverage: float = 0.5
+    """The share of the texts that the first round trains on."""
+    growth: float = 0.1
+    """What each round adds to it."""
+    select: Literal["auto", "cut", "confidence"] = "auto"
+    """How texts are chosen. A label model has no features: "auto" is its confidence, and "cut" takes the other's."""
+    neighbours: int = 20
+    """Of the cut statistic."""
+    epochs: int = 4
+    """Of each fit of a language model."""
+    small_layers: int = 6
+    """How many of the small model's top layers are trained, if it has that many."""
+    small_rate: float | None = None
+    """Its learning rate, if not the recipe's."""
+    prompts: int = 4
+    """The most labelled rows that each become a one-shot prompt for a model behind an API."""
+    distill: bool = False
+    """Stop once the small model has learned from the prompted one."""
+    keep: Literal["small", "prompted"] = "small"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(0 < self.coverage <= 1, "coverage must be above 0 and at most 1")
+
+    @property
+    def slots(self) -> set[str]:
+        return {PROCEDURE_SLOT, ENSEMBLE_SLOT}
+
+
+class PseudoLabels(NamedTuple):
+    places: list[int]
+    labels: list[int]
+
+
+class Student(Protocol):
+    """One of the two models."""
+
+    def learn(self, train: PseudoLabels, check: PseudoLabels | None) -> Any:
+        """A model trained afresh on these texts of the pool, some of which are listed more than once."""
+
+    def look(self, model: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        """Its `[N, C]` logits and, if it has any, its `[N, D]` features for the pool."""
+
+
+class SmallStudent(Student, Protocol):
+    def features(self, model: Any | None) -> np.ndarray:
+        """`look`'s, or with no model the backbone's."""
+
+
+class Turn(NamedTuple):
+    """What one model made of the pool. The other learns from `train`, and its checkpoint is chosen on `check`."""
+
+    labels: list[int]
+    train: PseudoLabels
+    check: PseudoLabels
+    imbalanced: bool = False
+    """Of the first turn: whether the texts' classes really differ in size, so that training must not even them."""
+
+
+class CoTrained(NamedTuple):
+    prompted: Any
+    small: Any
+    """None if the first small model was worse than the prompted model that taught it."""
+    rounds: list[dict[str, Any]]
+
+
+def cotrain(
+    settings: CoTrain,
+    students: tuple[Student, SmallStudent],
+    start: Callable[[], Any],
+    is_imbalanced: Callable[[Any, np.ndarray], bool],
+    classes: Sequence[Any],
+    seed: int,
+    journal: Path,
+    say: Callable[[str], None],
+) -> CoTrained:
+    """Even turns are the prompted model's, which begins as `start()`, and odd ones the small model's.
+
+    A model follows from the turn before it alone. So the `journal` of turns is all that a rerun needs to resume.
+    """
+    turns, reports = _read_journal(journal), []
+    models: dict[int, Any] = {}
+
+    def model(number: int) -> Any:
+        if number not in models:
+            if number:
+                _, train, check, _ = turns[number - 1]
+                checked = check if len(check.places) >= _FEWEST_TO_VALIDATE else None
+                models[number] = students[number % 2].learn(train if turns[0].imbalanced else _evened(train), checked)
+            else:
+                models[number] = start()
+            models.pop(number - 4, None)
+        return models[number]
+
+    sound = -1
+    for number in range(2 if settings.distill else 2 * settings.rounds + 1):
+        if number == len(turns):
+            logits, features = students[number % 2].look(model(number))
+            if features is None and settings.select == "cut":
+                features = students[1].features(model(number - 1) if number else None)
+            coverage = min(settings.coverage + number // 2 * settings.growth, 1.0)
+            imbalanced = number == 0 and is_imbalanced(model(0), logits)
+            turns.append(
+                _take_turn(logits, features, settings, coverage, [seed, number])._replace(imbalanced=imbalanced)
+            )
+            with replacing(journal) as partial:
+                partial.write_text(json.dumps(turns))
+        reports.append(report := _report(turns, number, classes))
+        say(_describe(report))
+        if report["collapsed"] and not number:
+            journal.unlink()
+            raise JaxpromptError(
+                "The prompted model puts almost every text in one class, so there is nothing to learn from. "
+                "Add the method 'calibrate', or change the prompt."
+            )
+        if fault := "collapsed towards one class" if report["collapsed"] else _fault(turns[0], turns[number], classes):
+            warnings.warn(
+                f"In round {report['round']} the {report['model']} model {fault}, so co-training stopped and kept "
+                + ("the models from before it." if number > 1 else "the prompted model that it started from."),
+                stacklevel=2,
+            )
+            break
+        sound = number
+    last_prompted, last_small = sound - sound % 2, sound - 1 + sound % 2
+    outcome = CoTrained(model(last_prompted), model(last_small) if sound else None, reports)
+    name, kept = (
+        ("small", turns[last_small]) if settings.keep == "small" and sound else ("prompted", turns[last_prompted])
+    )
+    if lost := [label for at, label in enumerate(classes) if at not in set(kept.labels)]:
+        warnings.warn(f"The {name} model gives no text the label {listing(lost)}.", stacklevel=2)
+    journal.unlink(missing_ok=True)
+    return outcome
+
+
+def _fault(first: Turn, turn: Turn, classes: Sequence[Any]) -> str | None:
+    """How a turn's labels show its model to be worse than the one that co-training started from, if they do."""
+    before, now = (np.bincount(each.labels, minlength=len(classes)) for each in (first, turn))
+    if lost := [
+        label
+        for label, old, new in zip(classes, before, now, strict=True)
+        if not new and old >= _FIRST_COLLAPSE * before.sum()
+    ]:
+        return f"stopped predicting {listing(lost)}"
+    surest, chance = np.array(first.train.labels), 1 / len(set(first.train.labels))
+    agreement = balanced_accuracy(surest, np.array(turn.labels)[first.train.places])
+    if agreement < chance + _LEAST_AGREEMENT * (1 - chance):
+        return "did no better than chance on the texts that the prompt was surest of"
+    return None
+
+
+def _evened(chosen: PseudoLabels) -> PseudoLabels:
+    """Rarer classes' texts are repeated. A model that learns a noisy, lopsided set predicts more lopsidedly still."""
+    labels, places = np.array(chosen.labels), np.array(chosen.places)
+    classes, counts = np.unique(labels, return_counts=True)
+    sizes = np.minimum(counts.max(), _MOST_REPEATS * counts)
+    repeated = [np.resize(places[labels == label], size) for label, size in zip(classes, sizes, strict=True)]
+    return PseudoLabels(np.concatenate(repeated).tolist(), np.repeat(classes, sizes).tolist())
+
+
+def _take_turn(
+    logits: np.ndarray, features: np.ndarray | None, settings: CoTrain, coverage: float, seed: list[int]
+) -> Turn:
+    """Texts are chosen separately in a training part of the pool, and in a part that stands in for dev."""
+    labels, confidence = logits.argmax(axis=1), softmax(logits, axis=1).max(axis=1)
+
+    def choose(places: np.ndarray) -> PseudoLabels:
+        if not len(places):
+            return PseudoLabels([], [])
+        count, scores = max(1, math.floor(round(coverage * len(places), 9))), confidence[places]
+        if features is not None and settings.select != "confidence" and len(set(labels[places])) > 1:
+            scores = -_cut_statistic(features[places], labels[places], logits.shape[1], k=settings.neighbours)
+        # A model is surest of its favourite class. Unchecked, each turn would hand on more of it than the last.
+        shares = np.bincount(labels[places], minlength=logits.shape[1]) / len(places)
+        least = np.maximum(np.where(shares < 1 / len(shares), shares, 0), _SMALLEST_CLASS) * count
+        least = np.maximum(least.astype(int), 1)
+        marked = F.select_confident(scores, labels[places], count, per_class=least[labels[places]])
+        kept = np.sort(places[np.asarray(marked)])
+        return PseudoLabels(kept.tolist(), labels[kept].tolist())
+
+    order = np.random.default_rng([*seed, 5]).permutation(len(labels))
+    check, train = np.split(order, [int(_VALIDATION_SHARE * len(order))])
+    return Turn(labels.tolist(), choose(train), choose(check))
+
+
+_cut_statistic = jax.jit(F.cut_statistic, static_argnums=2, static_argnames="k")
+
+
+def _report(turns: Sequence[Turn], number: int, classes: Sequence[Any]) -> dict[str, Any]:
+    """The first two turns may disagree about the balance. Later ones are judged against the more lopsided."""
+
+    def shares(at: int) -> np.ndarray:
+        return np.bincount(turns[at].labels, minlength=len(classes)) / len(turns[at].labels)
+
+    own = shares(number)
+    least = _FIRST_COLLAPSE if number < 2 else _LATER_COLLAPSE * min(1 - shares(at).max() for at in (0, 1))
+    return {
+        "round": (number + 1) // 2,
+        "model": "small" if number % 2 else "prompted",
+        "trained_on": len(turns[number - 1].train.places) if number else 0,
+        "balance": dict(zip(classes, own.tolist(), strict=True)),
+        "agreement": float(np.mean(np.equal(turns[number].labels, turns[number - 1].labels))) if number else None,
+        "collapsed": bool(round(1 - own.max() - least, 9) <= 0),
+    }
+
+
+def _describe(report: dict[str, Any]) -> str:
+    largest = sorted(report["balance"].items(), key=lambda item: -item[1])[:6]
+    shares = ", ".join(f"{label!r} {share:.0%}" for label, share in largest)
+    text = f"Round {report['round']}, {report['model']} model: {shares}"
+    if report["agreement"] is None:
+        return f"{text}."
+    return f"{text}; trained on {report['trained_on']:,} texts; agrees with the other on {report['agreement']:.0%}."
+
+
+def _read_journal(path: Path) -> list[Turn]:
+    try:
+        turns = json.loads(path.read_bytes())
+        return [
+            Turn(labels, PseudoLabels(*train), PseudoLabels(*check), imbalanced)
+            for labels, train, check, imbalanced in turns
+        ]
+    except (FileNotFoundError, ValueError, TypeError):
+        return []
+
+
+def balanced_accuracy(gold: np.ndarray, predicted: np.ndarray) -> float:
+    """Over the classes that occur."""
+    return float(np.mean([np.mean(predicted[gold == label] == label) for label in np.unique(gold)]))

@@ -1,0 +1,145 @@
+"""LOTClass (Meng et al. 2020): a classifier from the names of its classes and some unlabelled texts."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxprompt import functional as F
+from jaxprompt.engine import prediction
+from jaxprompt.engine.network import Network
+from jaxprompt.engine.prediction import Progress
+from jaxprompt.engine.training.loop import train
+from jaxprompt.engine.training.objective import Labelled, Objective, Stage, Term, soft_target_loss
+from jaxprompt.engine.training.recipe import Recipe
+from jaxprompt.engine.training.trained_params import followed_by
+from jaxprompt.methods.core.component import PROCEDURE_SLOT, Component
+from jaxprompt.methods.core.heads import CLASS_BIASES, CLASS_VECTORS
+from jaxprompt.models import Params
+from jaxprompt.prompts.encoding import Example
+from jaxprompt.prompts.packing import Batch
+from jaxprompt.prompts.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from jaxprompt.predictors.prompt_model import PromptModel
+
+_SUBSTITUTES = 50
+_VOCABULARY = 100
+_STEPS_PER_ROUND = 50
+
+
+@dataclass(frozen=True)
+class LotClass(Component):
+    name = "lotclass"
+    stands_alone = True
+
+    matches: int = 20
+    """A word points to a class if more than this many of its 50 substitutes are in that class's vocabulary."""
+    least: int = 10
+    """Each class needs more texts than this with such a word, or with its name."""
+    most: int = 500
+    """Of those words, the most that a class is trained on."""
+    epochs: float = 1.0
+    """Of self-training; 0 leaves it out."""
+    rate_factor: float = 0.05
+    """Self-training's learning rate, as a share of the first stage's."""
+
+    @property
+    def slots(self) -> set[str]:
+        return {PROCEDURE_SLOT}
+
+    def telling_words(
+        self, model: "PromptModel", examples: Sequence[Example], words: Sequence[Sequence[str]], progress: Progress
+    ) -> tuple[Labelled, list[list[str]]]:
+        """As many texts for each class, half with its telling word masked; and each class's vocabulary."""
+        tokenizer, classes = model.tokenizer, model.task.classes
+        names, seen = (
+            [_name_tokens(tokenizer, own) for own in words],
+            {token for (own,) in examples for token in own.ids},
+        )
+        for label, own in zip(classes, names, strict=True):
+            rule = f"no text has a word of the class {label!r} that is one token. Give it a commoner word"
+            self.require(not seen.isdisjoint(own), rule)
+        texts, places, tokens, substitutes = _substitutes(model, examples, progress)
+        vocabularies = _vocabularies(tokenizer, names, [substitutes[np.isin(tokens, own)] for own in names])
+        random, pointing = np.random.default_rng([model.task.seed, 14]), []
+        for label, own, vocabulary in zip(classes, names, vocabularies, strict=True):
+            found = np.flatnonzero((np.isin(substitutes, vocabulary).sum(axis=1) > self.matches) | np.isin(tokens, own))
+            count = len(set(texts[found].tolist()))
+            self.require(
+                count > self.least,
+                f"only {count} texts have a word for the class {label!r}, and it needs more than "
+                f"{self.least}. Add texts, or give it more common words",
+            )
+            pointing.append(random.permutation(found)[: self.most])
+        each, taught = sum(map(len, pointing)) // len(classes), []
+        for at in np.concatenate([np.resize(own, each) for own in pointing]).tolist():
+            (prompt,), place = examples[texts[at]], int(places[at])
+            ids = [*prompt.ids[:place], tokenizer.mask, *prompt.ids[place + 1 :]]
+            # Prediction reads the first token of a whole text, and learns little from the masks alone.
+            taught.append((prompt._replace(ids=ids, output_positions=[place]) if random.random() < 0.5 else prompt,))
+        spelled = [[tokenizer.token_texts[token].strip() for token in own] for own in vocabularies]
+        return Labelled(taught, np.repeat(np.arange(len(classes)), each)), spelled
+
+    def self_train(
+        self, model: "PromptModel", examples: Sequence[Example], recipe: Recipe, watch: Callable[[int], object]
+    ) -> list[float]:
+        """Each round learns sharpened predictions for the texts that it is about to see. Returns the losses."""
+        random, size = np.random.default_rng([model.task.seed, 15]), _STEPS_PER_ROUND * recipe.batch_size
+        wanted, losses = round(self.epochs * len(examples)), list[float]()
+        order = np.resize(random.permutation(len(examples)), wanted)
+        rate = self.rate_factor * recipe.learning_rate
+        for places in np.array_split(order, -(-wanted // size)) if wanted else ():
+            own, steps = [examples[at] for at in places.tolist()], -(-len(places) // recipe.batch_size)
+            data = Labelled(own, np.asarray(F.sharpened_targets(model.probabilities(model.run(own, Network.logits)))))
+            added = dict.fromkeys((CLASS_VECTORS, CLASS_BIASES), rate)
+            objective = Objective(own, (Stage((Term(soft_target_loss, data.visit),)),), added)
+            short = replace(recipe, steps=steps, check_every=steps, learning_rate=rate, flat_loss=0.0)
+            trained_params, history = train(model.network, model.params(), objective, short, model.task.seed)
+            model.set_state(followed_by(model.backbone.params, model.trained_params, trained_params), None)
+            losses += history.losses
+            watch(len(own))
+        return losses
+
+
+def _substitutes(model: "PromptModel", examples: Sequence[Example], progress: Progress) -> tuple[np.ndarray, ...]:
+    """For each token of each text: the text's number, the place, the token, and what the model would put there."""
+    found = []
+    for batch, likeliest in prediction.run(model.network, model.prediction_params(), examples, _likeliest):
+        tokens = batch.tokens
+        real = (np.asarray(tokens.sequences) > 0) & ~np.isin(tokens.ids, list(model.tokenizer.spelled))
+        found.append((tokens.sequences[real] - 1, tokens.positions[real], tokens.ids[real], likeliest[real]))
+        progress(int((np.asarray(batch.indices) >= 0).sum()))
+    return tuple(map(np.concatenate, zip(*found, strict=True)))
+
+
+def _likeliest(network: Network, params: Params, batch: Batch) -> Array:
+    def of_row(states: Array) -> Array:
+        logits = network.transformer(params).word_logits(states[None], None, network.precision)[0]
+        return jax.lax.top_k(logits, _SUBSTITUTES)[1]
+
+    return jax.lax.map(of_row, network.placement.everywhere(network.states(params, batch)))
+
+
+def _name_tokens(tokenizer: Tokenizer, names: Sequence[str]) -> list[int]:
+    """The spellings that are one token. One with no space before it must be a capital, or it may end another word."""
+    spellings = [form for name in names for form in (f" {name}", f" {name.lower()}", f" {name.title()}", name.title())]
+    return list(dict.fromkeys(ids[0] for ids in tokenizer.encode(spellings) if len(ids) == 1))
+
+
+def _vocabularies(tokenizer: Tokenizer, names: list[list[int]], substitutes: list[np.ndarray]) -> list[list[int]]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    def telling(token: int) -> bool:
+        word = tokenizer.token_texts[token].strip().lower() if token < len(tokenizer.token_texts) else ""
+        return owners[token] == 1 and word.isalpha() and len(word) > 1 and word not in ENGLISH_STOP_WORDS
+
+    common = [[token for token, _ in Counter(own.ravel().tolist()).most_common(_VOCABULARY)] for own in substitutes]
+    owners = Counter(token for own in common for token in own)
+    return [
+        [token for token in own if token in name or telling(token)] for own, name in zip(common, names, strict=True)
+    ]

@@ -1,0 +1,103 @@
+"""PADA (Ben-David, Oved and Reichart 2022): the model writes a prompt for each text, and then classifies with it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import xlogy
+
+from jaxprompt.engine.decoding import Decoding
+from jaxprompt.engine.placement import to_host
+from jaxprompt.engine.prediction import Progress, no_progress
+from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.predictors.answer_scorer import AnswerScorer
+from jaxprompt.predictors.inspection import inspect_rows
+from jaxprompt.predictors.text_generator import Pairs
+from jaxprompt.prompts.encoding import Row
+from jaxprompt.strategies.procedures import Pada
+
+_MOST_FEATURES = 1000
+_MOST_ELSEWHERE = 1.5  # a feature's count in other domains, as a multiple of that in its own
+_PROMPT_TOKENS = 32
+
+
+def domain_features(texts: Sequence[str], domains: Sequence[str]) -> dict[str, list[str]]:
+    """Each domain's words, by their mutual information with it, less those that are mostly found elsewhere."""
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    counter = CountVectorizer(binary=True, token_pattern=r"\b[^\W\d]{2,}\b|$")  # never an empty vocabulary
+    present, words = counter.fit_transform(texts), counter.get_feature_names_out()
+    everywhere, features = np.ravel(present.sum(axis=0)), {}
+    for domain in dict.fromkeys(domains):
+        own = np.array(domains) == domain
+        inside = np.ravel(present[own].sum(axis=0))
+        elsewhere = everywhere - inside
+        cells = inside, elsewhere, own.sum() - inside, (~own).sum() - elsewhere
+        information = sum(xlogy(cell, cell) for cell in cells)
+        information -= xlogy(everywhere, everywhere) + xlogy(len(texts) - everywhere, len(texts) - everywhere)
+        ranked = np.argsort(-information, kind="stable")
+        kept = (elsewhere <= _MOST_ELSEWHERE * inside) & (words != "")
+        features[domain] = words[ranked[kept[ranked]][:_MOST_FEATURES]].tolist()
+    return features
+
+
+class DomainPrompter(AnswerScorer):
+    @property
+    def settings(self) -> Pada:
+        return next(part for part in self.task.method if isinstance(part, Pada))
+
+    def pairs(self, data: LabelledRows, domains: Sequence[str], features: dict[str, list[str]], writing: bool) -> Pairs:
+        """Each row to classify from its true prompt and, if `writing`, some to write that prompt for."""
+        texts, share = list(map(_labelled_text, data.rows)), self.settings.writing
+        prompts = self._true_prompts(texts, domains, features)
+        count = round(writing * len(texts) * share / (1 - share))
+        drawn = np.resize(np.random.default_rng([self.task.seed, 17]).permutation(len(texts)), count).tolist()
+        inputs = [*map(_prompted, prompts, texts), *(_asking(texts[at]) for at in drawn)]
+        targets = [*(self.names[label] for label in data.labels), *(prompts[at] for at in drawn)]
+        return Pairs([{"text": text} for text in inputs], targets)
+
+    def prompts_per_row(self) -> int:
+        return 2
+
+    def logits(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
+        template_encoder = self.template_encoders[0]
+        answers = [(*ids, template_encoder.ends[0]) for ids in template_encoder.encode_targets(self.names)]
+        return np.stack(self.answer_scores(self._with_prompts(rows, progress), [answers] * len(rows), progress))
+
+    def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
+        return inspect_rows(self, [{"text": text} for text in self._with_prompts(rows, no_progress)], top_words)
+
+    def _with_prompts(self, rows: Sequence[Row], progress: Progress) -> list[str]:
+        texts, decoding = list(map(_labelled_text, rows)), Decoding(_PROMPT_TOKENS, self.settings.beams)
+        written = self.write([{"text": _asking(text)} for text in texts], decoding, None, 0, progress=progress)
+        return [_prompted(prompt.text, text) for prompt, text in zip(written, texts, strict=True)]
+
+    def _true_prompts(self, texts: Sequence[str], domains: Sequence[str], features: dict[str, list[str]]) -> list[str]:
+        """The domain's name, and those of its features that are nearest to any of the text's tokens."""
+        table, prompts = to_host(self.backbone.params["embeddings.words"]), []
+        vectors = {
+            domain: np.array([table[ids].mean(axis=0) for ids in self.tokenizer.encode(words)]).reshape(
+                -1, table.shape[1]
+            )
+            for domain, words in features.items()
+        }
+        cut = [text[: 16 * self.task.max_length] for text in texts]
+        for ids, domain in zip(self.tokenizer.encode(cut), domains, strict=True):
+            distances = cdist(vectors[domain], table[sorted(set(ids)) or [0]]).min(axis=1)
+            nearest = np.argsort(distances, kind="stable")[: self.settings.features].tolist()
+            prompts.append(f"{domain} - {', '.join(features[domain][at] for at in nearest)}")
+        return prompts
+
+
+def _labelled_text(row: Row) -> str:
+    """The first of a pair may have no full stop to end it."""
+    return " ".join(f"{field}: " * (len(row) > 1) + text.strip() for field, text in row.items())
+
+
+def _asking(text: str) -> str:
+    return f"domain: {text}"
+
+
+def _prompted(prompt: str, text: str) -> str:
+    return f"{prompt}: {text}"

@@ -1,0 +1,172 @@
+"""Turning options and data into a task and a recipe. Every mistake found here costs no model load."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from jaxprompt.data.labels import Label
+from jaxprompt.engine.training.recipe import RECIPES, Layers, Recipe
+from jaxprompt.errors import JaxpromptError, listing
+from jaxprompt.methods.core.component import PROCEDURE_SLOT, FitContext
+from jaxprompt.methods.core.composition import compose
+from jaxprompt.models import Source, locate
+from jaxprompt.options import MASKED_MODEL, Options, check_trainable
+from jaxprompt.persistence.folder import MANIFEST
+from jaxprompt.predictors.api import ApiPredictor
+from jaxprompt.predictors.base import Predictor, Task
+from jaxprompt.predictors.endpoint import Endpoint
+from jaxprompt.predictors.placing import choose_placement, choose_precision, place
+from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.predictors.saved_probabilities import SavedProbabilities
+from jaxprompt.prompts.template import Template
+from jaxprompt.prompts.tokenizer import Tokenizer
+from jaxprompt.strategies.prompting import (
+    Words,
+    given_template,
+    given_views,
+)
+
+_DEFAULT_MAX_LENGTH = 512
+_API_MAX_LENGTH = 2048
+
+
+def new_predictor(
+    options: Options, fields: Sequence[str], classes: Sequence[Label], words: Words | None, labelled: bool
+) -> Predictor:
+    """Of whichever kind the options name."""
+    if options.endpoint is None and not options.probabilities:
+        return new_model(options, fields, classes, words, labelled)
+    method, kind = compose(options.method), "behind an API" if options.endpoint else "that is only saved probabilities"
+    for part in method:
+        if part.needs_weights or (part.keeps_examples and not options.endpoint):
+            raise JaxpromptError(f"The method {part.name!r} cannot work with a model {kind}.")
+    if words is None:
+        raise JaxpromptError(f"A model {kind} needs words, which give each class a label word.")
+    method = method.settled(FitContext(labelled, True, False))
+    template = method.framing.template(given_template(options), fields)
+    max_length = int(options.max_length or _API_MAX_LENGTH)
+    task = Task(method, template, tuple(classes), tuple(words.values()), max_length, int(options.seed))
+    if options.probabilities:
+        return SavedProbabilities(task, options.probabilities)
+    if options.model is None:
+        raise JaxpromptError("With endpoint, model must be the name that the server knows its model by.")
+    return ApiPredictor(task, Endpoint(str(options.endpoint), str(options.model), options.concurrency))
+
+
+def new_model(
+    options: Options,
+    fields: Sequence[str],
+    classes: Sequence[Label],
+    words: Words | None,
+    labelled: bool,
+    sibling: PromptModel | None = None,
+) -> PromptModel:
+    """A `sibling` has the same model, which then need not be located or its tokenizer read again."""
+    source, max_length = find_backbone(options, sibling)
+    tokenizer = sibling.tokenizer if sibling else Tokenizer(source)
+    task = new_task(options, fields, classes, words, labelled, tokenizer, max_length)
+    return _placed(options, PromptModel(source, task, tokenizer))
+
+
+def new_task(
+    options: Options,
+    fields: Sequence[str],
+    classes: Sequence[Label],
+    words: Words | None,
+    labelled: bool,
+    tokenizer: Tokenizer,
+    max_length: int,
+) -> Task:
+    layers, method = _train_layers(options), compose(options.method)
+    everything = layers == "all" or (layers is None and options.recipe == "paper")
+    supplier = next((part for part in method if part.supplies_words), None)
+    method = method.settled(FitContext(labelled, bool(words or supplier), everything))
+    template = method.framing.template(given_template(options), fields)
+    label_words = tuple(words.values()) if words else None
+    if supplier:
+        label_words = supplier.label_words(classes, label_words, tokenizer)
+    views = given_views(options, template)
+    return Task(method, template, tuple(classes), label_words, max_length, int(options.seed), views)
+
+
+def new_reader(
+    options: Options, template: Template, classes: Sequence[Label], sibling: PromptModel | None
+) -> PromptModel:
+    """A model that stays frozen, and is given `template` as it is. It shares a `sibling`'s weights."""
+    source, longest = find_backbone(replace(options, max_length=None), sibling)
+    max_length = min(options.max_length, source.config.max_length) if options.max_length else longest
+    task = Task(compose(options.method), template, tuple(classes), None, int(max_length), int(options.seed))
+    return sibling.for_task(task) if sibling else _placed(options, PromptModel(source, task))
+
+
+def _placed(options: Options, model: PromptModel) -> PromptModel:
+    model.precision = choose_precision(options)
+    model.placement = choose_placement(options, model)
+    return model
+
+
+def find_backbone(options: Options, sibling: PromptModel | None = None) -> tuple[Source, int]:
+    """With the most tokens that a prompt may have."""
+    model = MASKED_MODEL if options.model is None else options.model
+    if (Path(model) / MANIFEST).is_file() and not (Path(model) / "config.json").exists():
+        raise JaxpromptError(
+            f"{model} is a saved model, and training starts from a backbone. "
+            "Open it with load, or export it to use it as a backbone."
+        )
+    source = sibling.source if sibling else locate(model)
+    longest = source.config.max_length
+    if (options.max_length or 0) > longest:
+        raise JaxpromptError(f"max_length={options.max_length} is more than the {longest} tokens that {model} reads.")
+    return source, int(options.max_length or min(longest, _DEFAULT_MAX_LENGTH))
+
+
+def require_zero_shot(options: Options, unlabelled: bool) -> None:
+    """Refuse a method that cannot do without labels."""
+    method = compose(options.method)
+    if (procedure := method.filling(PROCEDURE_SLOT)) and procedure.name not in ("auto", "pada"):
+        raise JaxpromptError(
+            f"The method {procedure.name!r} needs unlabelled texts. Fit it with --unlabeled (in Python, unlabeled=)."
+        )
+    for part in method:
+        if part.needs_labels and not (unlabelled and part.learns_unlabelled):
+            either = ", or unlabelled texts" * part.takes_support
+            raise JaxpromptError(f"The method {part.name!r} needs labelled rows{either}. Fit it on some first.")
+    if unlabelled and not any(part.learns_unlabelled for part in method):
+        raise JaxpromptError(
+            "Only 'calibrate', 'retrieval', 'kpt', 'lotclass', 'cotrain' and 'pet' learn from unlabelled text. "
+            "Name one, or give labels."
+        )
+
+
+def ready_to_train(options: Options, predictor: Predictor, rows: int) -> Recipe:
+    """The recipe for that many rows. The scorer is placed where there is room to follow it."""
+    model = predictor.members[0]
+    assert isinstance(model, PromptModel)
+    recipe = choose_recipe(options, rows, model.source.config.depth)
+    place(options, predictor, recipe.train_layers)
+    return recipe
+
+
+def choose_recipe(options: Options, rows: int, depth: int) -> Recipe:
+    check_trainable(options)
+    layers = _train_layers(options)
+    if layers is not None and layers != "all" and layers > depth:
+        raise JaxpromptError(
+            f"train_layers={layers}, but {options.model or MASKED_MODEL} has {depth} layers. Use fewer, or 'all'."
+        )
+    recipe = RECIPES[options.recipe](
+        rows, depth, batch_size=options.batch_size, train_layers=layers, steps=options.steps
+    )
+    if options.learning_rate is None:
+        return recipe
+    # With the backbone frozen, the rate that a user gives is meant for the prompt.
+    return replace(recipe, learning_rate=float(options.learning_rate), one_rate=layers == 0)
+
+
+def _train_layers(options: Options) -> Layers | None:
+    given = [name for name in ("train_layers", "learning_rate", "steps", "batch_size") if getattr(options, name)]
+    for part in compose(options.method):
+        rule = f"the backbone stays frozen, and only its own settings apply. Leave out {listing(given)}"
+        part.require(not (part.needs_frozen_backbone and given), rule)
+    frozen = options.train_layers is None and any(part.freezes_backbone for part in compose(options.method))
+    return 0 if frozen else options.train_layers

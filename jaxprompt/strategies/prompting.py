@@ -1,0 +1,115 @@
+"""What the options give: templates, their fields, label words and views."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxprompt.data.labels import Label, label_key, sort_labels
+from jaxprompt.errors import JaxpromptError, listing
+from jaxprompt.methods.core.composition import compose
+from jaxprompt.options import Options, check_options
+from jaxprompt.predictors.saved_probabilities import read_header
+from jaxprompt.prompts.template import Template, parse_template
+
+MOST_MEMBERS = 1000
+Words = dict[Label, tuple[str, ...]]
+
+
+def member_options(options: Options) -> list[Options]:
+    """One for each member of an ensemble, or one alone. None of them has a list of templates or of words."""
+    templates, words = _listed(options.template), _listed(options.words)
+    count = max(len(templates), len(words))
+    if not {len(templates), len(words)} <= {1, count} - {0}:
+        raise JaxpromptError(
+            f"There are {len(templates)} templates and {len(words)} sets of words. Give one set, or one for each."
+        )
+    if count > MOST_MEMBERS:
+        raise JaxpromptError(f"An ensemble has at most {MOST_MEMBERS:,} members, and this one has {count:,}.")
+    return [
+        replace(options, template=templates[at % len(templates)], words=words[at % len(words)]) for at in range(count)
+    ]
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
+
+
+def given_template(options: Options) -> Template | None:
+    """The first, if there are several."""
+    check_options(options)
+    text: Any = member_options(options)[0].template
+    template = None if text is None else parse_template(text)
+    if template and "label" in map(str.lower, template.fields):
+        raise JaxpromptError("A template cannot have a field {label}. Write {mask} where the label word goes.")
+    return template
+
+
+def given_layout(options: Options) -> str | None:
+    """A template with no mask, which only says how the fields of a row read as one text."""
+    template = given_template(options)
+    return template.text if template and not template.masks else None
+
+
+def given_fields(options: Options) -> Sequence[str] | None:
+    """None leaves it to the data."""
+    templates = filter(None, map(given_template, member_options(options)))
+    return tuple(dict.fromkeys(field for template in templates for field in template.fields)) or None
+
+
+def given_words(options: Options) -> Words | None:
+    """The classes of `words` in sorted order, each with its first member's words; None if the method uses none."""
+    first, *others = map(_member_words, member_options(options))
+    for other in others:
+        if set(map(label_key, other or ())) != set(map(label_key, first or ())):
+            raise JaxpromptError(
+                f"All sets of words need the same classes, not {listing(first or ())} and {listing(other or ())}."
+            )
+    return first
+
+
+def words_in_order(words: Words, classes: Sequence[Label]) -> Words:
+    """With the classes spelled and ordered as given."""
+    by_key = {label_key(label): own for label, own in words.items()}
+    return {label: by_key[label_key(label)] for label in classes}
+
+
+def _member_words(options: Options) -> Words | None:
+    if options.probabilities and options.words is None:
+        return {label: (str(label),) for label in sort_labels(read_header(options.probabilities).classes)}
+    if options.words is None or not compose(options.method).framing.uses_mask:
+        return None
+    if not isinstance(options.words, Mapping) or len(options.words) < 2:
+        raise JaxpromptError(
+            "words must give at least two classes a word each, as in {'negative': 'terrible', 'positive': 'great'}."
+        )
+    words: Words = {}
+    for label, value in options.words.items():
+        choices = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+        if not choices or not all(isinstance(word, str) and word.strip() for word in choices):
+            raise JaxpromptError(f"The class {label!r} needs a word or a list of words, not {value!r}.")
+        for word in (word for word in choices if re.search(r"\{[^{}]+\}", word)):
+            raise JaxpromptError(
+                f"The label word {word!r} has a field in braces, and label words cannot name columns. "
+                "Put the columns in the template, and give each class a fixed word, such as 'first' or 'second'."
+            )
+        if not isinstance(label := label.item() if isinstance(label, np.generic) else label, str | int | float):
+            raise JaxpromptError(f"A label is one name or number, not {label!r}.")
+        if label_key(label) in map(label_key, words):
+            raise JaxpromptError(f"words names the class {label!r} twice.")
+        words[label] = choices
+    return {label: words[label] for label in sort_labels(words)}
+
+
+def given_views(options: Options, template: Template) -> tuple[Template, ...]:
+    listed = isinstance(options.views, Iterable) and not isinstance(options.views, str)
+    texts: Any = () if options.views is None else options.views if listed else [options.views]
+    views = tuple(parse_template(text).require_mask() for text in texts)
+    for view in views:
+        if view.soft or not set(view.fields) <= set(template.fields):
+            raise JaxpromptError(
+                f"The view {view.text!r} may use only {{mask}}, {{sep}} and the fields {listing(template.fields)}."
+            )
+    return views

@@ -1,0 +1,1 @@
+"""Searches for templates, label words and trigger words."""

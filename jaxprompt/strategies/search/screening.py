@@ -1,0 +1,78 @@
+"""Judging many prompts with no tuning, from one pass over the rows for each template."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from jax import Array
+
+from jaxprompt import functional as F
+from jaxprompt.engine.network import Network
+from jaxprompt.engine.placement import to_host
+from jaxprompt.engine.prediction import Progress
+from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.metrics.scores import accuracy_and_loss
+from jaxprompt.models import Params
+from jaxprompt.predictors.base import ClassWords
+from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.prompts.packing import Batch
+from jaxprompt.prompts.template import fill_soft, parse_template
+from jaxprompt.strategies.search import words as word_search
+
+
+class PromptScreener:
+    """It keeps what the untuned model's head sees at each template's mask."""
+
+    def __init__(self, model: PromptModel, train: LabelledRows, dev: LabelledRows) -> None:
+        self.model, self.train, self.dev = model, train, dev
+        self._table, self._biases = map(to_host, model.network.transformer(model.params()).decoder())
+        self._features: dict[str, list[np.ndarray]] = {}
+
+    def model_for(self, template: str) -> PromptModel:
+        """Trained tokens are not yet trained, so they are left out."""
+        return self.model.for_task(replace(self.model.task, template=parse_template(fill_soft(template))))
+
+    def read(self, templates: Sequence[str], progress: Progress) -> None:
+        """All at once, so that they share their batches."""
+        rows, model = [*self.train.rows, *self.dev.rows], self.model
+        if new := [text for text in dict.fromkeys(templates) if text not in self._features]:
+            others = map(self.model_for, new)
+            examples = [example for other in others for example in other.template_encoder.examples(rows, [[1]])]
+            for text, own in zip(new, np.split(model.run(examples, _features, progress), len(new)), strict=True):
+                self._features[text] = np.split(own, [len(self.train.rows)])
+
+    def find_words(self, template: str, keep: int, near: ClassWords | None) -> list[ClassWords]:
+        """From the training rows alone."""
+        words, labels = self.model.tokenizer.whole_words, self.train.labels
+        tokens = np.array(list(words))
+        vectors = self._table[tokens]
+        logits = self._features[template][0] @ vectors.T + self._biases[tokens]
+        if near:
+            lists = word_search.near_shortlists(logits, labels, vectors, self._class_vectors(near))
+        else:
+            lists = word_search.shortlists(logits, labels, max(word_search.SHORTLIST, int(labels.max()) + 1))
+        found = word_search.best_assignments(logits, labels, lists, keep)
+        return [tuple((words[token],) for token in tokens[list(own)].tolist()) for own in found]
+
+    def promise(self, template: str, words: ClassWords) -> tuple[float, float]:
+        """Higher is better. It adds two dev accuracies, and a tie goes to the lower loss.
+
+        One is of the words, less their mean leaning. The other is of the nearest class mean, and shows what tuning
+        could make of the template.
+        """
+        (train, dev), labels = self._features[template], self.dev.labels
+        logits = (dev - train.mean(axis=0)) @ self._class_vectors(words).T
+        weights, biases = map(np.asarray, F.class_mean_weights(train, self.train.labels, len(words)))
+        accuracy, loss = accuracy_and_loss(logits, labels)
+        return accuracy + accuracy_and_loss(dev @ weights.T + biases, labels)[0], -loss
+
+    def _class_vectors(self, words: ClassWords) -> np.ndarray:
+        """The mean output embedding of each class's tokens."""
+        encode = self.model.tokenizer.encode
+        return np.stack(
+            [self._table[np.concatenate(encode([f" {word}" for word in own]))].mean(axis=0) for own in words]
+        )
+
+
+def _features(network: Network, params: Params, batch: Batch) -> Array:
+    return network.transformer(params).word_features(network.read(params, batch)[:, :1], network.precision)[:, 0]

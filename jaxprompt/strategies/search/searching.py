@@ -1,0 +1,244 @@
+"""A search for prompts: propose many, screen them with no tuning, then tune the best and rank those on dev."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxprompt.errors import JaxpromptError, suggest
+from jaxprompt.methods.core.component import PROCEDURE_SLOT
+from jaxprompt.methods.core.composition import compose
+from jaxprompt.methods.core.memory import LabelledRows, even_order, new_memory
+from jaxprompt.methods.soft_prompts import SOFT_SLOT
+from jaxprompt.methods.supcon import generic_views
+from jaxprompt.metrics.scores import accuracy_and_loss
+from jaxprompt.options import Options, Searching, check_count, check_trainable
+from jaxprompt.predictors.base import ClassWords
+from jaxprompt.predictors.coverage import check_training_rows
+from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.progress import progress_bar, say
+from jaxprompt.prompts.template import fill_soft, parse_template, with_soft_before_mask
+from jaxprompt.shell import as_arguments
+from jaxprompt.strategies import ensemble as ensembling
+from jaxprompt.strategies import joint_training as joint_fitting
+from jaxprompt.strategies import planning, prompting
+from jaxprompt.strategies.search.screening import PromptScreener
+from jaxprompt.strategies.search.templates import require_writer, write_templates
+from jaxprompt.strategies.search.triggers import find_triggers
+from jaxprompt.strategies.training_data import TrainingData
+
+if TYPE_CHECKING:
+    import pandas
+
+_KINDS = ("words", "templates", "triggers")
+_ROWS_SCREENED, _ROWS_FOR_T5, _ROWS_FOR_TRIGGERS = 256, 32, 48
+_TEMPLATES_REWORDED, _FINALISTS_A_TEMPLATE = 3, 2
+
+
+class PromptCandidate(NamedTuple):
+    template: str
+    words: ClassWords
+
+
+def search(options: Options, settings: Searching, known: TrainingData) -> "pandas.DataFrame":
+    import pandas
+
+    find = _checked(options, settings, known)
+    assert known.train is not None
+    train, dev = (known.train, known.dev) if known.dev else _halves(known.train, options.seed)
+    search = _Search(options, settings, known._replace(train=train, dev=dev), train, dev)
+    found = search.propose(find)
+    finalists = list(dict.fromkeys([*search.given, *search.best(found, settings.finalists)]))
+    say(options.verbose, f"Screened {len(found):,} prompts. Tuning {len(finalists)} of them.")
+    table = pandas.DataFrame(search.tune(finalists))
+    return table.sort_values(["dev_accuracy", "dev_loss"], ascending=[False, True], ignore_index=True)
+
+
+class _Search:
+    def __init__(
+        self, options: Options, settings: Searching, known: TrainingData, train: LabelledRows, dev: LabelledRows
+    ) -> None:
+        self.options, self.settings, self.known, self.train, self.dev = options, settings, known, train, dev
+        self.template = prompting.given_template(options)
+        default = compose("cloze").framing.template(self.template, known.fields)
+        if default.masks != 1:
+            raise JaxpromptError(f"A search needs a template with one {{mask}}, and {default.text!r} has more.")
+        self.start = fill_soft(default.text)
+        plain_template = f"{self._slots()}: {{mask}}"
+        plain = replace(options, method=None, words=None, template=plain_template, train_layers=None)
+        self.model = planning.new_model(plain, known.fields, known.classes, None, labelled=True)
+        check_training_rows(options.verbose, self.model, train.rows)
+        self.words = tuple(known.words.values()) if known.words else None
+        if compose(options.method).filling(SOFT_SLOT):
+            self.start = default.text
+        self.given = [PromptCandidate(self.start, self.words)] if self.words and self.template else []
+        # So that a method or words that the model cannot take are refused before any work.
+        common = islice(self.model.tokenizer.whole_words.values(), len(known.classes))
+        self._predictor(
+            PromptCandidate(
+                self.start if self.template else plain_template, self.words or tuple((word,) for word in common)
+            )
+        )
+        rows = max(_ROWS_SCREENED, 2 * len(known.classes))
+        self.screen = PromptScreener(self.model, _even_sample(train, rows), _even_sample(dev, rows))
+
+    def propose(self, find: set[str]) -> list[PromptCandidate]:
+        """Words for the first templates, templates for the best words, words for the best of those, and triggers."""
+        if "templates" in find:
+            require_writer(self._writer(), self.known.fields)
+        generic = [] if self.template else [view.text for view in generic_views(self.known.fields)]
+        starts = self._read([self.start, *generic])
+        if not starts:
+            raise JaxpromptError("This model takes none of the generic templates. Give one, with {mask} last.")
+        names = tuple((str(label),) for label in self.known.classes)
+        spelled = [self.words or names] if self.words or all(name.isalpha() for (name,) in names) else []
+        found = [PromptCandidate(template, words) for template in starts for words in spelled]
+        if "words" in find:
+            found += self._reworded(starts)
+        if "templates" in find:
+            words = self.words or self.best(found, 1)[0].words
+            written = [PromptCandidate(template, words) for template in self._read(self._written(words))]
+            found += written
+            if "words" in find:
+                found += self._reworded([template for template, _ in self.best(written, _TEMPLATES_REWORDED)])
+        if "triggers" in find:
+            words = self.words or self.best(found, 1)[0].words
+            triggered = [PromptCandidate(template, words) for template in self._read(self._triggered(words))]
+            found = triggered if find == {"triggers"} and triggered else found + triggered
+        return list(dict.fromkeys(found))
+
+    def best(self, candidates: Sequence[PromptCandidate], count: int) -> list[PromptCandidate]:
+        """A template's further sets of words wait until every template has had its turn."""
+        ranked, seen = sorted(candidates, key=lambda own: self.screen.promise(*own), reverse=True), Counter[str]()
+
+        def waits(candidate: PromptCandidate) -> bool:
+            seen[candidate.template] += 1
+            return seen[candidate.template] > _FINALISTS_A_TEMPLATE
+
+        kept: list[PromptCandidate] = []
+        for candidate in sorted(ranked, key=waits):
+            with suppress(JaxpromptError):  # class names may collide, or be unspellable
+                if len(kept) < count and self._predictor(candidate):
+                    kept.append(candidate)
+        if candidates and not kept:
+            self._predictor(ranked[0])  # raises the cause
+        return kept
+
+    def tune(self, finalists: Sequence[PromptCandidate]) -> list[dict[str, Any]]:
+        recipe = planning.ready_to_train(self.options, self.model, len(self.train.rows))
+        lessons, lines = [joint_fitting.Lesson(self._predictor(own), self.train) for own in finalists], {}
+        with progress_bar(self.options.verbose, "Tuning", len(lessons), "prompt") as bar:
+            for at, history in joint_fitting.fit_apart(lessons, self.dev, recipe, lambda history: None):
+                model, (template, words) = lessons[at].model, finalists[at]
+                accuracy, loss = history.dev_score, history.dev_loss
+                if loss is None:
+                    accuracy, loss = accuracy_and_loss(model.logits(self.dev.rows), self.dev.labels)
+                model.set_state({}, None)
+                by_label = dict(zip(self.known.classes, map(list, words), strict=True))
+                lines[at] = {
+                    "dev_accuracy": accuracy,
+                    "dev_loss": loss,
+                    "given": finalists[at] in self.given,
+                    "template": template,
+                    "words": by_label,
+                    "arguments": as_arguments(
+                        {"model": self.model.source.name, "template": template, "words": by_label}
+                    ),
+                }
+                bar.update()
+        return [lines[at] for at in sorted(lines)]
+
+    def _predictor(self, candidate: PromptCandidate, method: Any = None) -> PromptModel:
+        words = dict(zip(self.known.classes, candidate.words, strict=True))
+        own = replace(self.options, template=candidate.template, method=method or self.options.method)
+        known, first = self.known, self.model
+        return first.for_task(
+            planning.new_task(own, known.fields, known.classes, words, True, first.tokenizer, first.task.max_length)
+        )
+
+    def _read(self, templates: Sequence[str]) -> list[str]:
+        """Those that the model can take, now known to the screen."""
+        usable = []
+        for text in templates:
+            with suppress(JaxpromptError):
+                self.screen.model_for(text)
+                usable.append(text)
+        total = len(usable) * (len(self.screen.train.rows) + len(self.screen.dev.rows))
+        with progress_bar(self.options.verbose, "Screening", total, "prompt") as bar:
+            self.screen.read(usable, bar.update)
+        return usable
+
+    def _reworded(self, templates: Sequence[str]) -> list[PromptCandidate]:
+        near, keep = self.words if self.settings.near else None, self.settings.candidates
+        return [
+            PromptCandidate(text, words) for text in templates for words in self.screen.find_words(text, keep, near)
+        ]
+
+    def _written(self, words: ClassWords) -> list[str]:
+        say(self.options.verbose, f"Writing templates with {self.settings.writer}.")
+        rows = _even_sample(self.train, _ROWS_FOR_T5)
+        return write_templates(
+            self._writer(), rows.rows, [words[label][0] for label in rows.labels], self.settings.candidates
+        )
+
+    def _writer(self) -> PromptModel:
+        own = replace(self.options, model=self.settings.writer, template="{text} {mask}")
+        own = replace(own, method=None, views=None, max_length=None, train_layers=None)
+        return planning.new_model(own, ("text",), self.known.classes, None, True)
+
+    def _triggered(self, words: ClassWords) -> list[str]:
+        text = self.template.text if self.template else f"{self._slots()} {{mask}}."
+        if not parse_template(text).soft:
+            text = with_soft_before_mask(text, self.settings.triggers)
+        steps = find_triggers(
+            self._predictor(PromptCandidate(text, words), "soft-prompt"),
+            _even_sample(self.train, _ROWS_FOR_TRIGGERS),
+            self.settings.iterations,
+        )
+        found = []
+        with progress_bar(self.options.verbose, "Triggers", self.settings.iterations, "iteration") as bar:
+            for template in steps:
+                found.append(template)
+                bar.update()
+        return list(filter(None, found))
+
+    def _slots(self) -> str:
+        return " ".join(f"{{{field}}}" for field in self.known.fields)
+
+
+def _checked(options: Options, settings: Searching, known: TrainingData) -> set[str]:
+    """What to find."""
+    check_trainable(options)
+    for name, most in (("candidates", 256), ("finalists", 1000), ("triggers", 100), ("iterations", 10_000)):
+        check_count(name, getattr(settings, name), 1, most)
+    method = compose(options.method)
+    if options.endpoint or options.probabilities or not method.framing.uses_mask:
+        raise JaxpromptError("A search needs a model that runs here, and a method with a mask.")
+    if ensembling.is_ensemble(options) or method.filling(PROCEDURE_SLOT):
+        raise JaxpromptError("A search starts from one template at most, and tunes each prompt alone.")
+    find = set[str](settings.find)
+    for kind in find - set(_KINDS):
+        raise JaxpromptError(f"A search cannot find {kind!r}. {suggest(kind, _KINDS)}")
+    if settings.near and not (known.words and "words" in find):
+        raise JaxpromptError("near looks for words near those given. Give words, and find words.")
+    assert known.train is not None
+    if np.bincount(known.train.labels, minlength=len(known.classes)).min() < (1 if known.dev else 2):
+        raise JaxpromptError("A search needs a training row of every class, and two if there is no dev set.")
+    if not find and (known.words or options.template is None):
+        find = {"templates"}
+    return find if known.words else find | {"words"}
+
+
+def _halves(data: LabelledRows, seed: int) -> tuple[LabelledRows, LabelledRows]:
+    random = np.random.default_rng([seed, 11])
+    by_class = [random.permutation(np.flatnonzero(data.labels == label)) for label in np.unique(data.labels)]
+    first, second = (data.only(np.sort(np.concatenate([own[half::2] for own in by_class]))) for half in (0, 1))
+    return first, second
+
+
+def _even_sample(data: LabelledRows, size: int) -> LabelledRows:
+    return data.only(np.sort(even_order(new_memory(data), 0)[:size]))

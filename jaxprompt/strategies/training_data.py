@@ -1,0 +1,114 @@
+"""From a data set's labels to the classes to learn, and its rows numbered by them."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import cycle, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxprompt.data import Dataset
+from jaxprompt.data.labels import Label, label_key, sort_labels, spelling
+from jaxprompt.data.schema.label_sets import LabelSets, SetRule
+from jaxprompt.engine.training.batch_plan import Metric
+from jaxprompt.errors import JaxpromptError, listing, suggest
+from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.prompts.encoding import Row
+from jaxprompt.strategies.prompting import Words, words_in_order
+
+_MOST_ROWS_FROM_WORDS = 16
+
+
+class TrainingData(NamedTuple):
+    """What the labelled rows, or else the options, say of a task."""
+
+    fields: Sequence[str]
+    classes: list[Label]
+    words: Words | None
+    columns: dict[str, str]
+    train: LabelledRows | None
+    dev: LabelledRows | None
+    sets: SetRule | None = None
+    """With one, the rows' labels are `[N, C]` booleans."""
+    metric: Metric | None = None
+    """What chooses the checkpoint, if not accuracy."""
+    blank: Sequence[Row] = ()
+    """The rows of the training data whose label is blank."""
+
+
+def classes_to_learn(data: Dataset, words: Words | None) -> tuple[list[Label], Words | None]:
+    """The classes, spelled as the data spells them. `words` may add classes that have no rows."""
+    seen = data.classes()
+    if len(seen) < 2:
+        found = f"only the class {seen[0]!r}" if seen else "no labels"
+        raise JaxpromptError(f"{data.table.name} has {found}. Add rows of a second class.")
+    _refuse_scores(data, seen)
+    if words is None:
+        return seen, None
+    by_key = {label_key(label): label for label in words}
+    for label in seen:
+        if label_key(label) not in by_key:
+            raise data.table.fault(
+                data.first_rows[label],
+                f"the label {label!r} has no word. Give it one in words, or correct it. {suggest(label, words)}",
+            )
+    as_in_data = by_key | {label_key(label): label for label in seen}
+    classes = sort_labels(as_in_data.values())
+    return classes, words_in_order(words, classes)
+
+
+def _refuse_scores(data: Dataset, labels: Sequence[Label]) -> None:
+    """Numbers with decimals that seldom repeat are measurements. Half stars and section numbers do repeat."""
+    numbers = [re.fullmatch(r"[-+]?\d*([.,]\d+)?(e-?\d+)?", spelling(label)) for label in labels]
+    if (
+        len(labels) > 10
+        and all(numbers)
+        and any(match and match[1] for match in numbers)
+        and not isinstance(data, LabelSets)
+    ):
+        counts = Counter(label_key(item.label) for item in data)
+        if len(labels) > 100 or 4 * sum(count <= 2 for count in counts.values()) > len(labels):
+            raise JaxpromptError(
+                f"The {len(labels):,} different labels of {data.table.name}, such as {listing(labels[:3])}, look like "
+                "scores and not like classes. Group them into a few named ranges, as with "
+                "pandas.qcut(scores, 3, labels=['low', 'middle', 'high'])."
+            )
+
+
+def with_rows_from_words(known: TrainingData) -> TrainingData:
+    """Each class that has words and no rows gets its words as rows. Training would otherwise rule the class out."""
+    train, words = known.train, list((known.words or {}).values())
+    if train is None or not words or len(known.fields) > 1:
+        return known
+    counts = train.labels.sum(axis=0) if known.sets else np.bincount(train.labels, minlength=len(words))
+    size = min(int(counts[counts > 0].min()), _MOST_ROWS_FROM_WORDS)
+    added = [
+        (label, word) for label in np.flatnonzero(counts == 0).tolist() for word in islice(cycle(words[label]), size)
+    ]
+    labels = np.array([label for label, _ in added], int)
+    rows = [*train.rows, *({known.fields[0]: word} for _, word in added)]
+    return known._replace(
+        train=LabelledRows(
+            rows, np.concatenate([train.labels, np.eye(len(words), dtype=bool)[labels] if known.sets else labels])
+        )
+    )
+
+
+def labelled_rows(data: Dataset, classes: Sequence[Label], open_classes: bool = False) -> LabelledRows:
+    """With `open_classes`, the labels that are none of `classes` are numbered after them."""
+    index = {label_key(label): at for at, label in enumerate(classes)}
+    for label, number in data.first_rows.items():
+        if label_key(label) not in index and not open_classes:
+            raise data.table.fault(
+                number,
+                f"the label {label!r} is not among the training classes, {listing(classes)}. Correct or remove it.",
+            )
+        index.setdefault(label_key(label), len(index))
+    items = data.items()
+    if isinstance(data, LabelSets):
+        flags = np.zeros((len(items), len(classes)), bool)
+        for row, item in zip(flags, items, strict=True):
+            row[[index[label_key(label)] for label in item.label]] = True
+        return LabelledRows([item.fields for item in items], flags)
+    return LabelledRows([item.fields for item in items], np.array([index[label_key(item.label)] for item in items]))
