@@ -35,20 +35,20 @@ KINDS = {
     "probe": "FactProbe",
 }
 """The class for each value of `--kind`."""
-_TASKS = {
+_ESTIMATORS = {
     "PromptClassifier": "classifier",
     "PromptGenerator": "generator",
-    "RelationExtractor": "mention_tasks",
-    "EntityTyper": "mention_tasks",
+    "RelationExtractor": "mentions",
+    "EntityTyper": "mentions",
     "EntityTagger": "tagger",
     "FactProbe": "probe",
 }
-_SUBPACKAGES = ("functional", "models", "prompts", "data", "engine", "methods", "sweep")
+_SUBPACKAGES = ("functional", "models", "prompts", "data", "engine", "methods", "predictors", "strategies", "sweep")
 
 
 def __getattr__(name: str) -> Any:
-    if name in _TASKS:
-        return getattr(import_module(f"jaxprompt.tasks.{_TASKS[name]}"), name)
+    if name in _ESTIMATORS:
+        return getattr(import_module(f"jaxprompt.estimators.{_ESTIMATORS[name]}"), name)
     if name in _SUBPACKAGES:
         return import_module(f"jaxprompt.{name}")
     raise AttributeError(f"module 'jaxprompt' has no attribute {name!r}")

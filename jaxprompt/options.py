@@ -2,16 +2,18 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
-from jaxprompt.errors import JaxpromptError, suggest
+from jaxprompt.errors import JaxpromptError, listing, suggest
 
-_MOST_STEPS = 1_000_000
+MOST_STEPS = 1_000_000
 MASKED_MODEL, GENERATOR = "FacebookAI/roberta-base", "google/flan-t5-base"
 PrecisionName = Literal["auto", "float32", "bfloat16", "int8"]
+OptimizerName = Literal["adam", "adamw", "sgd", "lion", "rmsprop", "adagrad", "adafactor"]
+ScheduleName = Literal["linear", "cosine", "constant"]
 LabelWords = Mapping[Any, str | Sequence[str]]
 
 
@@ -55,13 +57,27 @@ class Options(Inference):
     steps: int | None = None
     """Optimiser steps. Giving a number also turns off stopping when the loss is flat."""
     learning_rate: float | None = None
-    """Adam's peak rate."""
+    """The peak learning rate."""
     batch_size: int | None = None
-    """Examples per step."""
+    """The number of examples in a batch."""
     train_layers: int | Literal["all"] | None = None
     """Train the top N layers, or 'all' of them and the embeddings. 0 freezes the backbone."""
     seed: int = 0
     """Fixes the order of the examples and the dropout."""
+    optimizer: Any = field(default=None, kw_only=True)
+    """'adam' (the default), 'adamw', 'sgd', 'lion', 'rmsprop', 'adagrad', 'adafactor', or an optax transformation."""
+    weight_decay: float | None = field(default=None, kw_only=True)
+    """Decoupled weight decay, as in AdamW. By default 0, or 0.01 for 'adamw'."""
+    warmup: float | None = field(default=None, kw_only=True)
+    """The fraction of the steps over which the learning rate rises. By default the recipe's."""
+    schedule: ScheduleName | None = field(default=None, kw_only=True)
+    """How the learning rate falls after the warm-up. By default 'linear'."""
+    check_every: int | None = field(default=None, kw_only=True)
+    """The number of steps between checks on the dev rows. By default the recipe's."""
+    gradient_accumulation: int | None = field(default=None, kw_only=True)
+    """The number of batches whose gradients are averaged for each step. By default 1."""
+    checkpoint: str | os.PathLike[str] | None = field(default=None, kw_only=True)
+    """A folder for checkpoints. If the same fit was interrupted earlier, it resumes from there."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -123,13 +139,37 @@ class Scoring:
     """What to make of a row's several targets."""
 
 
-MACHINE_OPTIONS = ("verbose", "devices", "shard", "endpoint", "concurrency", "probabilities")
-"""They say where the work runs, and are never saved."""
+MACHINE_OPTIONS = ("verbose", "devices", "shard", "endpoint", "concurrency", "probabilities", "checkpoint")
+"""The options that say where the work runs. They are never saved with a model."""
+OPTIMIZER_OPTIONS = ("optimizer", "weight_decay", "warmup", "schedule")
+TRAINING_OPTIONS = (
+    *("steps", "learning_rate", "batch_size", "train_layers", "check_every", "gradient_accumulation"),
+    *OPTIMIZER_OPTIONS,
+)
+"""The options that only apply when weights are trained."""
+CUSTOM_OPTIMIZER = "custom"
+"""What a saved model records in place of an optax transformation."""
+
+
+def given_options(options: Options, names: Sequence[str]) -> list[str]:
+    """Return those of `names` that have been set."""
+    values = {name: getattr(options, name) for name in names}
+    return [
+        name
+        for name, value in values.items()
+        if value is not None and not (isinstance(value, Sized) and not len(value))
+    ]
 
 
 def check_options(options: Options) -> None:
     check_count("seed", options.seed, 0, 2**32 - 1)
-    for name, most in (("steps", _MOST_STEPS), ("batch_size", 65_536), ("max_length", math.inf)):
+    for name, most in (
+        ("steps", MOST_STEPS),
+        ("batch_size", 65_536),
+        ("max_length", math.inf),
+        ("check_every", math.inf),
+        ("gradient_accumulation", 4096),
+    ):
         if (value := getattr(options, name)) is not None:
             check_count(name, value, 1, most)
     if options.train_layers not in (None, "all"):
@@ -149,9 +189,42 @@ def check_options(options: Options) -> None:
             raise JaxpromptError(f"Unknown {name} {value!r}. {suggest(value, choices)}")
     if not isinstance(options.model, str | os.PathLike | None):
         raise JaxpromptError(f"model must be a hub name or a folder, not {options.model!r}.")
+    if not isinstance(options.checkpoint, str | os.PathLike | None):
+        raise JaxpromptError(f"checkpoint must be the name of a folder, not {options.checkpoint!r}.")
+    _check_optimizer(options)
+
+
+def _check_optimizer(options: Options) -> None:
+    for name, limit in (("weight_decay", math.inf), ("warmup", 1)):
+        if (value := getattr(options, name)) is not None and not (
+            isinstance(value, Real) and 0 <= float(value) < limit
+        ):
+            raise JaxpromptError(f"{name} must be a number from 0{' to below 1' * (limit == 1)}, not {value!r}.")
+    if options.schedule not in (None, *get_args(ScheduleName)):
+        raise JaxpromptError(
+            f"Unknown schedule {options.schedule!r}. {suggest(options.schedule, get_args(ScheduleName))}"
+        )
+    optimizer, names = options.optimizer, get_args(OptimizerName)
+    if isinstance(optimizer, str | None):
+        if optimizer not in (None, CUSTOM_OPTIMIZER, *names):
+            raise JaxpromptError(f"Unknown optimizer {optimizer!r}. {suggest(optimizer, names)}")
+    elif not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise JaxpromptError(
+            f"optimizer must be a name or a transformation such as optax.adamw(1e-5), not {optimizer!r}."
+        )
+    elif ignored := given_options(options, ("learning_rate", "weight_decay", "warmup", "schedule")):
+        raise JaxpromptError(
+            f"An optax transformation is used exactly as it is, so {listing(ignored)} would have no effect. "
+            "Set that in the transformation, or give optimizer as a name."
+        )
 
 
 def check_trainable(options: Options) -> None:
+    if options.optimizer == CUSTOM_OPTIMIZER:
+        raise JaxpromptError(
+            "This model was trained with an optax transformation, which a saved folder cannot hold. "
+            "Pass it again with set_params(optimizer=...)."
+        )
     if options.precision == "int8":
         raise JaxpromptError(
             "int8 is for prediction. Fit without it, and then predict with --precision int8 "

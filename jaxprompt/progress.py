@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tqdm.auto import tqdm
 
 if TYPE_CHECKING:  # the command line imports this file before it needs JAX
-    from jaxprompt.engine.training.run import History
+    from jaxprompt.engine.training.history import History
 
 
 def say(verbose: bool, message: str) -> None:

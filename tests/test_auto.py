@@ -17,14 +17,13 @@ from jaxprompt.prompts.class_names import words_from_names
 from jaxprompt.prompts.questions import questions
 from jaxprompt.prompts.template import parse_template
 from jaxprompt.shell import as_arguments
-from jaxprompt.strategies.auto import probes as evidence
-from jaxprompt.strategies.auto import stacking
+from jaxprompt.strategies.auto import probes, stacking
 from jaxprompt.strategies.auto.probes import Probe, Targets
 from jaxprompt.strategies.auto.stacking import LabelledFeatures
 
 pytestmark = pytest.mark.usefixtures("tiny_defaults")
 PLAIN = {"precision": "float32", "verbose": False}
-PIECES = [Probe(0, "", evidence.ridge, part) for part in (slice(0, 12), slice(12, 24))]
+PIECES = [Probe(0, "", probes.ridge, part) for part in (slice(0, 12), slice(12, 24))]
 FAST = PLAIN | {"method": "auto:fast=true"}
 
 
@@ -90,17 +89,17 @@ def test_dev_rows_weigh_the_evidence_where_training_rows_cannot():
 @pytest.mark.parametrize("counts", [(3, 4, 5), (30, 40, 50)])
 def test_the_discriminant_is_the_same_from_either_system(counts):
     features, targets = clusters(counts, 2)
-    scaled = features * evidence._evening(features)
+    scaled = features * probes._evening(features)
     means = np.stack([scaled[column > 0].mean(axis=0) for column in targets.matrix.T])
     spread = scaled - targets.matrix @ means
     metric, gaps = np.linalg.inv(spread.T @ spread + np.eye(24)), scaled[:, None] - means
     expected = softmax(-np.einsum("ncd,de,nce->nc", gaps, metric, gaps) / 2, axis=1)
-    assert_allclose(softmax(evidence.discriminant(features, targets)(features), axis=1), expected, atol=1e-5)
+    assert_allclose(softmax(probes.discriminant(features, targets)(features), axis=1), expected, atol=1e-5)
 
 
 def test_nearest_mean_finds_a_middle_class():
     inputs = np.repeat([[-1.0], [0.0], [1.0]], 2, axis=0)
-    found = evidence.nearest_mean(inputs, Targets(np.repeat(np.eye(3), 2, axis=0), True))
+    found = probes.nearest_mean(inputs, Targets(np.repeat(np.eye(3), 2, axis=0), True))
     assert found(inputs).argmax(axis=1).tolist() == [0, 0, 1, 1, 2, 2]
 
 
@@ -166,7 +165,7 @@ def test_what_is_given_is_used(family):
         "template": template,
         "words": {"0": ["bad"], "1": ["good"], "2": ["so so"]},
     }
-    assert given.predict(TEXTS).tolist() == numbers
+    assert given.predict_proba(TEXTS)[:, :2].argmax(axis=1).tolist() == numbers
     assert given.predict_proba(TEXTS).shape == (8, 3)
 
 
@@ -206,7 +205,7 @@ def test_a_prediction_does_not_depend_on_its_neighbours(family):
     "options", [{"model": TINY}, {"steps": np.int64(2)}, {"train_layers": 0}, {"template": "{text} {mask} {mask}"}]
 )
 def test_a_model_or_a_training_option_asks_for_tuning(options, monkeypatch):
-    monkeypatch.setattr("jaxprompt.estimators.reading._from_labels", Mock(side_effect=InterruptedError))
+    monkeypatch.setattr("jaxprompt.strategies.tuning.Tuning.fit", Mock(side_effect=InterruptedError))
     with pytest.raises(InterruptedError):
         PromptClassifier(**options | PLAIN).fit(TEXTS, LABELS)
 
@@ -215,9 +214,9 @@ def test_a_model_or_a_training_option_asks_for_tuning(options, monkeypatch):
     ("options", "message"),
     [
         ({"method": "auto", "steps": 3}, "tunes no weights. Leave out 'steps'"),
-        ({"method": ["auto", "supcon"]}, "all of its own choices"),
-        ({"method": "auto:encoders=none,prompt=false"}, "some model must read"),
-        ({"method": "auto:prompt=false", "template": "{text} {mask}"}, "needs prompt"),
+        ({"method": ["auto", "supcon"]}, "can only be used by itself"),
+        ({"method": "auto:encoders=none,prompt=false"}, "leave no model"),
+        ({"method": "auto:prompt=false", "template": "{text} {mask}"}, "prompt=false cannot be used with"),
     ],
 )
 def test_refusals(options, message):
@@ -260,3 +259,23 @@ def test_a_template_without_a_mask_joins_columns():
         assert_allclose(
             found.predict_proba(rows), PromptClassifier(**PLAIN).fit(TEXTS, LABELS).predict_proba(TEXTS), atol=1e-3
         )
+
+
+@pytest.mark.real
+def test_a_class_with_no_rows_is_learned_from_its_description(monkeypatch):
+    monkeypatch.undo()
+    words = {
+        "late": "The parcel has not arrived yet",
+        "broken": "The item arrived damaged",
+        "refund": "The customer wants their money back",
+        "password": "The customer cannot log in to their account",
+    }
+    rows = {
+        "late": ["Where is my order?", "Still waiting for the delivery", "It has been two weeks and no package"],
+        "broken": ["The screen came cracked", "My vase was in pieces", "The box was crushed and the lamp is bent"],
+        "refund": ["Please return my payment", "I would like a refund", "Give me back what I paid"],
+    }
+    texts, labels = zip(*((text, label) for label, examples in rows.items() for text in examples), strict=True)
+    classifier = PromptClassifier(words=words, **FAST).fit(texts, labels)
+    new = ["I forgot my password and can't sign in", "Why is my login rejected?", "My delivery is overdue"]
+    assert classifier.predict(new).tolist() == ["password", "password", "late"]

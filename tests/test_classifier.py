@@ -17,7 +17,7 @@ from sklearn.preprocessing import FunctionTransformer
 from jaxprompt import JaxpromptError, PromptClassifier, models, prompts
 from jaxprompt.engine.prediction import prediction_step
 from jaxprompt.methods import Finetune
-from jaxprompt.predictors import prompt_model as model
+from jaxprompt.predictors import prompt_model
 from jaxprompt.prompts.tokenizer import Tokenizer
 
 
@@ -162,7 +162,7 @@ def test_scikit_learn(fitted):
     ],
 )
 def test_mistakes_are_caught_before_the_weights_load(options, data, message, monkeypatch):
-    monkeypatch.setattr(model, "read_backbone", lambda *args, **kwargs: pytest.fail("the weights were loaded"))
+    monkeypatch.setattr(prompt_model, "read_backbone", lambda *args, **kwargs: pytest.fail("the weights were loaded"))
     with pytest.raises(JaxpromptError, match=message):
         zero_shot(**options).fit(**{"X": TEXTS, "y": LABELS} | data)
 

@@ -107,7 +107,7 @@ def test_a_model_that_runs_here_is_tuned_in_its_turn(name, family, tmp_path):
         # A random model has no opinion, so half of the texts are given to each class.
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(
-                "jaxprompt.predictors.base.Scorer.corrected",
+                "jaxprompt.predictors.base.Predictor.corrected",
                 lambda self, rows, chosen, logits: logits - np.median(logits, 0),
             )
             classifier.fit(unlabeled=POOL)

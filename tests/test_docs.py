@@ -11,7 +11,7 @@ import tyro
 import jaxprompt
 from jaxprompt.cli.commands import COMMANDS
 from jaxprompt.engine.training import recipe
-from jaxprompt.methods.core import composition
+from jaxprompt.methods.core import composition, registry
 from jaxprompt.options import Options
 
 ROOT = Path(__file__).parents[1]
@@ -52,7 +52,7 @@ def test_python_examples_run(page, clone, monkeypatch, shallow, family):
     try:
         exec(code, vars(module))
     finally:
-        composition.COMPONENTS.pop("focal", None)
+        registry.REGISTERED.clear()
     assert all((clone / folder / "jaxprompt.json").exists() for folder in re.findall(r'save\("(.*?)"', code))
 
 
@@ -65,7 +65,7 @@ def test_the_readmes_commands_run(clone, run):
 def test_commands_parse(page):
     for name, *arguments in commands(page):
         command = tyro.cli(COMMANDS[name], args=arguments)
-        assert composition.compose(getattr(command, "method", None) or None).framing
+        assert getattr(command, "imports", ()) or composition.compose(getattr(command, "method", None)).framing
 
 
 def test_the_reference_is_whole():
@@ -75,14 +75,14 @@ def test_the_reference_is_whole():
     for page, names in (
         ("api.md", public | set(jaxprompt.__all__)),
         ("functional.md", jaxprompt.functional.__all__),
-        ("methods.md", composition.COMPONENTS),
+        ("methods.md", registry.BUILT_IN),
     ):
         assert [name for name in names if not re.search(rf"`{name}[`(]", PAGES[page])] == []
 
 
 def test_a_built_in_methods_name_is_not_given_away():
     with pytest.raises(jaxprompt.JaxpromptError, match="'supcon' already"):
-        composition.register(type("Mine", (jaxprompt.methods.SupCon,), {}))
+        registry.register(type("Mine", (jaxprompt.methods.SupCon,), {}))
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from jaxprompt import models
 from jaxprompt.engine import hardware, prediction
 from jaxprompt.engine.network import WORD_IDS, Network
 from jaxprompt.engine.prediction import batches, for_prediction, predict, prediction_step
-from jaxprompt.engine.training import loop as training
+from jaxprompt.engine.training import loop
 from jaxprompt.engine.training.batching import StepPacker, by_step, draw_batches, step_shape
 from jaxprompt.engine.training.loop import train
 from jaxprompt.engine.training.objective import Labelled, Objective, classification_loss
@@ -118,7 +118,7 @@ def test_a_full_vocabulary_head_trains_every_row():
 def test_the_seed_decides_the_result_and_call_sizes_do_not(monkeypatch):
     first = logits(fit(TOP)[0])
     assert np.abs(logits(fit(TOP, seed=1)[0]) - first).max() > 1e-3
-    monkeypatch.setattr(training, "_SECONDS_PER_CALL", 0)
+    monkeypatch.setattr(loop, "_SECONDS_PER_CALL", 0)
     assert_array_equal(logits(fit(TOP)[0]), first)
 
 
@@ -215,7 +215,7 @@ def test_an_epoch_visits_each_example_once(lengths, batch_size, balance):
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 def test_steps_lower_for_accelerators(platform, precision):
     network, batch = replace(NETWORK, precision=precision), next(batches(DATA.examples, 32))
-    steps = training._stack_steps([Steps(0, np.ones(1, np.float32), ((batch, DATA.labels[batch.indices]),))])
+    steps = loop._stack_steps([Steps(0, np.ones(1, np.float32), ((batch, DATA.labels[batch.indices]),))])
     state, rates = initial_state(BACKBONE.params, 1, network.placement), dict.fromkeys(BACKBONE.params, 1e-3)
     for function, arguments in (
         (prediction_step, (Network.logits, network, PARAMS, batch)),

@@ -122,7 +122,8 @@ def test_an_inputs_likelihood_is_that_of_its_own_tokens(make, family, shallow, k
     places = np.flatnonzero(np.isin(tokens.ids[0], ids))
     if kind is None:
         tokens.ids[0, places] = prompt_model.tokenizer.mask
-    log_probs = jax.nn.log_softmax(apply(params, tokens._replace(output_positions=places[None] - bool(kind))))[0]
+    tokens = tokens._replace(output_positions=places[None] - bool(kind), outputs=np.arange(len(places))[None])
+    log_probs = jax.nn.log_softmax(apply(params, tokens))[0]
     assert_allclose(
         prompt_model.input_log_probs([{"text": "red box"}]), log_probs[np.arange(len(ids)), ids].sum(), atol=1e-4
     )
@@ -167,7 +168,7 @@ def test_the_command_line_takes_repeated_templates(run, shallow, train_csv, tmp_
         ({"method": "ensemble:rule=accuracy", "words": None}, "needs label words"),
         ({"method": "ensemble:top=2"}, "is for the rule 'top-k'"),
         ({"method": "ensemble:rule=soft", "train_layers": "all"}, "keeps the backbone frozen"),
-        ({"method": "pet"}, "unlabelled texts are needed"),
+        ({"method": "pet"}, "needs unlabelled texts"),
         ({"method": "genpet"}, "is for a generator"),
     ],
 )
@@ -179,7 +180,7 @@ def test_mistakes_are_named(make, options, message):
 def test_what_an_ensemble_cannot_do_is_refused(make, tmp_path):
     with pytest.raises(JaxpromptError, match="needs labelled rows"):
         make("ensemble:rule=learned").predict(NEW)
-    with pytest.raises(JaxpromptError, match="only 'pet' takes several"):
+    with pytest.raises(JaxpromptError, match="Only 'pet' takes several"):
         make("cotrain").fit(unlabeled=TEXTS)
     with pytest.raises(JaxpromptError, match="teachers with weights to tune"):
         make("pet:generations=2", train_layers=0, template=np.array(TEMPLATES)).fit(TEXTS, LABELS, unlabeled=TEXTS)

@@ -16,14 +16,15 @@ from jaxprompt import functional as F
 from jaxprompt.data import read
 from jaxprompt.data.io.annotated_files import tag_spans
 from jaxprompt.data.schema.mentions import Mentions
-from jaxprompt.data.schema.tagged import Entity, Tagged, span_metrics
+from jaxprompt.data.schema.tagged import Entity, Tagged
 from jaxprompt.engine.trees import answer_log_probs
 from jaxprompt.metrics import scores as metrics
+from jaxprompt.metrics.spans import span_metrics
 from jaxprompt.options import Options
 from jaxprompt.predictors.span_tagger import Passage, SpanTagger
 from jaxprompt.predictors.text_generator import Pairs
 from jaxprompt.prompts.class_names import sub_prompt_words
-from jaxprompt.strategies import generation as authoring
+from jaxprompt.strategies import generation
 
 TOKENS = ["Today", "Ada", "King", "left", "Rome", "."]
 PIECES = {"subject": "Rome", "object": "Ada King", "before": "Today", "first": "# Ada King #", "between": "left"}
@@ -161,7 +162,7 @@ def test_relations_in_a_sweep(shallow, tmp_path):
 @pytest.mark.parametrize("name", ["bart", "t5", "gpt2"])
 def test_a_tree_of_answers_scores_as_each_alone(name, family, monkeypatch):
     monkeypatch.setattr("jaxprompt.engine.trees._NODES", 16)
-    generator = authoring.new_generator(Options(family(name), precision="float32"))
+    generator = generation.new_generator(Options(family(name), precision="float32"))
     template_encoder, rows = generator.template_encoders[0], [{"text": "red box"}, {"text": "it is on the way"}]
     texts = [f"{start} is {end}" for start in ("red", "red box", "the blue way") for end in ("a", "a box", "not")]
     answers = [(*ids, template_encoder.ends[0]) for ids in template_encoder.encode_targets(texts)]

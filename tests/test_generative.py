@@ -11,9 +11,8 @@ from scipy.special import softmax
 
 from jaxprompt import JaxpromptError, PromptClassifier
 from jaxprompt.engine.network import Network
-from jaxprompt.engine.training import loop as training
 from jaxprompt.engine.training.recipe import Shortcuts
-from jaxprompt.strategies import training as fitting
+from jaxprompt.strategies import training
 
 REFERENCES = json.loads((FIXTURES / "families/references.json").read_text())
 GENERATIVE = ["gpt2", "llama", "t5", "bart"]
@@ -82,7 +81,7 @@ def test_training_lowers_the_loss_and_survives_saving(name, method, layers, fami
 def test_shortcuts_leave_the_result_unchanged(name, layers, family, monkeypatch):
     options = QUICK | {"model": family(name), "steps": 5, "train_layers": layers, "words": LONG_WORDS}
     fast = PromptClassifier(**options).fit(TEXTS, LABELS)
-    monkeypatch.setattr(fitting, "train", partial(training.train, shortcuts=Shortcuts(False, False, False)))
+    monkeypatch.setattr(training, "plan_layout", partial(training.plan_layout, allowed=Shortcuts(False, False, False)))
     plain = PromptClassifier(**options).fit(TEXTS, LABELS)
     assert_allclose(fast.history_.losses, plain.history_.losses, atol=1e-4)
 

@@ -12,15 +12,16 @@ from scipy.special import softmax
 
 from jaxprompt import JaxpromptError, PromptClassifier, models, prompts
 from jaxprompt.engine.network import Network
-from jaxprompt.engine.training import loop as training
+from jaxprompt.engine.training import loop
 from jaxprompt.engine.training.objective import Visit
 from jaxprompt.engine.training.recipe import Shortcuts
 from jaxprompt.methods import Component, Demonstrations, Retrieval, SupCon, register
-from jaxprompt.methods.core.composition import COMPONENTS, compose
+from jaxprompt.methods.core.composition import compose
 from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.methods.core.registry import BUILT_IN
 from jaxprompt.methods.core.sentence_encoder import embed_sentences
 from jaxprompt.methods.dart import draw_masked_texts
-from jaxprompt.strategies import training as fitting
+from jaxprompt.strategies import preparation, training
 
 NEW = ["red box", "a blue one", ""]
 DATA = LabelledRows([{"text": text} for text in TEXTS], np.arange(8) % 2)
@@ -29,7 +30,7 @@ MASKED = {"cloze", "demonstrations", "supcon", "retrieval", "warp", "dart", "cal
 RIVALS = [SOFT, {"demonstrations", "in-context"}, {"retrieval", "calibrate"}]
 TESTED_APART = ("cotrain", "ensemble", "pet", "genpet", "offsets", "ordered", "pero", "auto", "kpt", "lotclass", "pada")
 TESTED_APART += ("ptr", "knowprompt", "virtual-words", "spans")
-PAIRS = list(combinations([name for name in COMPONENTS if name not in TESTED_APART], 2))
+PAIRS = list(combinations([name for name in BUILT_IN if name not in TESTED_APART], 2))
 REFUSED = [
     pair
     for pair in PAIRS
@@ -52,8 +53,8 @@ def shown(classifier, text):
 
 @pytest.mark.parametrize("pair", [pair for pair in PAIRS if pair not in REFUSED][:: 1 if THOROUGH else 4], ids="+".join)
 def test_every_allowed_pair_trains_and_survives_saving(pair, shallow, tmp_path, monkeypatch):
-    starts, add = [], fitting.add_parameters
-    monkeypatch.setattr(fitting, "add_parameters", lambda *args: starts.append((both := add(*args))[0]) or both)
+    starts, add = [], preparation.add_parameters
+    monkeypatch.setattr(preparation, "add_parameters", lambda *args: starts.append((both := add(*args))[0]) or both)
     # One tuned layer, or none beside a trained prompt, keeps compilation short.
     method = ["retrieval:neural=true" if name == "retrieval" else name for name in pair]
     classifier = fit(method, model=shallow, train_layers=None if {*SOFT - {"dart"}, "prefix"} & set(pair) else 1)
@@ -112,7 +113,7 @@ def test_shortcuts_leave_composed_methods_unchanged(method, layers, monkeypatch)
         "words": {"negative": "awful", "positive": "great"} if layers == 1 else WORDS,
     }
     fast = fit(method, **options)
-    monkeypatch.setattr(fitting, "train", partial(training.train, shortcuts=Shortcuts(False, False, False)))
+    monkeypatch.setattr(training, "plan_layout", partial(training.plan_layout, allowed=Shortcuts(False, False, False)))
     plain = fit(method, **options)
     assert_allclose(fast.history_.losses, plain.history_.losses, atol=1e-4)
     assert_allclose(fast.predict_proba(NEW), plain.predict_proba(NEW), atol=1e-4)
@@ -127,7 +128,7 @@ def test_demonstrations_are_one_per_class_and_never_the_row_itself():
 def test_demonstrations_are_redrawn_in_training_and_follow_the_text_in_prediction():
     classifier = untrained("demonstrations:samples=3")
     model = classifier.predictor_
-    drawn = fitting._redraw(model, DATA, [Visit(step, 0) for step in range(20)]).examples
+    drawn = preparation._redraw(model, DATA, [Visit(step, 0) for step in range(20)]).examples
     assert len({tuple(prompt.ids) for (prompt,) in drawn}) > 5
     passes = model.run(model.examples([{"text": NEW[0]}], draws=3), Network.logits)
     assert np.ptp(passes, axis=0).max() > 1e-3
@@ -155,7 +156,7 @@ def test_supcon_views():
     model = untrained(["demonstrations", "supcon"], views=["No {mask} {text}", "Yes {text} {mask}"]).predictor_
     visits = [Visit(step, 3) for step in range(8)]
     views, labels = SupCon().draw_views(model, DATA, visits)
-    assert [first for first, _ in views] == [prompt for (prompt,) in fitting._redraw(model, DATA, visits).examples]
+    assert [first for first, _ in views] == [prompt for (prompt,) in preparation._redraw(model, DATA, visits).examples]
     seconds = [model.tokenizer.decode(second.ids) for _, second in views]
     assert {text[3:5] for text in seconds} == {"No", "Ye"}
     assert all(text.count(text[3:5]) == 3 for text in seconds)
@@ -213,8 +214,8 @@ def test_neural_demonstrations_reach_the_model_but_not_the_keys():
 
 
 def test_the_store_follows_the_weights_that_were_kept(monkeypatch):
-    seen, step = [], training.training_steps
-    monkeypatch.setattr(training, "training_steps", lambda *args: seen.append(args[3]["store.keys"]) or step(*args))
+    seen, step = [], loop.training_steps
+    monkeypatch.setattr(loop, "training_steps", lambda *args: seen.append(args[3]["store.keys"]) or step(*args))
     model = fit("retrieval:neural=false", train_layers=1, steps=5).predictor_
     assert all(np.abs(np.diff(seen, axis=0)).max(axis=(1, 2)) > 1e-3)
     assert_array_equal(model.memory.arrays["store.keys"], model.arrays_for(DATA.rows)["store.keys"])

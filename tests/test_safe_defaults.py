@@ -18,7 +18,7 @@ from safetensors.numpy import save_file
 from jaxprompt import JaxpromptError, PromptClassifier, models, prompts, sweep
 from jaxprompt.cli.hosts import Hosts
 from jaxprompt.methods import Component, register
-from jaxprompt.methods.core import composition
+from jaxprompt.methods.core import registry
 from jaxprompt.methods.core.sentence_encoder import embed_sentences
 
 FAST = {"method": "auto:fast=true", "precision": "float32", "verbose": False}
@@ -26,10 +26,10 @@ FAST = {"method": "auto:fast=true", "precision": "float32", "verbose": False}
 
 @pytest.fixture(autouse=True)
 def _forget_registered_methods(monkeypatch):
-    before = set(composition.COMPONENTS)
+    before = set(registry.REGISTERED)
     yield
-    for name in set(composition.COMPONENTS) - before:
-        del composition.COMPONENTS[name]
+    for name in set(registry.REGISTERED) - before:
+        del registry.REGISTERED[name]
 
 
 def test_scores_are_not_taken_for_classes():

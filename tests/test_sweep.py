@@ -16,7 +16,7 @@ from jaxprompt import JaxpromptError, PromptClassifier, sweep
 from jaxprompt.data.benchmarks.splits import draw_split
 from jaxprompt.engine import hardware
 from jaxprompt.engine.training.step import training_steps
-from jaxprompt.sweep import worker
+from jaxprompt.strategies import training
 from jaxprompt.sweep.grid import read_grid
 
 ROWS = [
@@ -72,13 +72,13 @@ def folder(finished, tmp_path):
 @pytest.fixture
 def trained(monkeypatch):
     """The number of trials in each batch that is trained."""
-    batches, train_together = [], worker.train_together
+    batches, train_together = [], training.train_together
 
     def counting(network, trials, *arguments, **options):
         batches.append(len(trials))
         return train_together(network, trials, *arguments, **options)
 
-    monkeypatch.setattr(worker, "train_together", counting)
+    monkeypatch.setattr(training, "train_together", counting)
     return batches
 
 

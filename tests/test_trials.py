@@ -16,8 +16,7 @@ from jaxprompt.engine.training.run import Trial
 from jaxprompt.errors import TrainingDiverged
 from jaxprompt.methods.core.memory import LabelledRows
 from jaxprompt.options import Options
-from jaxprompt.strategies import planning, prompting
-from jaxprompt.strategies import training as fitting
+from jaxprompt.strategies import planning, preparation, prompting
 
 RETRIEVAL = "retrieval:beta=0.1,k=3,temperature=5"
 
@@ -36,8 +35,8 @@ def prepare(model, method, settings, layers=1, dev=None, **recipe_changes):
     recipe, trials = replace(short_recipe(11, 1, train_layers=layers, steps=5), **recipe_changes), []
     for start, seed, rate in settings:
         prompt_model, own = base.untrained_copy(seed, ()), replace(recipe, learning_rate=rate)
-        objective, checking = fitting.choose_objective(prompt_model, rows(start), dev)
-        params, objective = fitting.add_parameters(prompt_model, rows(start), objective, own)
+        objective, checking = preparation.choose_objective(prompt_model, rows(start), dev)
+        params, objective = preparation.add_parameters(prompt_model, rows(start), objective, own)
         trials.append(Trial(params, objective, own, plan_batches(objective, own, seed, checking)))
     return base.network, plan_layout(base.network, [trial.plan for trial in trials], recipe, 2), trials
 

@@ -11,6 +11,7 @@ import tyro
 
 from jaxprompt import __version__
 from jaxprompt.cli.commands import COMMANDS
+from jaxprompt.cli.imports import Imports
 from jaxprompt.errors import JaxpromptError
 
 
@@ -26,12 +27,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        tyro.extras.subcommand_cli_from_dict(
+        command = tyro.extras.subcommand_cli_from_dict(
             COMMANDS,
             prog="jaxprompt",
             description="Prompt-based few-shot learning on JAX.",
             args=arguments or ["--help"],
-        ).run()
+        )
+        if isinstance(command, Imports):
+            command.import_modules()
+        command.run()
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has what it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

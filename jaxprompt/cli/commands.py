@@ -29,14 +29,15 @@ from jaxprompt.cli.arguments import (
 )
 from jaxprompt.cli.generating import Generate, Score, open_generator
 from jaxprompt.cli.hosts import Flag, Hosts
+from jaxprompt.cli.imports import Imports
 from jaxprompt.cli.sweeps import Report, Sweep
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.options import GENERATOR, GeneratorOptions, Inference, Options, Searching, Writing
+from jaxprompt.options import GENERATOR, GeneratorOptions, Inference, OptimizerName, Options, Searching, Writing
 from jaxprompt.progress import say
 
 
 @dataclass(kw_only=True)
-class _Training(Options, Reading, Hosts):
+class _Training(Options, Reading, Hosts, Imports):
     """The options of a command that trains."""
 
     dev: str | None = None
@@ -50,6 +51,10 @@ class _Training(Options, Reading, Hosts):
     ensemble, pet, genpet, cotrain, kpt, lotclass, pada, ptr, knowprompt and virtual-words. Settings follow a colon,
     as in supcon:temperature=0.1,summed=true."""
     probabilities: Files = ()
+    optimizer: OptimizerName | None = None
+    """One of optax's optimizers. By default adam."""
+    checkpoint: str | None = None
+    """A folder for checkpoints. If the same command was interrupted earlier, it resumes from there."""
     views: Annotated[tuple[str, ...], tyro.conf.arg(metavar="TEMPLATE ...")] = ()
     """Other templates of the same fields, for the second views of supcon. By default, generic ones."""
 
@@ -67,12 +72,18 @@ class Fit(Writing, _Training):
     """Texts with no labels, beside FILE or in its place, for the methods that learn from them."""
     overwrite: Flag = False
     """Replace a model that is already in --out."""
+    tensorboard: Path | None = None
+    """A folder to write the losses and dev scores in, for TensorBoard."""
 
     def run(self) -> None:
         from jaxprompt.persistence.folder import check_destination
 
         check_destination(Path(os.path.expanduser(self.out)), self.overwrite)
         self.devices = self.connect(self.devices)
+        if self.tensorboard:
+            from jaxprompt.engine.training.history import summary_writer
+
+            summary_writer()  # so that a missing extra is reported before any training
         if self.kind == "generator":
             self.model = self.model or GENERATOR
         else:
@@ -87,6 +98,8 @@ class Fit(Writing, _Training):
         )
         model.save(self.out, overwrite=self.overwrite)
         say(self.verbose, f"Saved the model in {self.out}.")
+        if self.tensorboard and model.predictor_.placement.writes_files:
+            model.history_.write_tensorboard(self.tensorboard)
 
 
 @dataclass(kw_only=True)
@@ -114,7 +127,7 @@ class Search(Searching, _Training):
 
 
 @dataclass(kw_only=True)
-class Using(Inference, Hosts):
+class Using(Inference, Hosts, Imports):
     """The options of a command that runs a saved classifier, or a backbone zero-shot."""
 
     model: str | None = None
@@ -253,7 +266,7 @@ class Export(Using):
 
 
 @dataclass(kw_only=True)
-class EditStore(Reading):
+class EditStore(Reading, Imports):
     """List the examples stored in a saved classifier, or edit them in place without retraining."""
 
     model: Path

@@ -9,6 +9,7 @@ from tyro.conf import Positional
 
 from jaxprompt.cli.arguments import FILE_ARGUMENT, Precision, Reading, Templates, options_of
 from jaxprompt.cli.hosts import Flag, Hosts
+from jaxprompt.cli.imports import Imports
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.options import GENERATOR, GeneratorOptions, Scoring, Writing
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(kw_only=True)
-class _Generating(Reading, Hosts):
+class _Generating(Reading, Hosts, Imports):
     data: Annotated[Positional[str], FILE_ARGUMENT]
     model: str = GENERATOR
     """A saved generator, or a generative model's hub name or folder."""

@@ -8,11 +8,12 @@ import tyro
 from tyro.conf import Positional
 
 from jaxprompt.cli.hosts import Flag, Hosts
+from jaxprompt.cli.imports import Imports
 from jaxprompt.errors import JaxpromptError
 
 
 @dataclass(kw_only=True)
-class Sweep(Hosts):
+class Sweep(Hosts, Imports):
     """Run the trials of a sweep file on every device, resuming what is unfinished, and print their table."""
 
     config: Annotated[Positional[Path], tyro.conf.arg(metavar="FILE")]
@@ -71,6 +72,8 @@ class Report:
     """The value of that setting to take differences from. By default the first."""
     plot: Path | None = None
     """Draw the table in this .png, .svg or .pdf file."""
+    tensorboard: Path | None = None
+    """Write each trial's losses and dev scores under this folder, for TensorBoard."""
 
     def run(self) -> None:
         from jaxprompt import sweep
@@ -79,3 +82,6 @@ class Report:
             sweep.report(self.runs, format=self.format, column=self.column, baseline=self.baseline, plot=self.plot),
             end="",
         )
+        if self.tensorboard:
+            for trial, history in sweep.histories(self.runs).items():
+                history.write_tensorboard(self.tensorboard / trial)

@@ -1,4 +1,4 @@
-"""Files in and out, and metrics. Nothing here imports JAX."""
+"""Reading tables, finding their texts and labels, and writing predictions. Nothing here imports JAX."""
 
 from jaxprompt.data.benchmarks.corpora import load_split
 from jaxprompt.data.io.reading import read

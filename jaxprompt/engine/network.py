@@ -234,9 +234,9 @@ class Network:
         """`[B, C]` the model's own logits."""
         return self.classify(params, self.hidden(params, batch), batch)
 
-    def adjusted_logits(self, params: Params, batch: Batch) -> Array:
-        """`[B, C]` the logits to predict with."""
-        hidden = self.hidden(params, batch)
+    def adjusted_logits(self, params: Params, batch: Batch, key: Array | None = None) -> Array:
+        """Return the `[B, C]` logits to predict with, after each plugin's `adjust`."""
+        hidden = self.hidden(params, batch, key)
         logits = self.classify(params, hidden, batch)
         for plugin in self.plugins:
             logits = plugin.adjust(self, params, hidden, logits)

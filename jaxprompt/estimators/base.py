@@ -14,12 +14,11 @@ from sklearn.exceptions import NotFittedError
 from jaxprompt.data import Dataset
 from jaxprompt.data.schema.columns import Columns
 from jaxprompt.data.writing import Chunks, Writer
+from jaxprompt.engine.training.history import History
 from jaxprompt.errors import JaxpromptError, suggest
 from jaxprompt.options import Options
-from jaxprompt.persistence import folder as saving
 from jaxprompt.persistence import manifest
-from jaxprompt.predictors import placing
-from jaxprompt.predictors.api import ApiPredictor
+from jaxprompt.persistence.folder import read_settled, write_folder
 from jaxprompt.predictors.base import Predictor
 from jaxprompt.progress import say
 from jaxprompt.strategies import prompting
@@ -64,6 +63,7 @@ class Estimator(BaseEstimator, Options):
     _annotated: ClassVar[bool] = False
     """Its files may be in CoNLL's or SemEval's layout."""
     predictor_: Predictor
+    history_: History
     columns_: dict[str, str]
     options_: dict[str, Any]
 
@@ -80,7 +80,7 @@ class Estimator(BaseEstimator, Options):
         )
         if not model.placement.writes_files:
             return
-        saving.write_folder(Path(os.path.expanduser(folder)), description, parts, overwrite)
+        write_folder(Path(os.path.expanduser(folder)), description, parts, overwrite)
         if model.memory is not None:
             say(
                 self.verbose,
@@ -107,7 +107,7 @@ class Estimator(BaseEstimator, Options):
         machine: dict[str, Any] = {"devices": devices, "shard": shard, "endpoint": endpoint, "concurrency": concurrency}
         moved = [backbone] if isinstance(backbone, str | os.PathLike) else backbone or []
         path = Path(os.path.expanduser(folder))
-        model, options, columns = saving.read_settled(
+        model, options, columns = read_settled(
             path, lambda: manifest.restore(path, moved, mmap, Options(**machine), cls._kind)
         )
         return cls(**options, **machine)._fitted(model, options, columns)
@@ -121,6 +121,7 @@ class Estimator(BaseEstimator, Options):
     def _fitted(self, predictor: Predictor, options: dict[str, Any], columns: dict[str, str]) -> Self:
         """`options` are those that describe the scorer. A zero-shot one's weights are let go."""
         self.predictor_, self.options_, self.columns_ = predictor, deepcopy(options), columns
+        self.history_ = predictor.history
         for name in ("_zero_shot", "_zero_shot_key"):
             self.__dict__.pop(name, None)
         return self
@@ -160,9 +161,6 @@ class Estimator(BaseEstimator, Options):
 
     def _bring_up_to_date(self, predictor: Predictor) -> None:
         """The options that say where the work runs may have changed since it was made."""
-        for member in predictor.members:
-            if isinstance(remote := getattr(member, "scorer", member), ApiPredictor):  # a label model wraps one
-                remote.endpoint = remote.endpoint.at(str(self.endpoint), self.concurrency)
         # Weights that had to be sharded for training stay so, and are not copied.
         shard = True if self.shard is None and predictor.placement.sharded else self.shard
-        placing.place(self._options(shard=shard), predictor)
+        predictor.place(self._options(shard=shard))

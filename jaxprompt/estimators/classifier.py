@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from jax import Array
 from sklearn.base import ClassifierMixin
 
 from jaxprompt.data import Dataset, Table, read
@@ -19,22 +20,24 @@ from jaxprompt.data.schema.dataset import Item
 from jaxprompt.data.schema.label_sets import SetRule, open_labelled, without_flags
 from jaxprompt.data.writing import Writer
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.estimators import reading as learning
 from jaxprompt.estimators.base import Estimator, NeedsTraining, PathLike, is_empty, settings_of
+from jaxprompt.estimators.reading import Given, read_labelled, read_training_data
 from jaxprompt.estimators.store import Store, neighbours
 from jaxprompt.metrics import evaluation
 from jaxprompt.metrics.figures import plot_destination
-from jaxprompt.options import Searching, check_count
-from jaxprompt.persistence import export as exporting
+from jaxprompt.models import Params
+from jaxprompt.models.transformer import Transformer
+from jaxprompt.options import Searching, check_count, check_trainable
+from jaxprompt.persistence.export import export
 from jaxprompt.predictors.base import Predictor
 from jaxprompt.predictors.coverage import Coverage
-from jaxprompt.predictors.ensemble import EnsemblePredictor
-from jaxprompt.predictors.prompt_model import PromptModel
-from jaxprompt.predictors.stacked_probe import StackedProbe
+from jaxprompt.predictors.prompt_model import local_models
 from jaxprompt.progress import progress_bar
-from jaxprompt.strategies import ensemble as ensembling
-from jaxprompt.strategies import planning, prompting
+from jaxprompt.strategies import prompting
+from jaxprompt.strategies.runtime import Runtime
 from jaxprompt.strategies.search import searching
+from jaxprompt.strategies.selection import choose_strategy, require_data
+from jaxprompt.strategies.training_data import TrainingData
 
 if TYPE_CHECKING:
     import pandas
@@ -58,19 +61,18 @@ class PromptClassifier(ClassifierMixin, Estimator):
         `dev` is `(texts, labels)`, or data with a label column, on which checkpoints and prompts are chosen.
         `unlabeled` texts are for "auto", "cotrain" and "pet" or, with no labels at all, fill the store of "retrieval".
         """
-        learned = learning.learn(self._options(), learning.Given(self._open, X, y, dev, unlabeled, columns))
-        for name in ("prompted_", "small_", "rounds_", "teachers_"):
-            self.__dict__.pop(name, None)
-        self.__dict__.update(
-            {name: type(self)(**vars(own.options))._adopt(own) for name, own in learned.others.items()}
-        )
-        if learned.rounds:
-            self.rounds_ = learned.rounds
-        return self._adopt(learned)
-
-    def _adopt(self, learned: learning.Learned) -> Self:
-        self.history_ = learned.history
-        return self._fitted(learned.predictor, vars(learned.options), learned.columns)
+        check_trainable(options := self._options())
+        strategy, data = read_training_data(options, Given(self._open, self._kind, X, y, dev, unlabeled, columns))
+        predictor = strategy.fit(data, runtime := Runtime(options))
+        for name in self.__dict__.pop("_strategy_attributes", ()):
+            delattr(self, name)
+        self._strategy_attributes = list(runtime.attributes)
+        for name, value in runtime.attributes.items():
+            if isinstance(value, Predictor):
+                described = vars(value.options or options)
+                value = type(self)(**described)._fitted(value, described, data.columns)
+            setattr(self, name, value)
+        return self._fitted(predictor, vars(predictor.options or options), data.columns)
 
     def search(
         self, X: Any, y: Any = None, *, dev: Any = None, columns: Columns | None = None, **settings: Any
@@ -80,22 +82,22 @@ class PromptClassifier(ClassifierMixin, Estimator):
         `settings` are those of `jaxprompt.options.Searching`. A row's `template` and `words` are options for
         another classifier, and its `arguments` the same for `jaxprompt fit`.
         """
-        examples = learning.read_labelled(self._options(), learning.Given(self._open, X, y, dev, None, columns))
+        examples = read_labelled(self._options(), Given(self._open, self._kind, X, y, dev, None, columns))
         return searching.search(self._options(), settings_of(Searching, settings), examples)
 
     @property
     def members_(self) -> list[dict[str, Any]]:
         """Of an ensemble: each member's `template`, `words`, `weight` and `score`."""
-        if not isinstance(predictor := getattr(self, "predictor_", None), EnsemblePredictor):
+        if not (members := hasattr(self, "predictor_") and self.predictor_.describe_members()):
             raise NeedsTraining("Only a classifier fitted with several templates has members.")
-        return predictor.describe()
+        return members
 
     @property
     def explanation_(self) -> dict[str, Any]:
         """What "auto" chose and why. Its `options` make the same classifier again."""
-        if not isinstance(predictor := getattr(self, "predictor_", None), StackedProbe):
+        if not (explanation := hasattr(self, "predictor_") and self.predictor_.explanation):
             raise NeedsTraining("Only a classifier fitted with 'auto' has an explanation.")
-        return deepcopy(predictor.explanation)
+        return deepcopy(explanation)
 
     @property
     def store(self) -> Store:
@@ -194,11 +196,12 @@ class PromptClassifier(ClassifierMixin, Estimator):
             gold = [index.get(label_key(item.label), -1) for item in items]
             right[:] += (member_logits.argmax(axis=2) == gold).sum(axis=1)
 
-        report = evaluation.evaluate(self._probabilities(data, tally), classes, unseen, mistakes)
-        if isinstance(predictor, EnsemblePredictor):
+        report = evaluation.evaluate(
+            self._probabilities(data, tally), classes, unseen, mistakes, self._kind == "relation"
+        )
+        if members := predictor.describe_members():
             report["members"] = [
-                own | {"score": count / data.size}
-                for own, count in zip(predictor.describe(), right.tolist(), strict=True)
+                own | {"score": count / data.size} for own, count in zip(members, right.tolist(), strict=True)
             ]
         if picture is not None and self._predictor(data.fields).placement.writes_files:
             evaluation.plot_confusion(report["confusion"], picture)
@@ -232,7 +235,7 @@ class PromptClassifier(ClassifierMixin, Estimator):
     def warm_up(self) -> Self:
         """Compile every shape that a single row can have. An ensemble's or demonstrations' rows have a few more."""
         model = self._predictor(self._fields() or ("text",))
-        longest = max((own.task.max_length for own in model.members if isinstance(own, PromptModel)), default=0)
+        longest = max((member.task.max_length for member in local_models(model)), default=0)
         lengths = np.unique(np.geomspace(1, longest, 1 + math.ceil(math.log(longest, 1.25))).round()) if longest else ()
         for number, length in enumerate(lengths):  # texts that opened alike would be taken to share a prefix
             text = ("one", "two")[number % 2] + " the" * int(length - 1)
@@ -241,7 +244,63 @@ class PromptClassifier(ClassifierMixin, Estimator):
 
     def export(self, folder: PathLike) -> None:
         """Write the whole tuned model as a folder for PyTorch's transformers, with a script that runs it."""
-        exporting.export(self._to_save(), Path(os.path.expanduser(folder)))
+        export(self._to_save(), Path(os.path.expanduser(folder)))
+
+    def as_function(self) -> tuple[Callable[..., Array], Params]:
+        """Return the classifier as a pure JAX function and its parameters.
+
+        After `auto`, the parameters are only those of the linear layer, and `encode` runs the frozen models.
+
+        Returns:
+            `(apply, params)`. `apply(params, inputs, dropout_key=None)` takes the result of `encode`, and returns
+            `[rows, classes]` logits in the order of `classes_`. `params` is a flat dictionary of arrays.
+
+        Example:
+            `apply, params = classifier.as_function()`, and then `apply(params, classifier.encode(texts))`
+        """
+        function = self._to_save().as_function()
+        return function.apply, function.params
+
+    def encode(self, X: Any, *, columns: Columns | None = None) -> Any:
+        """Turn rows into the inputs of the function that `as_function` returns.
+
+        Args:
+            X: any source of data, as for `predict`.
+            columns: the column of each field, if that is not clear.
+
+        Returns:
+            An array, or a tuple of arrays, with one leading entry for each row.
+        """
+        data = self._open_new(X, columns)
+        return self._predictor(data.fields).as_function().encode([item.fields for item in data.items()])
+
+    def with_params(self, params: Params | Transformer) -> Self:
+        """Return a copy of this classifier that uses parameters which you have trained yourself.
+
+        Args:
+            params: those of `as_function` or of `models.load`, after your training, or a trained `Transformer`.
+
+        Returns:
+            A fitted classifier, which can be evaluated, saved and exported. This one is not changed.
+
+        Example:
+            `PromptClassifier(name, template, words).with_params(params).save("model/")`
+        """
+        predictor = self._to_save()
+        current, given = (
+            predictor.as_function().params,
+            params.flat_params() if isinstance(params, Transformer) else params,
+        )
+        checked = {name: np.array(array, np.float32) for name, array in given.items()}
+        for name, array in checked.items():
+            if name not in current or array.shape != current[name].shape:
+                raise JaxpromptError(f"This classifier has no parameter {name!r} of shape {array.shape}.")
+            if not np.isfinite(array).all():
+                raise JaxpromptError(f"The parameter {name!r} is not finite. Train again with a lower learning rate.")
+        fitted = predictor.with_params(current | checked)
+        return type(self)(**self.get_params(deep=False))._fitted(
+            fitted, self._options_to_save(), getattr(self, "columns_", {})
+        )
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
@@ -268,10 +327,10 @@ class PromptClassifier(ClassifierMixin, Estimator):
         """The trained learner, or else a zero-shot one, which is kept until the options change."""
 
         def zero_shot() -> Predictor:
-            planning.require_zero_shot(options := self._options(), unlabelled=False)
-            return ensembling.new_predictor(
-                options, fields, self._classes(), prompting.given_words(options), labelled=False
-            )
+            strategy = choose_strategy(options := self._options(), labelled=False)
+            require_data(strategy, options, labelled=False, unlabelled=False)
+            data = TrainingData(fields, self._classes(), prompting.given_words(options), {}, None, None)
+            return strategy.fit(data, Runtime(options))
 
         model = getattr(self, "predictor_", None) or self._untrained((self.get_params(deep=False), fields), zero_shot)
         self._bring_up_to_date(model)
@@ -316,11 +375,9 @@ class PromptClassifier(ClassifierMixin, Estimator):
         with progress_bar(self.verbose, "Predicting", data.size * model.prompts_per_row(), "prompt") as bar:
             for items in data.chunks():
                 counts.add(rows := [item.fields for item in items])
-                if tally and isinstance(model, EnsemblePredictor):
-                    tally(items, each := model.member_logits(rows, bar.update))
-                    logits = model.combined(rows, each)
-                else:
-                    logits = model.logits(rows, bar.update)
+                logits, member_logits = model.logits_by_member(rows, bar.update)
+                if tally and member_logits is not None:
+                    tally(items, member_logits)
                 yield items, model.probabilities(logits)
         counts.report(self.verbose)
 

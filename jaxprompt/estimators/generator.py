@@ -14,15 +14,17 @@ from jaxprompt.data.schema.targets import TextPairs
 from jaxprompt.data.writing import Writer
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.estimators.base import Estimator, PathLike, is_empty, settings_of, split_dev
+from jaxprompt.methods.core.composition import compose
 from jaxprompt.metrics.rouge import rouge
-from jaxprompt.options import GeneratorOptions, Scoring, Writing
+from jaxprompt.options import GeneratorOptions, Scoring, Writing, check_writing
 from jaxprompt.predictors.bartscore import bartscore
 from jaxprompt.predictors.base import Predictor
 from jaxprompt.predictors.coverage import Coverage, check_training_rows
 from jaxprompt.predictors.text_generator import Pairs, TextGenerator
 from jaxprompt.progress import progress_bar
-from jaxprompt.strategies import generation as authoring
-from jaxprompt.strategies import planning
+from jaxprompt.strategies import generation, planning
+from jaxprompt.strategies.genpet import GenPet
+from jaxprompt.strategies.runtime import Runtime
 
 
 class PromptGenerator(GeneratorOptions, Estimator):
@@ -44,7 +46,7 @@ class PromptGenerator(GeneratorOptions, Estimator):
         """
         if X is None:
             raise JaxpromptError("A generator is fitted on rows with targets. With none, it needs no fit.")
-        generator = authoring.new_generator(self._options())
+        generator = generation.new_generator(self._options())
         data = self._open(X, generator, True, y, columns, {}, "train")
         for item in (items := data.items()):
             _require_room(generator, data, item, "forward")
@@ -57,8 +59,15 @@ class PromptGenerator(GeneratorOptions, Estimator):
             pool = [
                 item.fields for item in self._open(unlabeled, generator, False, None, columns, known, "train").items()
             ]
-        kept, self.history_ = authoring.learn(generator, self._writing_options(), _pairs(items), checking, pool)
-        student = {} if pool is None else {"template": generator.templates[0].text}
+        runtime, genpet = Runtime(self._options()), compose(self.method).find(GenPet)
+        if (pool is None) != (genpet is None):
+            raise JaxpromptError("The method 'genpet' needs unlabelled inputs, and no other method takes them.")
+        check_writing(self._writing_options())
+        generation.tune(generator, runtime, _pairs(items), checking)
+        kept, student = generator, {}
+        if genpet and pool is not None:
+            kept = genpet.distil(generator, _pairs(items), checking, pool, self._writing_options(), runtime)
+            student = {"template": generator.templates[0].text}
         return self._fitted(kept, self.get_params(deep=False) | student, known)
 
     def generate(self, X: Any, *, columns: Columns | None = None) -> list[str]:
@@ -82,7 +91,7 @@ class PromptGenerator(GeneratorOptions, Estimator):
         for item in data.items():
             references.setdefault(tuple(item.fields.values()), []).extend(item.label)
         rows = [dict(zip(data.fields, key, strict=True)) for key in references]
-        with authoring.writing(self._generator(), self._writing_options(), len(rows)) as write:
+        with generation.writing(self._generator(), self._writing_options(), len(rows)) as write:
             scores = list(map(rouge, write(rows), references.values()))
         return {"n": len(scores)} | {name: float(np.mean([own[name] for own in scores])) for name in scores[0]}
 
@@ -122,7 +131,9 @@ class PromptGenerator(GeneratorOptions, Estimator):
         options = self._options(seed=0, verbose=False)
 
         def zero_shot() -> TextGenerator:
-            generator = authoring.new_generator(options)
+            generator = generation.new_generator(options)
+            if genpet := compose(options.method).algorithm:
+                genpet.require(False, "unlabelled texts are needed. Fit it with --unlabeled (in Python, unlabeled=)")
             planning.require_zero_shot(options, unlabelled=False)
             return generator
 
@@ -157,7 +168,7 @@ class PromptGenerator(GeneratorOptions, Estimator):
         return self._open(source, self._generator(), wanted, targets, columns, getattr(self, "columns_", {}), "test")
 
     def _written(self, data: TextPairs) -> Iterator[list[tuple[Item, str]]]:
-        with authoring.writing(self._generator(), self._writing_options(), data.size) as write:
+        with generation.writing(self._generator(), self._writing_options(), data.size) as write:
             for items in data.chunks():
                 yield list(zip(items, write([item.fields for item in items]), strict=True))
 

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from jaxprompt.data import Dataset, Table
 from jaxprompt.data.schema import mentions
 from jaxprompt.data.schema.columns import Columns
@@ -14,11 +12,10 @@ from jaxprompt.data.schema.mentions import SENTENCE, Mentions
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.estimators.base import PathLike
 from jaxprompt.estimators.classifier import PromptClassifier
-from jaxprompt.methods.core.component import PROCEDURE_SLOT, WORDS_SLOT
+from jaxprompt.methods.core.component import WORDS_SLOT
 from jaxprompt.methods.core.composition import compose
 from jaxprompt.methods.knowprompt import KnowPrompt, VirtualWords
 from jaxprompt.methods.ptr import Ptr
-from jaxprompt.metrics import scores as metrics
 from jaxprompt.options import Options
 from jaxprompt.strategies import prompting
 
@@ -36,16 +33,16 @@ def options_for(kind: str, options: Options) -> Options:
     """With that kind's default method and template, and with `{text}` spelled out as the pieces of the sentence."""
     method = compose(options.method or ("knowprompt" if kind == "relation" else "cloze"))
     words_from = method.filling(WORDS_SLOT)
-    for part in method:
-        suits = part is not method.filling(PROCEDURE_SLOT) and (
-            kind == "relation" or type(part) not in (Ptr, KnowPrompt)
-        )
+    for part in method.parts:
+        suits = part is not method.algorithm and (kind == "relation" or part.name not in (Ptr.name, KnowPrompt.name))
         part.require(suits, f"the kind {kind!r} is not supported")
     if method.framing.uses_mask and not (words_from or options.words):
-        method = compose([*method, VirtualWords()])
+        method = compose([*method.parts, VirtualWords()])
     usual = (_PLAIN if method.framing.uses_mask else _PROMPTLESS)[kind]
-    if isinstance(words_from, Ptr) or (isinstance(words_from, KnowPrompt) and words_from.type_words):
-        usual = _COMPOSED if isinstance(words_from, Ptr) else _TYPED
+    if method.find(Ptr):
+        usual = _COMPOSED
+    elif (knowprompt := method.find(KnowPrompt)) and knowprompt.type_words:
+        usual = _TYPED
 
     def spelled_out(template: Any) -> Any:
         if not isinstance(template, str):
@@ -53,7 +50,7 @@ def options_for(kind: str, options: Options) -> Options:
         return re.sub(r"\{\{|\}\}|(\{text\})", lambda match: SENTENCE[kind] if match[1] else match[0], template)
 
     given = options.template if method.framing.uses_mask else None
-    options = replace(options, method=list(method), template=spelled_out(given or usual))
+    options = replace(options, method=list(method.parts), template=spelled_out(given or usual))
     if unknown := set(prompting.given_fields(options) or ()) - set(mentions.field_names(kind)):
         known = ["text", *mentions.ROLES[kind]]
         raise JaxpromptError(f"This kind of template has the fields {listing(known)}, and not {listing(unknown)}.")
@@ -66,9 +63,7 @@ class _MentionClassifier(PromptClassifier):
     def evaluate(self, X: Any, y: Any = None, **settings: Any) -> dict[str, Any]:
         """As a classifier's, with the micro-averaged `f1`. That of relations leaves out the class for no relation."""
         report = super().evaluate(X, y, **settings)
-        labels, matrix = report["confusion"]["labels"], np.array(report["confusion"]["matrix"])
-        gold, predicted = (np.repeat(own.ravel(), matrix.ravel()) for own in np.indices(matrix.shape))
-        return report | {"f1": metrics.score("micro_f1", gold, predicted, labels if self._kind == "relation" else ())}
+        return report | {"f1": report["micro_f1"]}
 
     def export(self, folder: PathLike) -> None:
         raise JaxpromptError("Only a text classifier can be exported.")

@@ -9,24 +9,25 @@ from jaxprompt.data import read
 from jaxprompt.data.results import Ranking
 from jaxprompt.data.schema.columns import Columns
 from jaxprompt.data.schema.dataset import Item
-from jaxprompt.data.schema.facts import ANY_RELATION, COLUMN_NAMES, Facts, precision_at, read_prompts
+from jaxprompt.data.schema.facts import ANY_RELATION, COLUMN_NAMES, Facts, read_prompts
 from jaxprompt.data.writing import Writer
 from jaxprompt.errors import JaxpromptError, suggest
 from jaxprompt.estimators.base import Estimator, PathLike, is_empty
 from jaxprompt.methods.cloze import Cloze
-from jaxprompt.methods.core.component import FitContext
 from jaxprompt.methods.core.composition import compose
-from jaxprompt.options import check_count
-from jaxprompt.predictors import placing
-from jaxprompt.predictors.base import Predictor, Task
-from jaxprompt.predictors.ensemble_rules import Ensemble
+from jaxprompt.methods.core.method import FitContext
+from jaxprompt.metrics.ranking import precision_at
+from jaxprompt.options import TRAINING_OPTIONS, check_count, given_options
+from jaxprompt.predictors.base import Predictor
+from jaxprompt.predictors.ensemble_rules import EnsembleRule
 from jaxprompt.predictors.fact_ranker import FactRanker
+from jaxprompt.predictors.task import Task
 from jaxprompt.progress import progress_bar, say
 from jaxprompt.prompts.template import parse_template
 from jaxprompt.strategies import planning
 
 _RULES = ("uniform", "vote", "top-k", "accuracy", "learned")
-_NOT_TAKEN = ("words", "views", "steps", "learning_rate", "batch_size", "train_layers", "endpoint", "probabilities")
+_NOT_TAKEN = ("words", "views", *TRAINING_OPTIONS, "endpoint", "probabilities")
 
 
 class FactProbe(Estimator):
@@ -96,12 +97,11 @@ class FactProbe(Estimator):
 
     def _new_ranker(self, labelled: bool) -> FactRanker:
         options, prompts = self._options(template=None), read_prompts(self.template)
-        for name in (name for name in _NOT_TAKEN if getattr(options, name) not in (None, (), [])):
+        for name in given_options(options, _NOT_TAKEN):
             raise JaxpromptError(f"A probe trains no weights and ranks the whole vocabulary. Leave out {name}.")
-        *others, settings = compose(
-            options.method or ("ensemble:rule=learned,form=mixture" if labelled else "ensemble")
-        )
-        if others != [Cloze()] or not isinstance(settings, Ensemble) or settings.rule not in _RULES:
+        method = compose(options.method or ("ensemble:rule=learned,form=mixture" if labelled else "ensemble"))
+        settings = method.find(EnsembleRule)
+        if settings is None or method.parts != (Cloze(), settings) or settings.rule not in _RULES:
             raise JaxpromptError(f"A probe's method is ensemble:rule=RULE, with one of {', '.join(_RULES)}.")
         if not any(prompts.values()):
             raise JaxpromptError("There are no templates in what was given as template.")
@@ -113,13 +113,12 @@ class FactProbe(Estimator):
             raise JaxpromptError(f"The template {template.text!r} may have only {{subject}} and {{mask}}.")
         source, max_length = planning.find_backbone(options)
         task = Task(compose([settings]), templates[0], (), None, max_length, int(options.seed))
-        placing.place(options, ranker := FactRanker(source, task, prompts))
+        (ranker := FactRanker(source, task, prompts)).place(options)
         return ranker
 
     def _ranker(self) -> FactRanker:
         if (ranker := getattr(self, "predictor_", None)) is None:
             ranker = self._untrained(self.get_params(deep=False), lambda: self._new_ranker(labelled=False))
-        assert isinstance(ranker, FactRanker)
         self._bring_up_to_date(ranker)
         return ranker
 

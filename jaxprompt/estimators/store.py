@@ -17,7 +17,7 @@ from jaxprompt.errors import JaxpromptError, listing, suggest
 from jaxprompt.methods.retrieval import Retrieval
 from jaxprompt.models import Params
 from jaxprompt.predictors.base import Predictor
-from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.predictors.prompt_model import local_models
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.packing import Batch
 from jaxprompt.strategies.training_data import labelled_rows
@@ -76,8 +76,7 @@ class Store:
 
 def neighbours(model: Predictor, rows: Sequence[Row]) -> list[list[dict[str, Any]]]:
     """In an ensemble, the first member's."""
-    model = model.members[0]
-    assert isinstance(model, PromptModel), "retrieval needs weights"
+    model = local_models(model)[0]
     return [
         [_entry(model, int(at)) | {"share": share} for at, share in found.tolist()]
         for found in model.run(model.examples(rows), _places_and_shares)

@@ -10,19 +10,20 @@ from jaxprompt.data.results import Results
 from jaxprompt.data.schema.columns import Columns
 from jaxprompt.data.schema.dataset import Item
 from jaxprompt.data.schema.spans import TEXT_NAMES
-from jaxprompt.data.schema.tagged import ENTITY_NAMES, Entity, Tagged, span_metrics
+from jaxprompt.data.schema.tagged import ENTITY_NAMES, Entity, Tagged
 from jaxprompt.data.writing import Writer
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.estimators.base import Estimator, NeedsTraining, PathLike, is_empty, split_dev
 from jaxprompt.methods.core.composition import compose
+from jaxprompt.metrics.spans import span_metrics
 from jaxprompt.predictors.base import Predictor
 from jaxprompt.predictors.coverage import require_readable
-from jaxprompt.predictors.span_tagger import Passage, SpanTagger
+from jaxprompt.predictors.span_tagger import Passage, Spans, SpanTagger
 from jaxprompt.predictors.text_generator import Pairs
 from jaxprompt.progress import progress_bar
 from jaxprompt.prompts.class_names import type_words
-from jaxprompt.strategies import generation as authoring
-from jaxprompt.strategies.procedures import Spans
+from jaxprompt.strategies import generation
+from jaxprompt.strategies.runtime import Runtime
 
 TAGGER = "facebook/bart-base"
 
@@ -31,6 +32,7 @@ class EntityTagger(Estimator):
     """Finds named entities with an encoder-decoder. `words` may rename the types. docs/ner.md has the formats."""
 
     _kind, _annotated = "ner", True
+    predictor_: SpanTagger
 
     def fit(self, X: Any, y: Any = None, *, dev: Any = None, columns: Columns | None = None) -> Self:
         """`y`, or a column of `X`, has each sentence's tags or entities. The checkpoint of lowest dev loss is kept."""
@@ -47,10 +49,9 @@ class EntityTagger(Estimator):
             for entity in item.label
         )
         longest = max(sizes)
-        options.method = [
-            part.covering(longest) if isinstance(part, Spans) else part for part in compose(options.method)
-        ]
-        predictor = authoring.new_answer_scorer(SpanTagger, Spans, options, ("text",), classes, names)
+        if spans := compose(options.method).find(Spans):
+            options.method = [spans.covering(longest)]
+        predictor = generation.new_answer_scorer(SpanTagger, Spans, options, ("text",), classes, names)
 
         def pairs(data: Tagged) -> Pairs:
             items = data.items()
@@ -59,7 +60,7 @@ class EntityTagger(Estimator):
 
         require_readable(predictor, [item.fields for item in data.items()])
         checking = None if dev is None else pairs(self._open(*split_dev(dev), True, columns, {}, "validation"))
-        self.history_ = authoring.tune(predictor, options, pairs(data), checking)
+        generation.tune(predictor, Runtime(options), pairs(data), checking)
         return self._fitted(predictor, vars(options), data.column_names())
 
     @property
@@ -92,10 +93,10 @@ class EntityTagger(Estimator):
         return [*super().expected_names(columns), *TEXT_NAMES, *ENTITY_NAMES]
 
     def _predictor(self) -> SpanTagger:
-        if not isinstance(predictor := getattr(self, "predictor_", None), SpanTagger):
+        if not hasattr(self, "predictor_"):
             raise NeedsTraining("This tagger has not been trained. Fit it on some tagged sentences.")
-        self._bring_up_to_date(predictor)
-        return predictor
+        self._bring_up_to_date(self.predictor_)
+        return self.predictor_
 
     def _to_save(self) -> Predictor:
         return self._predictor()

@@ -2,21 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxprompt import functional as F
 from jaxprompt.engine.placement import to_host
 from jaxprompt.engine.prediction import Progress
-from jaxprompt.methods.core.component import Component
+from jaxprompt.methods.core.component import CORRECTION_SLOT, Component
 from jaxprompt.methods.core.prompt_bias import content_free_rows, is_imbalanced, sample_of
+from jaxprompt.methods.core.protocols import Chosen, PredictorLike
 from jaxprompt.prompts.encoding import Row
 
-if TYPE_CHECKING:
-    from jaxprompt.predictors.base import Chosen, Predictor
-
-CORRECTION_SLOT = "correction of the scores"
 _BIAS = "calibrate.bias"
 _MOST_KEPT = 4096
 
@@ -31,14 +27,14 @@ class Calibrate(Component):
     def slots(self) -> set[str]:
         return {CORRECTION_SLOT}
 
-    def learn_unlabelled(self, model: "Predictor", rows: Sequence[Row], progress: Progress) -> None:
+    def learn_unlabelled(self, model: PredictorLike, rows: Sequence[Row], progress: Progress) -> None:
         """Measure the bias on real texts. If their classes are imbalanced, the predictions are left as they are."""
         model.set_state({_BIAS: np.zeros(len(model.task.classes), np.float32)}, None)
         logits = model.logits(sample := sample_of(rows, model.task.seed), progress)
         if not is_imbalanced(model, sample, logits):
             model.set_state({_BIAS: logits.mean(axis=0).astype(np.float32)}, None)
 
-    def correct(self, predictor: "Predictor", rows: Sequence[Row], chosen: "Chosen", logits: np.ndarray) -> np.ndarray:
+    def correct(self, predictor: PredictorLike, rows: Sequence[Row], chosen: Chosen, logits: np.ndarray) -> np.ndarray:
         """Each distinct list of demonstrations has a prior of its own."""
         if _BIAS in predictor.trained_params:
             return logits - to_host(predictor.trained_params[_BIAS])

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,14 +14,12 @@ from jaxprompt.engine.training.objective import Labelled, Objective, Term, Visit
 from jaxprompt.functional import fluency_loss
 from jaxprompt.methods.core.heads import CLASS_VECTORS
 from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.methods.core.protocols import ModelLike
 from jaxprompt.methods.soft_prompts import SOFT_SLOT, TrainedPrompt, soft_count
 from jaxprompt.models import Params
 from jaxprompt.prompts.packing import Batch
 from jaxprompt.prompts.template import Soft, Template
 from jaxprompt.prompts.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from jaxprompt.predictors.prompt_model import PromptModel
 
 _MASKED_SHARE = 0.1
 _MOST_MASKED = 8
@@ -40,7 +37,7 @@ class _TrainedTemplate(TrainedPrompt):
         )
         return replace(template, pieces=tuple(pieces))
 
-    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
+    def initial_params(self, model: ModelLike, random: Generator) -> Params:
         origins = [token for piece in model.template_encoder.template.soft for token in piece.origin]
         return {SOFT_VECTORS: model.backbone.params["embeddings.words"][np.array(origins)]}
 
@@ -52,7 +49,7 @@ class Offsets(_TrainedTemplate):
     name = "offsets"
     needs_mask = needs_masked_model = True
 
-    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
+    def initial_params(self, model: ModelLike, random: Generator) -> Params:
         config = model.source.config
         offsets = np.zeros((max(config.depth - 1, 1), soft_count(model), config.width))
         return super().initial_params(model, random) | {OFFSETS: offsets}
@@ -78,13 +75,13 @@ class Dart(_TrainedTemplate):
     def needs_vocabulary(self) -> bool:
         return bool(self.fluency)
 
-    def shape_objective(self, model: "PromptModel", data: LabelledRows, objective: Objective) -> Objective:
+    def shape_objective(self, model: ModelLike, data: LabelledRows, objective: Objective) -> Objective:
         if not self.fluency:
             return objective
-        return objective.plus(Term(_Fluency(self.fluency), partial(draw_masked_texts, model, data)))
+        return objective.plus(Term(_Fluency(self.fluency), partial(draw_masked_texts, model, data), "fluency"))
 
 
-def draw_masked_texts(model: "PromptModel", data: LabelledRows, visits: Sequence[Visit]) -> Labelled:
+def draw_masked_texts(model: ModelLike, data: LabelledRows, visits: Sequence[Visit]) -> Labelled:
     """Prompts with a random class at the mask and some of the text masked.
 
     A target row says whether that class is right, then lists the masked tokens, padded with -1.

@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from numpy.random import Generator
 
 from jaxprompt.functional import knn_search
-from jaxprompt.methods.core.component import Component, FitContext
+from jaxprompt.methods.core.component import Component
 from jaxprompt.methods.core.memory import Memory, row_text
+from jaxprompt.methods.core.method import FitContext
+from jaxprompt.methods.core.protocols import PredictorLike
 from jaxprompt.methods.core.sentence_encoder import DEFAULT_ENCODER, embed_with_memory, with_pinned_encoder
 from jaxprompt.prompts.encoding import Row
-
-if TYPE_CHECKING:
-    from jaxprompt.predictors.base import Predictor
 
 _MOST_SIMILAR = 256  # per class, so that a large training set does not make every draw slow
 
@@ -49,7 +48,9 @@ class Demonstrations(Component):
     def draws(self, dev: bool) -> int:
         return self.dev_samples if dev else self.samples
 
-    def demonstrate(self, predictor: "Predictor", rows: Sequence[Row], randoms: Sequence[Generator]) -> list[list[int]]:
+    def demonstrate(
+        self, predictor: PredictorLike, rows: Sequence[Row], randoms: Sequence[Generator]
+    ) -> list[list[int]]:
         """A row is never shown itself, nor a copy of itself. A class with nothing else to show is left out."""
         memory, texts = predictor.remembered(), [row_text(row) for row in rows]
         classes = memory.places_by_class

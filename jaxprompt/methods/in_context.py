@@ -3,19 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.random import Generator
 
 from jaxprompt.functional import knn_search
-from jaxprompt.methods.core.component import Component, FitContext
+from jaxprompt.methods.core.component import Component
 from jaxprompt.methods.core.memory import even_order, row_text
+from jaxprompt.methods.core.method import FitContext
+from jaxprompt.methods.core.protocols import PredictorLike
 from jaxprompt.methods.core.sentence_encoder import DEFAULT_ENCODER, embed_with_memory, with_pinned_encoder
 from jaxprompt.prompts.encoding import Answered, Preamble, Row
-
-if TYPE_CHECKING:
-    from jaxprompt.predictors.base import Predictor
 
 CHOSEN_IDS = "demonstrations.ids"
 """Among a scorer's changes: the stored examples that a search chose, from the one next to the row."""
@@ -54,7 +53,9 @@ class InContext(Component):
     def settled(self, context: FitContext) -> Self:
         return with_pinned_encoder(self) if self.select == "nearest" else self
 
-    def demonstrate(self, predictor: "Predictor", rows: Sequence[Row], randoms: Sequence[Generator]) -> list[list[int]]:
+    def demonstrate(
+        self, predictor: PredictorLike, rows: Sequence[Row], randoms: Sequence[Generator]
+    ) -> list[list[int]]:
         """Best first. A row is never shown itself, nor a copy of itself."""
         memory, texts, wanted = (
             predictor.remembered(),
@@ -75,7 +76,7 @@ class InContext(Component):
             for places, own in zip(ranked, copies, strict=True)
         ]
 
-    def present(self, predictor: "Predictor", places: Sequence[int]) -> list[Answered]:
+    def present(self, predictor: PredictorLike, places: Sequence[int]) -> list[Answered]:
         """Wrong examples come first. A negative place keeps its rank, and is not shown."""
         memory, right, wrong = predictor.remembered(), [], []
         for rank, at in enumerate(places):
@@ -94,7 +95,7 @@ class InContext(Component):
         return [item for item in ordered if places[item.rank] >= 0]
 
 
-def _preferred_order(predictor: "Predictor") -> list[int]:
+def _preferred_order(predictor: PredictorLike) -> list[int]:
     """Others make up for chosen examples that have since been removed."""
     memory = predictor.remembered()
     places = {own: at for at, own in enumerate(memory.ids.tolist())}

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,18 +13,16 @@ from jaxprompt import functional as F
 from jaxprompt.data.labels import Label, is_no_relation
 from jaxprompt.engine.network import SOFT_VECTORS, Network
 from jaxprompt.engine.training.objective import Labelled, Objective, Term, Visit, weighed_loss
-from jaxprompt.methods.core.component import WORDS_SLOT, ClassWords, Component
+from jaxprompt.methods.core.component import WORDS_SLOT, Component
 from jaxprompt.methods.core.heads import CLASS_VECTORS
 from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.methods.core.protocols import ClassWords, ModelLike
 from jaxprompt.methods.soft_prompts import SOFT_SLOT, soft_count
 from jaxprompt.models import Params
 from jaxprompt.prompts.class_names import type_words
 from jaxprompt.prompts.packing import Batch
 from jaxprompt.prompts.template import Soft, Template
 from jaxprompt.prompts.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from jaxprompt.predictors.prompt_model import PromptModel
 
 _TYPES = "knowprompt.types"
 _USUAL_TYPES = " person organization location date country"
@@ -81,7 +78,7 @@ class KnowPrompt(VirtualWords):
         self.require(not self.type_words or (template.soft == [Soft(1)] * 4 and template.masks == 1), rule)
         return template
 
-    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
+    def initial_params(self, model: ModelLike, random: Generator) -> Params:
         if not self.type_words:
             return {}
         mean = model.backbone.params["embeddings.words"][np.array(model.tokenizer.encode([_USUAL_TYPES])[0])].mean(0)
@@ -90,14 +87,14 @@ class KnowPrompt(VirtualWords):
     def derive(self, params: Params) -> Params:
         return params | {SOFT_VECTORS: jnp.repeat(params[_TYPES], 2, axis=0)} if _TYPES in params else params
 
-    def shape_objective(self, model: "PromptModel", data: LabelledRows, objective: Objective) -> Objective:
+    def shape_objective(self, model: ModelLike, data: LabelledRows, objective: Objective) -> Objective:
         if not (self.structure and soft_count(model) and self.type_words):
             return objective
         draw = partial(_with_entities_read, model, objective.terms[-1])
-        return objective.with_task(Term(_Structured(self.structure, self.margin), draw))
+        return objective.with_task(Term(_Structured(self.structure, self.margin), draw, "classification and structure"))
 
 
-def _with_entities_read(model: "PromptModel", task: Term, visits: Sequence[Visit]) -> Labelled:
+def _with_entities_read(model: ModelLike, task: Term, visits: Sequence[Visit]) -> Labelled:
     """After the mask: the two type words, and two tokens at random."""
     drawn, examples = task.draw(visits), []
     for (prompt,), random in zip(drawn.examples, model.visit_randoms(visits, stream=3), strict=True):

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from jax import Array
@@ -19,10 +18,10 @@ from jaxprompt.data.labels import Label, label_key
 from jaxprompt.engine.network import WORD_IDS
 from jaxprompt.engine.prediction import Progress
 from jaxprompt.errors import listing
-from jaxprompt.methods.calibrate import CORRECTION_SLOT
-from jaxprompt.methods.core.component import WORDS_SLOT, ClassWords, Component
+from jaxprompt.methods.core.component import CORRECTION_SLOT, WORDS_SLOT, Component
 from jaxprompt.methods.core.heads import WORD_WEIGHTS, WordHead, vocabulary_logits
 from jaxprompt.methods.core.prompt_bias import is_imbalanced, offsets_for_shares, predicted_shares, sample_of
+from jaxprompt.methods.core.protocols import ClassWords, ModelLike
 from jaxprompt.models import Params, Precision
 from jaxprompt.models.transformer import Transformer
 from jaxprompt.prompts.augmentation import wordnet_relatives
@@ -30,9 +29,6 @@ from jaxprompt.prompts.class_names import type_words, words_from_names
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.template import Template
 from jaxprompt.prompts.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from jaxprompt.predictors.prompt_model import PromptModel
 
 PRIOR, KEPT, WEIGHTS = "kpt.prior", "kpt.kept", "kpt.weights"
 _MOST_WORDS = 1000  # of a class
@@ -100,10 +96,10 @@ class Kpt(Component):
             for known in by_token
         )
 
-    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
+    def initial_params(self, model: ModelLike, random: Generator) -> Params:
         return {WEIGHTS: np.zeros(model.label_tokens)}
 
-    def prepare(self, model: "PromptModel", rows: Sequence[Row], progress: Progress) -> Params:
+    def prepare(self, model: ModelLike, rows: Sequence[Row], progress: Progress) -> Params:
         assert model.verbalizer is not None
         drawn = np.random.default_rng([model.task.seed, 13]).permutation(len(rows))[: self.support].tolist()
         logits = model.run(model.examples([rows[at] for at in drawn]), vocabulary_logits, progress)
@@ -115,7 +111,7 @@ class Kpt(Component):
         kept[names] = True
         return {PRIOR: prior[ids], KEPT: kept.astype(np.float32)}
 
-    def learn_unlabelled(self, model: "PromptModel", rows: Sequence[Row], progress: Progress) -> None:
+    def learn_unlabelled(self, model: ModelLike, rows: Sequence[Row], progress: Progress) -> None:
         """Calibration makes every class equally common. For imbalanced texts, the prompt's own shares are put back."""
         assert model.verbalizer is not None and model.task.words is not None
         model.set_state(arrays := self.prepare(model, rows, progress), None)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.random import Generator
@@ -14,14 +14,11 @@ from jaxprompt.engine.decoding import Decoding, decode, new_vocabulary
 from jaxprompt.engine.prediction import no_progress
 from jaxprompt.methods.core.component import EXAMPLES_SLOT, Component
 from jaxprompt.methods.core.memory import LabelledRows, even_order
+from jaxprompt.methods.core.protocols import ModelLike, PredictorLike
 from jaxprompt.methods.in_context import CHOSEN_IDS, InContext
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Answered, Preamble, Prompt, Row
 from jaxprompt.prompts.template import Field
-
-if TYPE_CHECKING:
-    from jaxprompt.predictors.base import Predictor
-    from jaxprompt.predictors.prompt_model import PromptModel
 
 Order = tuple[int, ...]
 """Places in the memory, from the demonstration next to the row."""
@@ -42,14 +39,16 @@ class SearchedContext(Component):
     def slots(self) -> set[str]:
         return {"context", EXAMPLES_SLOT}
 
-    def demonstrate(self, predictor: "Predictor", rows: Sequence[Row], randoms: Sequence[Generator]) -> list[list[int]]:
+    def demonstrate(
+        self, predictor: PredictorLike, rows: Sequence[Row], randoms: Sequence[Generator]
+    ) -> list[list[int]]:
         return InContext(self.shots).demonstrate(predictor, rows, randoms)
 
-    def present(self, predictor: "Predictor", places: Sequence[int]) -> list[Answered]:
+    def present(self, predictor: PredictorLike, places: Sequence[int]) -> list[Answered]:
         return InContext(self.shots).present(predictor, places)
 
 
-def logits_in_order(predictor: "Predictor", rows: Sequence[Row], chosen: Sequence[Order]) -> np.ndarray:
+def logits_in_order(predictor: PredictorLike, rows: Sequence[Row], chosen: Sequence[Order]) -> np.ndarray:
     return predictor.corrected(rows, chosen, predictor.score(rows, chosen, no_progress))
 
 
@@ -72,7 +71,7 @@ class Ordered(SearchedContext):
     def preamble(self) -> Preamble:
         return Preamble(self.instruction, self.separator)
 
-    def arrange(self, predictor: "Predictor", dev: LabelledRows | None) -> Params:
+    def arrange(self, predictor: PredictorLike, dev: LabelledRows | None) -> Params:
         entropies = self.entropies(predictor)
         best = max(entropies, key=lambda order: entropies[order][:: 1 if self.by == "global" else -1])
         return {CHOSEN_IDS: predictor.remembered().ids[list(best)].astype(np.int32)}
@@ -99,7 +98,7 @@ class Ordered(SearchedContext):
         }
 
 
-def _generated_rows(model: "PromptModel", orders: Sequence[Order], random: Generator) -> list[Row]:
+def _generated_rows(model: ModelLike, orders: Sequence[Order], random: Generator) -> list[Row]:
     """After each order's demonstrations the model writes one more row, a field at a time."""
     template_encoder, tokenizer, pieces = (
         model.template_encoder,

@@ -1,18 +1,15 @@
 """Prefix tuning (Li and Liang 2021): trained keys and values in every layer."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from numpy.random import Generator
 
 from jaxprompt.engine.network import PREFIXES
 from jaxprompt.functional import mlp_prefixes
 from jaxprompt.methods.core.layers import layer, new_layers, without
+from jaxprompt.methods.core.protocols import ModelLike
 from jaxprompt.methods.soft_prompts import TrainedPrompt
 from jaxprompt.models import Params
-
-if TYPE_CHECKING:
-    from jaxprompt.predictors.prompt_model import PromptModel
 
 _ENCODER = "prefix_mlp"
 
@@ -31,7 +28,7 @@ class Prefix(TrainedPrompt):
     def slots(self) -> set[str]:
         return {"attention prefix"}
 
-    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
+    def initial_params(self, model: ModelLike, random: Generator) -> Params:
         config = model.source.config
         shapes = {
             "inner": (self.hidden_width, config.key_width),

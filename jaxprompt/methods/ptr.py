@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from jax import Array
@@ -10,17 +9,14 @@ from jax import Array
 from jaxprompt import functional as F
 from jaxprompt.data.labels import Label, is_no_relation
 from jaxprompt.engine.network import WORD_IDS, Network
-from jaxprompt.methods.calibrate import CORRECTION_SLOT
-from jaxprompt.methods.core.component import WORDS_SLOT, ClassWords, Component
+from jaxprompt.methods.core.component import CORRECTION_SLOT, WORDS_SLOT, Component
 from jaxprompt.methods.core.heads import WORD_WEIGHTS, WordHead
+from jaxprompt.methods.core.protocols import ClassWords
 from jaxprompt.models import Params, Precision
 from jaxprompt.models.transformer import Transformer
 from jaxprompt.prompts.class_names import sub_prompt_words
 from jaxprompt.prompts.packing import Batch
 from jaxprompt.prompts.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    pass
 
 _UNRELATED = "entity is irrelevant to entity"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -15,17 +15,15 @@ from jaxprompt.engine.network import Injection, Network
 from jaxprompt.engine.placement import STORE_KEYS
 from jaxprompt.engine.prediction import Progress
 from jaxprompt.engine.training.objective import Objective, Refresh
-from jaxprompt.methods.calibrate import CORRECTION_SLOT
-from jaxprompt.methods.core.component import EXAMPLES_SLOT, Component, FitContext
+from jaxprompt.methods.core.component import CORRECTION_SLOT, EXAMPLES_SLOT, Component
 from jaxprompt.methods.core.heads import class_count
 from jaxprompt.methods.core.memory import STORE_LABELS, LabelledRows, new_memory
+from jaxprompt.methods.core.method import FitContext
 from jaxprompt.methods.core.prompt_bias import is_imbalanced, offsets_for_shares, predicted_shares, sample_of
+from jaxprompt.methods.core.protocols import ModelLike
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.packing import Batch
-
-if TYPE_CHECKING:
-    from jaxprompt.predictors.prompt_model import PromptModel
 
 _OFFSETS = "retrieval.offsets"
 _FIRST_SLOT = -(2**20)  # class c's retrieved vector has the id _FIRST_SLOT - c, far from any soft token's
@@ -81,7 +79,7 @@ class Retrieval(Component):
             else self.neural,
         )
 
-    def learn_unlabelled(self, model: "PromptModel", rows: Sequence[Row], progress: Progress) -> None:
+    def learn_unlabelled(self, model: ModelLike, rows: Sequence[Row], progress: Progress) -> None:
         """Store the rows under the untrained model's own predictions. No parameter changes."""
         both = model.run(model.examples(rows), keys_and_logits, progress)
         keys, logits = np.split(both, [model.source.config.width], axis=1)
@@ -100,10 +98,10 @@ class Retrieval(Component):
         pairs = ((_FIRST_SLOT - label, word[0][0]) for label, word in enumerate(answers))
         return [token for pair in pairs for token in pair] if self.neural else []
 
-    def shape_objective(self, model: "PromptModel", data: LabelledRows, objective: Objective) -> Objective:
+    def shape_objective(self, model: ModelLike, data: LabelledRows, objective: Objective) -> Objective:
         return replace(objective, refresh=Refresh(STORE_KEYS, objective.examples, store_keys))
 
-    def remember(self, model: "PromptModel", rows: Sequence[Row]) -> Params:
+    def remember(self, model: ModelLike, rows: Sequence[Row]) -> Params:
         return {STORE_KEYS: model.run(model.examples(rows), store_keys)}
 
     def inject(self, network: Network, params: Params, batch: Batch, training: bool) -> Injection | None:

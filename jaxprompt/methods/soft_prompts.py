@@ -1,7 +1,7 @@
 """Methods that train vectors in the input: prompt tuning, P-tuning and WARP."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.random import Generator
@@ -10,12 +10,10 @@ from jaxprompt.engine.network import SOFT_VECTORS
 from jaxprompt.functional import lstm_prompt
 from jaxprompt.methods.core.component import Component
 from jaxprompt.methods.core.layers import layer, new_layers, without
+from jaxprompt.methods.core.protocols import ModelLike
 from jaxprompt.models import Params
 from jaxprompt.prompts.template import Field, Piece, Soft, Template
 from jaxprompt.prompts.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from jaxprompt.predictors.prompt_model import PromptModel
 
 SOFT_SLOT = "trained tokens"
 _COMMON_TOKENS = 5000
@@ -61,7 +59,7 @@ class SoftPrompt(TrainedPrompt):
             template if template.soft else replace(template, pieces=(Soft(self.length, leads=True), *template.pieces))
         )
 
-    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
+    def initial_params(self, model: ModelLike, random: Generator) -> Params:
         count, table = soft_count(model), model.backbone.params["embeddings.words"]
         if self.start == "random":
             return {SOFT_VECTORS: random.uniform(-0.5, 0.5, (count, table.shape[1]))}
@@ -83,7 +81,7 @@ class Warp(TrainedPrompt):
     def soften(self, template: Template, tokenizer: Tokenizer) -> Template:
         return _surround(template, self.length)
 
-    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
+    def initial_params(self, model: ModelLike, random: Generator) -> Params:
         return {
             SOFT_VECTORS: model.backbone.params["embeddings.words"][np.full(soft_count(model), model.tokenizer.mask)]
         }
@@ -102,7 +100,7 @@ class PTuning(TrainedPrompt):
     def soften(self, template: Template, tokenizer: Tokenizer) -> Template:
         return _surround(template, self.length)
 
-    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
+    def initial_params(self, model: ModelLike, random: Generator) -> Params:
         width = model.source.config.width
         shapes = {name: (2 * width, width + width // 2) for pair in _LSTM for name in pair}
         layers = new_layers(_ENCODER, shapes | {"inner": (width, width), "outer": (width, width)}, random)
@@ -119,7 +117,7 @@ class PTuning(TrainedPrompt):
         return without(_ENCODER, self.derive(trained_params))
 
 
-def soft_count(model: "PromptModel") -> int:
+def soft_count(model: ModelLike) -> int:
     return sum(piece.count for piece in model.template_encoder.template.soft)
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,14 +17,12 @@ from jaxprompt.engine.training.recipe import Decay
 from jaxprompt.functional import supcon_features, supcon_loss
 from jaxprompt.methods.core.component import Component
 from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.methods.core.protocols import ModelLike
 from jaxprompt.models import Params
 from jaxprompt.prompts.augmentation import augment
 from jaxprompt.prompts.encoding import Answered, Example, Row
 from jaxprompt.prompts.packing import Batch
 from jaxprompt.prompts.template import Template, parse_template
-
-if TYPE_CHECKING:
-    from jaxprompt.predictors.prompt_model import PromptModel
 
 PROJECTION, PROJECTION_BIAS = "supcon.weight", "supcon.bias"
 # A stands for a row's text, and B for its second text.
@@ -73,12 +71,12 @@ class SupCon(Component):
     def slots(self) -> set[str]:
         return {"second loss"}
 
-    def initial_params(self, model: "PromptModel", random: Generator) -> Params:
+    def initial_params(self, model: ModelLike, random: Generator) -> Params:
         width = model.source.config.width
         return {PROJECTION: random.normal(0, 0.02, (width, width)), PROJECTION_BIAS: np.zeros(width)}
 
-    def shape_objective(self, model: "PromptModel", data: LabelledRows, objective: Objective) -> Objective:
-        term = Term(Contrast(self.temperature), partial(self.draw_views, model, data))
+    def shape_objective(self, model: ModelLike, data: LabelledRows, objective: Objective) -> Objective:
+        term = Term(Contrast(self.temperature), partial(self.draw_views, model, data), "supcon")
         if self.summed:
             return objective.plus(term)
         return replace(objective, stages=(Stage((term,), self.rate_factor, self.decay), *objective.stages))
@@ -86,7 +84,7 @@ class SupCon(Component):
     def finish(self, trained_params: Params) -> Params:
         return {name: array for name, array in trained_params.items() if name not in (PROJECTION, PROJECTION_BIAS)}
 
-    def draw_views(self, model: "PromptModel", data: LabelledRows, visits: Sequence[Visit]) -> Labelled:
+    def draw_views(self, model: ModelLike, data: LabelledRows, visits: Sequence[Visit]) -> Labelled:
         """The first view is the prompt of the cloze loss."""
         chosen = [visit.example for visit in visits]
         rows, randoms = [data.rows[at] for at in chosen], model.visit_randoms(visits, stream=1)
@@ -108,7 +106,7 @@ class SupCon(Component):
         ]
         return Labelled(views, data.labels[chosen] if self.supervised else np.array(chosen))
 
-    def _other_templates(self, model: "PromptModel", rows: list[Row], randoms: Sequence[Generator]) -> list[Example]:
+    def _other_templates(self, model: ModelLike, rows: list[Row], randoms: Sequence[Generator]) -> list[Example]:
         pool = model.task.views or generic_views(model.task.template.fields)
         choices = [random.integers(len(pool)) for random in randoms]
         shown = model.demonstrations(rows, randoms)

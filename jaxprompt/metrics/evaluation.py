@@ -13,7 +13,7 @@ from jaxprompt.data.schema.dataset import Dataset, Item
 from jaxprompt.data.schema.label_sets import SetRule
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.metrics.figures import drawing
-from jaxprompt.metrics.scores import calibration_error, score
+from jaxprompt.metrics.scores import SCORES, calibration_error, score
 
 
 def unseen_labels(data: Dataset, classes: Sequence[Label]) -> list[Label]:
@@ -32,8 +32,12 @@ def evaluate(
     classes: Sequence[Label],
     unseen: Sequence[Label],
     mistakes: int,
+    relations: bool = False,
 ) -> dict[str, Any]:
-    """Metrics for chunks of rows and their class probabilities. A row with an `unseen` label is always wrong."""
+    """Score chunks of rows against their class probabilities. Both `evaluate` and sweeps call this.
+
+    A row with an `unseen` label is always wrong. If the classes are `relations`, micro-F1 leaves out "no relation".
+    """
     from sklearn.metrics import confusion_matrix
 
     labels = [*classes, *unseen]
@@ -54,7 +58,11 @@ def evaluate(
         worst = heapq.nlargest(mistakes, worst, key=lambda mistake: mistake["confidence"])
     return {
         "n": len(gold),
-        **{metric: score(metric, gold, predicted) for metric in ("accuracy", "macro_f1", "matthews")},
+        **{
+            metric: score(metric, gold, predicted, labels if relations else ())
+            for metric in SCORES
+            if metric != "f1" or len(labels) == 2
+        },
         "calibration_error": calibration_error(confidences, np.equal(gold, predicted)),
         **_per_class(gold, predicted, labels, unseen),
         "confusion": {

@@ -2,55 +2,67 @@
 
 import os
 from collections.abc import Callable
+from typing import Any
 
 from jax import Array
 
 from jaxprompt.models.checkpoint import Backbone, read_backbone
-from jaxprompt.models.config import AnyArray, Config, Params, Precision, Tokens
+from jaxprompt.models.config import AnyArray, Config, ModelInputs, Params, Precision, Tokens
 from jaxprompt.models.source import Source, locate
-from jaxprompt.models.transformer import assemble, random_params, token_noise
+from jaxprompt.models.transformer import Transformer, assemble, random_params
 
 __all__ = [
     "AnyArray",
     "Backbone",
     "Config",
+    "ModelInputs",
     "Params",
     "Precision",
     "Source",
     "Tokens",
+    "Transformer",
     "load",
+    "load_transformer",
     "locate",
     "random_params",
     "read_backbone",
 ]
 
 
-def load(model: str | os.PathLike[str], *, precision: Precision = "float32") -> tuple[Callable[..., Array], Params]:
-    """A language model as a pure function and a flat dictionary of its weights.
+def load_transformer(model: str | os.PathLike[str], *, lm_head: bool = True) -> Transformer:
+    """Load a pretrained language model as a Flax NNX module.
 
-    `apply(params, tokens, *, word_ids=None, dropout_key=None, hidden=False)` takes the output of
-    `jaxprompt.prompts.encode` and returns `[B, masks, V]` logits: for `word_ids` alone if they are given, or with
-    `hidden=True` the last hidden states `[B, masks, D]`. Dropout is on when there is a key.
+    Args:
+        model: a Hugging Face name, or a folder with safetensors weights.
+        lm_head: whether to load the head that predicts words. Without it, call the model with `hidden=True`.
+
+    Returns:
+        A `Transformer`, which `nnx.split`, `nnx.Optimizer`, `nnx.grad` and `jax.pmap` accept.
+
+    Example:
+        `load_transformer(name)(prompts.encode(name, "{text} It was {mask}.", ["a fun ride"]))`
+    """
+    backbone = read_backbone(locate(model), lm_head)
+    return assemble(backbone.config, backbone.params)
+
+
+def load(model: str | os.PathLike[str], *, precision: Precision = "float32") -> tuple[Callable[..., Array], Params]:
+    """Load a pretrained language model as a pure function and a flat dictionary of its weights.
+
+    Args:
+        model: a Hugging Face name, or a folder with safetensors weights.
+        precision: the type of the matrix products, "float32" or "bfloat16".
+
+    Returns:
+        `(apply, params)`. `apply(params, inputs, ...)` takes the same arguments as a call of `Transformer`.
+
+    Example:
+        `apply, params = load(name)`, and then `apply(params, prompts.encode(name, template, texts))`
     """
     backbone = read_backbone(locate(model))
     config = backbone.config
 
-    def apply(
-        params: Params,
-        tokens: Tokens,
-        *,
-        word_ids: AnyArray | None = None,
-        dropout_key: Array | None = None,
-        hidden: bool = False,
-    ) -> Array:
-        if tokens.ids.ndim == 1:  # one row, as under `vmap`
-            rows = Tokens(*(part[None] for part in tokens))
-            return apply(params, rows, word_ids=word_ids, dropout_key=dropout_key, hidden=hidden)[0]
-        transformer = assemble(config, params)
-        noise = None if dropout_key is None else token_noise(dropout_key, tokens)
-        x = transformer.embeddings(tokens, noise)
-        for index in range(config.depth):
-            x = transformer.layer(index, x, tokens, precision, noise, outputs_only=True)
-        return x if hidden else transformer.word_logits(x, word_ids, precision)
+    def apply(params: Params, inputs: ModelInputs, **options: Any) -> Array:
+        return assemble(config, params)(inputs, precision=precision, **options)
 
     return apply, backbone.params

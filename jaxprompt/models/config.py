@@ -110,3 +110,22 @@ class Tokens(NamedTuple):
     """`[R, L]` the sequence's number, from 1; 0 is padding. Dropout depends on it."""
     output_positions: AnyArray
     """`[R, Q]` the columns whose output is wanted: usually the masks. A decoder runs on these alone."""
+
+
+class ModelInputs(NamedTuple):
+    """What `Transformer` is called with: the arrays of `Tokens`, with one example in each row, and one array more."""
+
+    ids: AnyArray
+    types: AnyArray
+    positions: AnyArray
+    sequences: AnyArray
+    output_positions: AnyArray
+    outputs: AnyArray
+    """`[R, M]` the entries of `output_positions` to return.
+
+    The rest are decoder tokens that only have to be computed.
+    """
+
+    @property
+    def tokens(self) -> Tokens:
+        return Tokens(*self[:-1])

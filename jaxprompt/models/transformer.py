@@ -10,10 +10,12 @@ from jax import Array
 
 from jaxprompt.models.attention import AttentionSide
 from jaxprompt.models.blocks import Block, KVCache
-from jaxprompt.models.config import AnyArray, Config, Params, Precision, Tokens
+from jaxprompt.models.config import AnyArray, Config, ModelInputs, Params, Precision, Tokens
 from jaxprompt.models.layers import Embeddings, Linear, Norm, affine, placeholder, value
 from jaxprompt.models.ops import ACTIVATIONS, fold
 
+BACKBONE_GROUPS = ("embeddings", "layers", "mlm")
+"""The name of each of the backbone's parameters starts with one of these."""
 VOCABULARY_TABLES = ("embeddings.words", "mlm.decoder", "mlm.bias")
 """The parameters that have one row per token of the vocabulary."""
 
@@ -34,11 +36,52 @@ class MlmHead(nnx.Module):
 
 
 class Transformer(nnx.Module):
+    """A masked, causal or encoder-decoder language model, as a Flax NNX module.
+
+    `load_transformer` gives one its weights.
+    """
+
     def __init__(self, config: Config) -> None:
         self.embeddings = Embeddings(config)
         self.layers = nnx.List([Block(config, index) for index in range(config.depth)])
         self.mlm = MlmHead(config) if config.mlm_head else None
         self.config = config
+
+    def __call__(
+        self,
+        inputs: ModelInputs,
+        *,
+        word_ids: AnyArray | None = None,
+        dropout_key: Array | None = None,
+        hidden: bool = False,
+        precision: Precision = "float32",
+    ) -> Array:
+        """Run the model, and return its output at each mask.
+
+        Args:
+            inputs: the result of `jaxprompt.prompts.encode`, or one row of it.
+            word_ids: the tokens to compute logits for. By default, the whole vocabulary.
+            dropout_key: a random key. Dropout is on only if there is one.
+            hidden: return the last hidden states, and not logits.
+            precision: the type of the matrix products, "float32" or "bfloat16".
+
+        Returns:
+            `[rows, masks, vocabulary]` logits, or `[rows, masks, width]` hidden states.
+        """
+        if inputs.ids.ndim == 1:  # one row, as under `vmap`
+            rows = ModelInputs(*(part[None] for part in inputs))
+            return self(rows, word_ids=word_ids, dropout_key=dropout_key, hidden=hidden, precision=precision)[0]
+        tokens = inputs.tokens
+        noise = None if dropout_key is None else token_noise(dropout_key, tokens)
+        x = self.embeddings(tokens, noise)
+        for index in range(self.config.depth):
+            x = self.layer(index, x, tokens, precision, noise, outputs_only=True)
+        x = jax.vmap(lambda row, wanted: row[wanted])(x, inputs.outputs)
+        return x if hidden else self.word_logits(x, word_ids, precision)
+
+    def flat_params(self) -> Params:
+        """Return the weights as a flat dictionary with dotted names, as `models.load` gives them."""
+        return dict(zip(parameter_shapes(self.config), jax.tree.leaves(self), strict=True))
 
     def layer(
         self,

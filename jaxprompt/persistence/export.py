@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Sequence
+from functools import singledispatch
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ def check_export_destination(folder: Path) -> None:
 
 
 def export(model: Predictor, folder: Path) -> None:
-    write = _blend_writer(model) if isinstance(model, StackedProbe) else _tuned_writer(model)
+    write = _writer(model)
     if not model.placement.writes_files:
         return
     check_export_destination(folder)
@@ -49,10 +50,15 @@ def export(model: Predictor, folder: Path) -> None:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _tuned_writer(model: Predictor) -> Callable[[Path], None]:
-    if model.members != [model]:
-        raise JaxpromptError("An ensemble cannot be exported. Distil it into one model with the method 'pet'.")
-    if not isinstance(model, PromptModel) or model.source.family.architecture is None:
+@singledispatch
+def _writer(predictor: Predictor) -> Callable[[Path], None]:
+    """Check that the predictor can be exported, and return a function that writes it into a folder."""
+    raise JaxpromptError("An ensemble or an API cannot be exported. Distil it into one model with the method 'pet'.")
+
+
+@_writer.register
+def _tuned_writer(model: PromptModel) -> Callable[[Path], None]:
+    if model.source.family.architecture is None:
         raise JaxpromptError("Only BERT, RoBERTa, XLM-R, DistilBERT, MPNet and DeBERTa-v3 models can be exported.")
     for part in model.task.method:
         if not part.only_trains:
@@ -63,7 +69,8 @@ def _tuned_writer(model: Predictor) -> Callable[[Path], None]:
     return lambda folder: _write_tuned(model, params, folder)
 
 
-def _blend_writer(stacked: StackedProbe) -> Callable[[Path], None]:
+@_writer.register
+def _probe_writer(stacked: StackedProbe) -> Callable[[Path], None]:
     """The readers were never changed, so their own files are copied."""
     for reader in stacked.readers:
         if reader.source.config.kind != "masked" and not reader.tokenizer.fills_spans:

@@ -1,11 +1,9 @@
-"""A model of any kind as the contents of a saved folder, and back."""
+"""Turning a predictor into the contents of a saved folder, and back. Each kind of predictor adds its own entries."""
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import asdict, fields, replace
-from functools import partial
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -13,41 +11,20 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from jaxprompt import KINDS, __version__
-from jaxprompt.data.schema.facts import read_prompts
 from jaxprompt.data.schema.label_sets import SetRule
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.methods.core.component import ENSEMBLE_SLOT, PROCEDURE_SLOT
-from jaxprompt.methods.core.composition import COMPONENTS, compose
-from jaxprompt.methods.core.heads import CLASS_BIASES, CLASS_VECTORS
+from jaxprompt.methods.core.composition import compose
 from jaxprompt.methods.core.memory import Memory
-from jaxprompt.models import Source, locate
-from jaxprompt.models.sentence_modules import read_sentence_modules
-from jaxprompt.options import MACHINE_OPTIONS, Options, Writing, check_options
+from jaxprompt.methods.core.registry import find_method, method_names
+from jaxprompt.models import locate
+from jaxprompt.options import CUSTOM_OPTIMIZER, MACHINE_OPTIONS, Options, Writing, check_options
 from jaxprompt.persistence.folder import damaged, read_folder
 from jaxprompt.persistence.migrations import migrate
 from jaxprompt.persistence.tensors import memory_map, to_safetensors
-from jaxprompt.predictors import backbones
-from jaxprompt.predictors.api import ApiPredictor
-from jaxprompt.predictors.base import Predictor, Task
-from jaxprompt.predictors.endpoint import Endpoint
-from jaxprompt.predictors.ensemble import EnsemblePredictor, Member
-from jaxprompt.predictors.ensemble_rules import Ensemble
-from jaxprompt.predictors.fact_ranker import FactRanker
-from jaxprompt.predictors.features import is_prompted
-from jaxprompt.predictors.prompt_model import PromptModel
-from jaxprompt.predictors.span_tagger import SpanTagger
-from jaxprompt.predictors.stacked_probe import StackedProbe
-from jaxprompt.predictors.text_generator import TextGenerator
-from jaxprompt.prompts.template import parse_template
-from jaxprompt.strategies.auto.probes import LinearHead
-from jaxprompt.strategies.auto.settings import Auto
-from jaxprompt.strategies.pada import DomainPrompter
-from jaxprompt.strategies.procedures import Pada, Spans
-from jaxprompt.strategies.prompting import given_words, words_in_order
+from jaxprompt.predictors.base import PREDICTORS, Predictor
+from jaxprompt.predictors.saved import BEHIND_AN_API, SavedModel
+from jaxprompt.predictors.task import Member, Task
 
-_ANSWERERS: dict[type, type[PromptModel]] = {Spans: SpanTagger, Pada: DomainPrompter}
-_BEHIND_AN_API = "api"
-_PIN = itemgetter("name", "revision", "fingerprint")
 _TRAINING_OPTIONS = [
     field.name for field in fields(Options) if field.name not in ("model", "method", "words", *MACHINE_OPTIONS)
 ]
@@ -55,19 +32,11 @@ _WRITING_OPTIONS = [field.name for field in fields(Writing)]
 
 
 def describe(
-    kind: str, prompt_model: Predictor, options: dict[str, Any], columns: dict[str, str]
+    kind: str, predictor: Predictor, options: dict[str, Any], columns: dict[str, str]
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """The manifest, and the content of each of the other files."""
-    task, memory, model = prompt_model.task, prompt_model.memory, prompt_model.members[0]
-    if isinstance(model, PromptModel):
-        pinned = backbones.pin(model)
-    elif isinstance(model, ApiPredictor):
-        pinned = {"name": model.endpoint.model, "revision": None, "fingerprint": _BEHIND_AN_API}
-    else:
-        raise JaxpromptError(
-            "Saved probabilities and label models cannot be saved. Co-train a small model, and save that."
-        )
-    parts = {"weights": to_safetensors(prompt_model.trained_params)}
+    """Return the manifest, and the content of each of the other files."""
+    task, memory, entries = predictor.task, predictor.memory, predictor.describe()
+    parts = {"weights": to_safetensors(predictor.trained_params)}
     if memory is not None:
         examples = {
             "rows": memory.rows,
@@ -76,156 +45,94 @@ def describe(
             "next_id": memory.next_id,
         }
         parts |= {"examples": json.dumps(examples).encode(), "store": to_safetensors(memory.arrays)}
+    if not isinstance(options["optimizer"], str | None):
+        options = options | {"optimizer": CUSTOM_OPTIMIZER}
     manifest = {
         "kind": kind,
+        "predictor": predictor.name,
         "jaxprompt_version": __version__,
         "contains_training_texts": memory is not None,
-        "backbone": pinned,
-        "method": [{"name": part.name, "settings": asdict(part)} for part in task.method.components],
+        "method": [{"name": part.name, "settings": asdict(part)} for part in task.method.parts],
         "template": task.template.text,
         "classes": task.classes,
         "words": task.words,
         "max_length": task.max_length,
+        "label_sets": task.sets and asdict(task.sets),
         "columns": columns,
         "options": {name: _plain(options[name]) for name in _saved_options(kind)},
     }
-    if isinstance(prompt_model, TextGenerator) and kind == "generator":
-        manifest["members"] = [{"template": template.text, "words": None} for template in prompt_model.templates]
-    elif isinstance(prompt_model, EnsemblePredictor):
-        manifest["members"] = [
-            {"template": own.task.template.text, "words": own.task.words} for own in prompt_model.members
-        ]
-    elif isinstance(prompt_model, StackedProbe):
-        manifest |= _describe_blend(prompt_model, options)
-    return manifest, parts
+    return manifest | entries, parts
 
 
 def restore(
     folder: Path, moved: Sequence[str | os.PathLike[str]], mmap: bool, machine: Options, kind: str
 ) -> tuple[Predictor, dict[str, Any], dict[str, str]]:
-    """The inverse of `describe`."""
+    """Return the predictor in a folder, the options of its estimator, and the columns that it was trained on."""
     manifest, paths = read_folder(folder)
     if (saved_kind := str(manifest.get("kind", kind))) != kind:
         cure = f"Open it with {_opened_by(saved_kind)}." if saved_kind in KINDS else "Upgrade jaxprompt."
         raise JaxpromptError(f"{folder} is a {_called(saved_kind)}, and not a {_called(kind)}. {cure}")
+    check_options(machine)
     try:
         manifest = migrate(manifest)
-        pinned, columns = dict(manifest["backbone"]), dict(manifest["columns"])
-        name, _, fingerprint = _PIN(pinned)
-        if unknown := [part["name"] for part in manifest["method"] if part["name"] not in COMPONENTS]:
-            raise JaxpromptError(
-                f"{folder} uses the method {unknown[0]!r}, which this version lacks. Upgrade jaxprompt or, "
-                "if the method is your own, import the file that registers it."
-            )
-        parts = [COMPONENTS[part["name"]](**part["settings"]) for part in manifest["method"]]
-        classes, method = tuple(manifest["classes"]), compose(parts)
-        members = [
-            Member(parse_template(own["template"]), own["words"] and tuple(map(tuple, own["words"])))
-            for own in manifest.get("members", [manifest])
-        ]
-        each = [own.words and dict(zip(classes, own.words, strict=True)) for own in members]
-        words = each if each[0] and each[1:] else each[0]
-        task = Task(
-            method,
-            members[0].template,
-            classes,
-            members[0].words,
-            int(manifest["max_length"]),
-            int(manifest["options"]["seed"]),
+        task, trained_params = _task(folder, manifest), load_file(paths["weights"])
+        _require_known(folder, "predictor", manifest["predictor"], PREDICTORS)
+        _check_endpoint(folder, manifest.get("backbone", {}), machine)
+        memory = _memory(paths, mmap) if any(part.keeps_examples for part in task.method) else None
+        machine = replace(machine, precision=manifest["options"]["precision"])
+        sources = [] if machine.endpoint else list(map(locate, moved))
+        predictor = PREDICTORS[manifest["predictor"]].restore(
+            SavedModel(folder, manifest, task, trained_params, sources, machine)
         )
-        trained_params, memory = load_file(paths["weights"]), None
-        if any(part.keeps_examples for part in parts):
-            saved, arrays = (
-                json.loads(paths["examples"].read_bytes()),
-                (memory_map if mmap else load_file)(paths["store"]),
-            )
-            memory = Memory(saved["rows"], np.array(saved["labels"]), np.array(saved["ids"]), saved["next_id"], arrays)
-        options = {key: manifest["options"][key] for key in _saved_options(kind)} | {"method": parts, "words": words}
-        if isinstance(method.framing, Auto):
-            readers = [
-                (_PIN(own["backbone"]) and own["backbone"], _reader_task(task, own)) for own in manifest["readers"]
-            ]
-            task = replace(task, words=None, sets=manifest["label_sets"] and SetRule(**manifest["label_sets"]))
-            head, explanation = (
-                LinearHead(trained_params[CLASS_VECTORS].T, trained_params[CLASS_BIASES]),
-                dict(manifest["explanation"]),
-            )
-            named = manifest["model_was_named"]
+        predictor.set_state(predictor.placement.put(trained_params), memory)
+        members = map(Member.from_manifest, manifest.get("members", [manifest]))
+        words = [member.words and dict(zip(task.classes, member.words, strict=True)) for member in members]
+        options = {name: value for name, value in manifest["options"].items() if name in _saved_options(kind)}
+        options |= {
+            "model": predictor.model_name,
+            "method": [
+                part for part in task.method.parts if part.name in {entry["name"] for entry in manifest["method"]}
+            ],
+            "words": words if words[0] and words[1:] else words[0],
+        }
+        return predictor, options, dict(manifest["columns"])
     except JaxpromptError:
         raise
-    except (KeyError, TypeError, ValueError) as error:
-        raise damaged(folder, f"its manifest has a missing or wrong entry ({error})") from None
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise damaged(folder, f"its manifest has a missing or wrong entry ({error})") from error
 
-    check_options(machine)
-    if (fingerprint == _BEHIND_AN_API) != (machine.endpoint is not None):
+
+def _task(folder: Path, manifest: dict[str, Any]) -> Task:
+    for part in manifest["method"]:
+        _require_known(folder, "method", part["name"], method_names())
+    method = compose([find_method(part["name"])(**part["settings"]) for part in manifest["method"]])
+    template, words = Member.from_manifest(manifest.get("members", [manifest])[0])
+    sets = SetRule(**manifest["label_sets"]) if manifest.get("label_sets") else None
+    classes, seed = tuple(manifest["classes"]), int(manifest["options"]["seed"])
+    return Task(method, template, classes, words, int(manifest["max_length"]), seed, sets=sets)
+
+
+def _memory(paths: dict[str, Path], mmap: bool) -> Memory:
+    saved, arrays = json.loads(paths["examples"].read_bytes()), (memory_map if mmap else load_file)(paths["store"])
+    return Memory(saved["rows"], np.array(saved["labels"]), np.array(saved["ids"]), saved["next_id"], arrays)
+
+
+def _require_known(folder: Path, what: str, name: str, known: Container[str]) -> None:
+    if name not in known:
+        raise JaxpromptError(
+            f"{folder} uses the {what} {name!r}, which this version lacks. Upgrade jaxprompt or, "
+            f"if the {what} is your own, import the file that defines it (on the command line, with --import)."
+        )
+
+
+def _check_endpoint(folder: Path, backbone: dict[str, Any], machine: Options) -> None:
+    if (backbone.get("fingerprint") == BEHIND_AN_API) != (machine.endpoint is not None):
         raise JaxpromptError(
             f"{folder} runs here, and sends nothing to a server. Leave out endpoint."
             if machine.endpoint
-            else f"{folder} uses the model {name!r} behind an API. Give its address as --endpoint (or endpoint=)."
+            else f"{folder} uses the model {backbone['name']!r} behind an API. "
+            "Give its address as --endpoint (or endpoint=)."
         )
-
-    def whole(model: Predictor) -> Predictor:
-        settings = method.filling(ENSEMBLE_SLOT)
-        predictor = (
-            EnsemblePredictor(model, settings, members) if isinstance(settings, Ensemble) and kind != "probe" else model
-        )
-        predictor.set_state(model.placement.put(trained_params), memory)
-        return predictor
-
-    if machine.endpoint:
-        remote = ApiPredictor(task, Endpoint(machine.endpoint, name, machine.concurrency))
-        return whole(remote), options | {"model": name}, columns
-
-    sources = list(map(locate, moved))
-    if isinstance(method.framing, Auto):
-        found = [
-            backbones.find_again(folder, own, sources, partial(PromptModel, task=job), machine, alone=len(readers) == 1)
-            for own, job in readers
-        ]
-        for reader, saved_reader in zip(found, manifest["readers"], strict=True):
-            reader.sentence_modules = read_sentence_modules(reader.source) if saved_reader["sentence_modules"] else None
-        if strangers := [source.name for source in sources if source not in [reader.source for reader in found]]:
-            raise JaxpromptError(f"{strangers[0]} is none of the backbones that {folder} was trained from.")
-        return (
-            StackedProbe(task, found, head, explanation),
-            options | {"model": found[0].source.name if named else None},
-            columns,
-        )
-
-    def make(source: Source) -> PromptModel:
-        if kind == "generator":
-            return TextGenerator(source, task, [own.template for own in members])
-        if kind == "probe":
-            return FactRanker(source, task, read_prompts(options["template"]))
-        return _ANSWERERS.get(type(method.filling(PROCEDURE_SLOT)), PromptModel)(source, task)
-
-    prompt_model = backbones.find_again(folder, pinned, sources, make, machine)
-    return whole(prompt_model), options | {"model": prompt_model.source.name}, columns
-
-
-def _describe_blend(stacked: StackedProbe, options: dict[str, Any]) -> dict[str, Any]:
-    sets, words = stacked.task.sets, given_words(Options(words=options["words"]))
-    return {
-        "readers": [
-            {
-                "backbone": backbones.pin(reader),
-                "prompted": is_prompted(reader),
-                "sentence_modules": reader.sentence_modules is not None,
-                "template": reader.task.template.text,
-                "max_length": reader.task.max_length,
-            }
-            for reader in stacked.readers
-        ],
-        "label_sets": sets and asdict(sets),
-        "explanation": stacked.explanation,
-        "words": words and list(words_in_order(words, stacked.task.classes).values()),
-        "model_was_named": options["model"] is not None,
-    }
-
-
-def _reader_task(task: Task, saved: dict[str, Any]) -> Task:
-    method = compose("cloze" if saved["prompted"] else "finetune")
-    return Task(method, parse_template(saved["template"]), task.classes, None, int(saved["max_length"]), task.seed)
 
 
 def _saved_options(kind: str) -> list[str]:

@@ -22,7 +22,20 @@ def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
         ]
         return prompt | {"words": words}
 
+    manifest = manifest | _predictor_entries(manifest)
     if "readers" in manifest:
         return manifest | {"readers": [reader | {"sentence_modules": False} for reader in manifest["readers"]]}
     members = {"members": list(map(with_word_at_each_mask, manifest["members"]))} if "members" in manifest else {}
     return with_word_at_each_mask(manifest) | members
+
+
+def _predictor_entries(manifest: dict[str, Any]) -> dict[str, str]:
+    """Format 1 did not name its predictor, which followed from the kind and the method."""
+    methods = {part["name"] for part in manifest["method"]}
+    by_kind = {"generator": "text-generator", "probe": "fact-ranker", "ner": "span-tagger"}
+    single = "api" if manifest["backbone"]["fingerprint"] == "api" else "prompt-model"
+    if manifest["kind"] in by_kind:
+        return {"predictor": by_kind[manifest["kind"]]}
+    if "ensemble" in methods:
+        return {"predictor": "ensemble", "member_predictor": single}
+    return {"predictor": "stacked-probe" if "auto" in methods else "domain-prompter" if "pada" in methods else single}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,10 @@ from jaxprompt.engine.prediction import Progress
 from jaxprompt.engine.trees import answer_log_probs
 from jaxprompt.methods.core.memory import row_text
 from jaxprompt.models import Source
-from jaxprompt.predictors.base import Task
+from jaxprompt.predictors.base import Predictor
+from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.predictors.saved import SavedModel
+from jaxprompt.predictors.task import Task
 from jaxprompt.predictors.text_generator import TextGenerator
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.template import parse_template
@@ -21,6 +25,13 @@ class AnswerScorer(TextGenerator):
     def __init__(self, source: Source, task: Task) -> None:
         super().__init__(source, replace(task, words=None), [parse_template("{text}")])
         self.task, self.names = task, [own[0] for own in task.words or ()]
+
+    def describe(self) -> dict[str, Any]:
+        return PromptModel.describe(self)
+
+    @classmethod
+    def restore(cls, saved: SavedModel) -> Predictor:
+        return saved.on_backbone(lambda source: cls(source, saved.task))
 
     @property
     def fields(self) -> tuple[str, ...]:

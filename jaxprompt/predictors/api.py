@@ -9,10 +9,15 @@ import numpy as np
 
 from jaxprompt import functional as F
 from jaxprompt.engine.prediction import Progress, no_progress
+from jaxprompt.engine.training.recipe import Layers
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.methods.core.prompt_bias import content_free_rows
-from jaxprompt.predictors.base import FLOOR, Chosen, ProbabilityPredictor, Task
+from jaxprompt.methods.core.protocols import Chosen
+from jaxprompt.options import Options
+from jaxprompt.predictors.base import FLOOR, ProbabilityPredictor
 from jaxprompt.predictors.endpoint import Endpoint, Reply
+from jaxprompt.predictors.saved import BEHIND_AN_API, SavedModel
+from jaxprompt.predictors.task import Task
 from jaxprompt.prompts.encoding import Answered, Row, fit_whole
 from jaxprompt.prompts.generative import require_answer_last
 from jaxprompt.prompts.template import CHARACTERS_PER_TOKEN
@@ -24,6 +29,8 @@ _ROWS_TO_JUDGE_WORDS = 8
 
 
 class ApiPredictor(ProbabilityPredictor):
+    name = "api"
+
     def __init__(self, task: Task, endpoint: Endpoint) -> None:
         require_answer_last(task.template)
         if task.template.soft:
@@ -40,6 +47,21 @@ class ApiPredictor(ProbabilityPredictor):
             word for word, count in Counter(word for own in self._words for word in own).items() if count > 1
         ]:
             raise JaxpromptError(f"Two classes have the label word {shared[0].strip()!r}. Give one of them another.")
+
+    @property
+    def model_name(self) -> str:
+        return self.endpoint.model
+
+    def describe(self) -> dict[str, Any]:
+        return {"backbone": {"name": self.endpoint.model, "revision": None, "fingerprint": BEHIND_AN_API}}
+
+    @classmethod
+    def restore(cls, saved: SavedModel) -> Self:
+        name = saved.manifest["backbone"]["name"]
+        return cls(saved.task, Endpoint(str(saved.machine.endpoint), name, saved.machine.concurrency))
+
+    def place(self, options: Options, layers: Layers = 0) -> None:
+        self.endpoint = self.endpoint.at(str(options.endpoint), options.concurrency)
 
     def for_task(self, task: Task) -> Self:
         return type(self)(task, self.endpoint)

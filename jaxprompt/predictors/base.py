@@ -1,53 +1,40 @@
-"""What every model is to a method: rows in, class logits out, with demonstrations and calibration around that."""
+"""The base class of all predictors: rows go in, and class logits come out."""
 
-from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from jax import Array
 from numpy.random import Generator
 from scipy.special import expit, softmax
 
-from jaxprompt.data.labels import Label
-from jaxprompt.data.schema.label_sets import SetRule
 from jaxprompt.engine.placement import Placement
 from jaxprompt.engine.prediction import Progress, no_progress
+from jaxprompt.engine.training.history import History
+from jaxprompt.engine.training.recipe import Layers
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.functional import average_log_probs
-from jaxprompt.methods.core.component import ClassWords
-from jaxprompt.methods.core.composition import Composition
 from jaxprompt.methods.core.memory import Memory, row_mark
+from jaxprompt.methods.core.protocols import Chosen
 from jaxprompt.models import Params
 from jaxprompt.models.config import PredictionPrecision
+from jaxprompt.options import Options
+from jaxprompt.predictors.saved import SavedModel
+from jaxprompt.predictors.task import Task
 from jaxprompt.prompts.encoding import Answered, Preamble, Row
-from jaxprompt.prompts.template import Template
 
-Chosen: TypeAlias = Sequence[Sequence[int]]
-"""For each prompt, the places in the memory of its demonstrations."""
 FLOOR = 1e-12
 """The least probability whose logarithm is taken."""
 DROPPED = -1
 """Stands for one that did not fit."""
 
 
-@dataclass(frozen=True)
-class Task:
-    """What is asked of the model."""
-
-    method: Composition
-    template: Template
-    classes: tuple[Label, ...]
-    words: ClassWords | None
-    """Each class's label words; None for learned class vectors."""
-    max_length: int
-    seed: int = 0
-    views: tuple[Template, ...] = ()
-    member: int = 0
-    """Its place in an ensemble."""
-    shared_words: tuple[ClassWords | None, ...] = ()
-    """Every member's `words`, if they share one model."""
-    sets: SetRule | None = None
-    """None if each row has exactly one class."""
+class PureFunction(NamedTuple):
+    apply: Callable[..., Array]
+    """`apply(params, inputs, dropout_key=None)` returns `[N, C]` logits."""
+    params: Params
+    encode: Callable[[Sequence[Row]], Any]
+    """Turns rows into the `inputs` of `apply`."""
 
 
 def require_finite(output: np.ndarray | float) -> None:
@@ -55,11 +42,29 @@ def require_finite(output: np.ndarray | float) -> None:
         raise JaxpromptError("The model's output is not finite: its weights are damaged, or training diverged.")
 
 
+PREDICTORS: dict[str, type["Predictor"]] = {}
+"""Every subclass of `Predictor` that has a `name`, which a saved folder refers to it by."""
+
+
 class Predictor:
-    """A masked or a generative model that runs here, or one that only reports probabilities."""
+    """Anything that gives class logits for rows: a model on this machine, an API, an ensemble, or probes on features.
+
+    A subclass implements `logits`, or `score` if components such as demonstrations are to work with it. To be saved, it
+    also has a `name`, and implements `describe` and `restore`.
+    """
+
+    name: ClassVar[str]
+    explanation: dict[str, Any] | None = None
+    """How the predictor was chosen, if its strategy explains itself."""
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            PREDICTORS[cls.name] = cls
 
     def __init__(self, task: Task) -> None:
-        self.task = task
+        self.task, self.history = task, History()
+        self.options: Options | None = None
+        """The options that describe it, if they differ from the estimator's, as those of a distilled student do."""
         self.precision: PredictionPrecision = "float32"
         self.placement = Placement()
         self.preamble: Preamble | None = next(filter(None, (part.preamble for part in task.method)), None)
@@ -75,6 +80,48 @@ class Predictor:
     def members(self) -> Sequence["Predictor"]:
         """Those that do its work."""
         return [self]
+
+    @property
+    def model_name(self) -> str | None:
+        """The value of the `model` option for an estimator that has loaded this predictor."""
+        return None if self.members[0] is self else self.members[0].model_name
+
+    def describe(self) -> dict[str, Any]:
+        """Return this predictor's own entries for the manifest. The task, arrays and stored rows are saved for it."""
+        raise JaxpromptError(
+            "Saved probabilities and label models cannot be saved. Co-train a small model, and save that."
+        )
+
+    @classmethod
+    def restore(cls, saved: SavedModel) -> "Predictor":
+        """Build the predictor that `describe` described. Its arrays and stored rows are then given to `set_state`."""
+        raise NotImplementedError
+
+    def place(self, options: Options, layers: Layers = 0) -> None:
+        """Apply the options that say where it runs. `layers` are the layers that are about to be trained."""
+        for member in self.members:
+            if member is not self:
+                member.place(options, layers)
+        self.placement = self.members[0].placement
+
+    def describe_members(self) -> list[dict[str, Any]]:
+        """Return each member's `template`, `words`, `weight` and `score`, or nothing if this is not an ensemble."""
+        return []
+
+    def logits_by_member(self, rows: Sequence[Row], progress: Progress) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the `[N, C]` logits and, for an ensemble, also the `[members, N, C]` logits of its members."""
+        return self.logits(rows, progress), None
+
+    def as_function(self) -> PureFunction:
+        """Return the predictor as a pure function of its parameters."""
+        raise JaxpromptError(
+            "Only one model on this machine, or the result of 'auto', can be a pure function. "
+            "To turn an ensemble or an API into one model, use the method 'pet'."
+        )
+
+    def with_params(self, params: Params) -> "Predictor":
+        """Return a copy that uses `params`, which have the names and shapes that `as_function` gives."""
+        raise NotImplementedError
 
     def for_task(self, task: Task) -> Self:
         """The same model, untrained, under another prompt."""

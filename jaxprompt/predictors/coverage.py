@@ -8,7 +8,7 @@ import numpy as np
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.methods.core.memory import row_text
 from jaxprompt.predictors.base import Predictor
-from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.predictors.prompt_model import local_models
 from jaxprompt.progress import say
 from jaxprompt.prompts.encoding import Row
 
@@ -29,7 +29,7 @@ class Coverage:
         members = self.predictor.members
         self.rows += len(rows)
         self.truncated += int(np.any([member.truncates(rows) for member in members], axis=0).sum())
-        self.unreadable += int(np.all([unreadable(member, rows) for member in members], axis=0).sum())
+        self.unreadable += int(unreadable(self.predictor, rows).sum())
 
     def report(self, verbose: bool) -> None:
         limit = min(member.task.max_length for member in self.predictor.members)
@@ -39,13 +39,10 @@ class Coverage:
         say(verbose and self.unreadable > 0, unknown)
 
 
-def unreadable(predictor: Predictor, rows: Sequence[Row]) -> list[bool]:
-    """For each row, whether much of it becomes the unknown token."""
-    return (
-        predictor.tokenizer.unreadable(list(map(row_text, rows)))
-        if isinstance(predictor, PromptModel)
-        else [False] * len(rows)
-    )
+def unreadable(predictor: Predictor, rows: Sequence[Row]) -> np.ndarray:
+    """For each row, say whether every model of `predictor` turns much of it into the unknown token."""
+    each = [model.tokenizer.unreadable(list(map(row_text, rows))) for model in local_models(predictor)]
+    return np.all(each, axis=0) if each else np.zeros(len(rows), bool)
 
 
 def can_read(predictor: Predictor, rows: Sequence[Row]) -> bool:
@@ -54,8 +51,8 @@ def can_read(predictor: Predictor, rows: Sequence[Row]) -> bool:
 
 
 def require_readable(predictor: Predictor, rows: Sequence[Row]) -> None:
-    for member in predictor.members:
-        if isinstance(member, PromptModel) and not can_read(member, rows):
+    for member in local_models(predictor):
+        if not can_read(member, rows):
             example = next(row_text(row) for row in rows if unreadable(member, [row])[0])
             raise JaxpromptError(
                 f"{member.source.name} does not know the characters of texts such as {listing([example])}, so it "

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
@@ -10,30 +10,27 @@ from scipy.special import softmax
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.placement import to_host
 from jaxprompt.engine.prediction import Progress, no_progress
-from jaxprompt.methods.core.component import ENSEMBLE_SLOT
 from jaxprompt.methods.core.composition import compose
 from jaxprompt.methods.core.memory import Memory
 from jaxprompt.models import Params
-from jaxprompt.predictors.base import ClassWords, Predictor
-from jaxprompt.predictors.ensemble_rules import Ensemble
-from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.predictors.base import PREDICTORS, Predictor
+from jaxprompt.predictors.ensemble_rules import EnsembleRule
+from jaxprompt.predictors.prompt_model import PromptModel, local_models
+from jaxprompt.predictors.saved import SavedModel
+from jaxprompt.predictors.task import Member
 from jaxprompt.prompts.encoding import Row
-from jaxprompt.prompts.template import Template
 
 _WEIGHTS, _SCORES = "ensemble.weights", "ensemble.scores"
-
-
-class Member(NamedTuple):
-    template: Template
-    words: ClassWords | None
 
 
 class EnsemblePredictor(Predictor):
     """Its changes and its memory are all of its members', so that it is saved and edited as one scorer is."""
 
-    def __init__(self, model: Predictor, settings: Ensemble, prompts: Sequence[Member]) -> None:
+    name = "ensemble"
+
+    def __init__(self, model: Predictor, settings: EnsembleRule, prompts: Sequence[Member]) -> None:
         """Members that do not share a model take consecutive seeds."""
-        task, shared = replace(model.task, method=model.task.method.without(ENSEMBLE_SLOT)), bool(settings.shared)
+        task, shared = replace(model.task, method=model.task.method.only_components()), bool(settings.shared)
         shared_words = tuple(words for _, words in prompts) if shared else ()
         self.settings, self._members = settings, []
         for at, (template, words) in enumerate(prompts):
@@ -55,7 +52,7 @@ class EnsemblePredictor(Predictor):
     @property
     def models(self) -> list[PromptModel]:
         """All of the members, or none."""
-        return [member for member in self._members if isinstance(member, PromptModel)]
+        return local_models(self)
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -65,7 +62,21 @@ class EnsemblePredictor(Predictor):
     def weights(self) -> np.ndarray:
         return to_host(self.trained_params.get(_WEIGHTS, np.full(len(self.members), 1 / len(self.members))))
 
-    def describe(self) -> list[dict[str, Any]]:
+    def describe(self) -> dict[str, Any]:
+        prompts = [{"template": member.task.template.text, "words": member.task.words} for member in self.members]
+        return self.members[0].describe() | {"members": prompts, "member_predictor": self.members[0].name}
+
+    @classmethod
+    def restore(cls, saved: SavedModel) -> Self:
+        model = PREDICTORS[saved.manifest["member_predictor"]].restore(saved)
+        return cls(
+            model, saved.task.method.get(EnsembleRule), list(map(Member.from_manifest, saved.manifest["members"]))
+        )
+
+    def logits_by_member(self, rows: Sequence[Row], progress: Progress) -> tuple[np.ndarray, np.ndarray]:
+        return self.combined(rows, each := self.member_logits(rows, progress)), each
+
+    def describe_members(self) -> list[dict[str, Any]]:
         """Each member's `template`, `words`, `weight` and `score`."""
         scores = to_host(self.trained_params.get(_SCORES, np.full(len(self.members), np.nan)))
         return [

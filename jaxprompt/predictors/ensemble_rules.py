@@ -8,18 +8,18 @@ import numpy as np
 
 from jaxprompt import functional as F
 from jaxprompt.functional.ensembling import FORMS
-from jaxprompt.methods.core.component import ENSEMBLE_SLOT, Component, FitContext
+from jaxprompt.methods.core.method import ENSEMBLE_SLOT, FitContext, Method
 
 _learn_weights = jax.jit(F.learn_weights, static_argnames="form")
 
 
 @dataclass(frozen=True)
-class Ensemble(Component):
-    """A list of templates implies it."""
+class EnsembleRule(Method):
+    """The settings that say how an ensemble weighs and combines its members."""
 
     name = "ensemble"
     needs_mask = True
-    needs_labels = needs_weights = False
+    needs_labels = False
 
     rule: Literal["uniform", "top-k", "accuracy", "learned", "soft", "input", "vote"] = "uniform"
     form: Literal["auto", "log-linear", "mixture"] = "auto"
@@ -34,7 +34,7 @@ class Ensemble(Component):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require(self.temperature > 0, "temperature must be above 0")
-        self.require(self.rule == "top-k" or self.top == Ensemble.top, "top is for the rule 'top-k'")
+        self.require(self.rule == "top-k" or self.top == EnsembleRule.top, "top is for the rule 'top-k'")
         self.require(self.rule == "input" or self.temperature == 1, "temperature is for the rule 'input'")
 
     @property

@@ -6,14 +6,17 @@ from functools import cached_property
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
+from jaxprompt.data.schema.facts import read_prompts
 from jaxprompt.engine.placement import to_host
 from jaxprompt.engine.prediction import Progress
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.core.heads import vocabulary_logits
 from jaxprompt.models import Source
-from jaxprompt.predictors.base import Task, require_finite
-from jaxprompt.predictors.ensemble_rules import Ensemble
+from jaxprompt.predictors.base import Predictor, require_finite
+from jaxprompt.predictors.ensemble_rules import EnsembleRule
 from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.predictors.saved import SavedModel
+from jaxprompt.predictors.task import Task
 from jaxprompt.prompts.encoding import TemplateEncoder
 from jaxprompt.prompts.template import Marker, parse_template
 
@@ -22,13 +25,21 @@ _RIVALS = 64  # the words besides a fact's object that its weights are fitted ag
 
 
 class FactRanker(PromptModel):
+    name = "fact-ranker"
+
     def __init__(self, source: Source, task: Task, prompts: Mapping[str, Sequence[str]]) -> None:
         """`prompts` has each relation's templates."""
         if source.config.kind != "masked":
             raise JaxpromptError(f"Facts are probed in a masked language model, and {source.name} is generative.")
         super().__init__(source, task)
         self.prompts = {relation: list(own) for relation, own in prompts.items()}
-        self.settings = next(part for part in task.method if isinstance(part, Ensemble))
+        self.settings = task.method.get(EnsembleRule)
+
+    @classmethod
+    def restore(cls, saved: SavedModel) -> Predictor:
+        return saved.on_backbone(
+            lambda source: cls(source, saved.task, read_prompts(saved.manifest["options"]["template"]))
+        )
 
     @cached_property
     def candidates(self) -> dict[str, int]:

@@ -1,22 +1,20 @@
 """What the model is shown, and what it makes of it."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
 from jaxprompt.engine.network import Network
+from jaxprompt.methods.core.protocols import ModelLike
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.packing import Batch
 
-if TYPE_CHECKING:
-    from jaxprompt.predictors.prompt_model import PromptModel
 
-
-def inspect_rows(model: "PromptModel", rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
+def inspect_rows(model: ModelLike, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
     """Each row's prompt, with one token at each mask, and the likeliest words there."""
     template_encoder, tokenizer, masks = model.template_encoder, model.tokenizer, model.template_encoder.template.masks
     reports: list[dict[str, Any]] = []

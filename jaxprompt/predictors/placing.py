@@ -1,17 +1,21 @@
 """From the options to the devices and the precision that a scorer runs with."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import jax
 
 from jaxprompt.engine import hardware
+from jaxprompt.engine.network import Network
 from jaxprompt.engine.placement import Placement
 from jaxprompt.engine.training.footprint import footprint
 from jaxprompt.engine.training.recipe import Layers
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.models.config import PredictionPrecision
 from jaxprompt.options import Options, check_options
-from jaxprompt.predictors.base import Predictor
-from jaxprompt.predictors.prompt_model import PromptModel
 
+_ASSIGNED: ContextVar[Placement | None] = ContextVar("placement", default=None)
 _STATE_SHARE = 0.6  # of a device's memory; batches need the rest
 
 
@@ -33,18 +37,24 @@ def choose_devices(options: Options) -> tuple[int, ...]:
     return tuple(device.id for device in local[: options.devices])
 
 
-def choose_placement(options: Options, model: PromptModel, layers: Layers = 0) -> Placement:
-    """`layers` are those about to be trained."""
+def choose_placement(options: Options, network: Network, stages: int, layers: Layers) -> Placement:
+    """Choose the devices, and whether to shard, for training `layers` with that many optimizer stages."""
+    if assigned := _ASSIGNED.get():
+        return assigned
     ids, sharded = choose_devices(options), options.shard
     if sharded is None:
-        stages, limit = 2 if model.task.method.filling("second loss") else 1, hardware.device_bytes()
-        sharded = limit is not None and footprint(model.network, layers, stages).total() > _STATE_SHARE * limit
+        limit = hardware.device_bytes()
+        sharded = limit is not None and footprint(network, layers, stages).total() > _STATE_SHARE * limit
     return Placement(ids, sharded and len(ids) > 1)
 
 
-def place(options: Options, predictor: Predictor, layers: Layers = 0) -> None:
-    """Give every member that runs here the devices and the precision that the options ask for."""
-    if models := [member for member in predictor.members if isinstance(member, PromptModel)]:
-        predictor.placement = choose_placement(options, models[0], layers)
-        for model in models:
-            model.placement, model.precision = predictor.placement, choose_precision(options)
+@contextmanager
+def confined_to(placement: Placement) -> Iterator[None]:
+    """Put every model that this thread builds on `placement`. A sweep gives each trial its own device in this way."""
+    token = _ASSIGNED.set(placement)
+    try:
+        # Small operations would otherwise queue behind another thread's steps, on the first device.
+        with jax.default_device(placement.mesh.devices[0]):
+            yield
+    finally:
+        _ASSIGNED.reset(token)

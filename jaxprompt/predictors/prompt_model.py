@@ -1,5 +1,7 @@
-"""A method applied to a backbone: rows in, class logits out. `fitting.py` trains one."""
+"""A pretrained model on this machine, with a prompt and components. `strategies.training` trains it."""
 
+import hashlib
+import json
 from collections.abc import Callable, Container, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
@@ -13,22 +15,32 @@ from numpy.random import Generator
 from jaxprompt.engine import hardware
 from jaxprompt.engine.compilation import release_crowded_programs
 from jaxprompt.engine.network import WORD_IDS, Head, Network
+from jaxprompt.engine.placement import Placement, to_host
 from jaxprompt.engine.prediction import Output, Progress, for_prediction, no_progress, predict
 from jaxprompt.engine.shared_prefix import SharedPrefix
 from jaxprompt.engine.training.objective import Visit
+from jaxprompt.engine.training.recipe import Layers
 from jaxprompt.engine.training.trained_params import with_trained_params
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.methods.core.component import ClassWords
+from jaxprompt.methods.core.component import Component
 from jaxprompt.methods.core.composition import compose
 from jaxprompt.methods.core.heads import WORD_WEIGHTS, VectorHead, WordHead
+from jaxprompt.methods.core.memory import STORE_LABELS
+from jaxprompt.methods.core.protocols import Chosen, ClassWords
 from jaxprompt.methods.soft_prompts import SOFT_SLOT
 from jaxprompt.models import Backbone, Params, Source, read_backbone
+from jaxprompt.models.config import ModelInputs
 from jaxprompt.models.sentence_modules import SentenceModules
-from jaxprompt.predictors.base import Chosen, Predictor, Task
+from jaxprompt.models.transformer import BACKBONE_GROUPS
+from jaxprompt.options import Options
+from jaxprompt.predictors.base import Predictor, PureFunction
 from jaxprompt.predictors.inspection import inspect_rows
+from jaxprompt.predictors.placing import choose_placement, choose_precision
+from jaxprompt.predictors.saved import SavedModel
+from jaxprompt.predictors.task import Task
 from jaxprompt.prompts.encoding import Answered, Example, Passes, Row, TemplateEncoder
 from jaxprompt.prompts.generative import new_template_encoder
-from jaxprompt.prompts.packing import Batch
+from jaxprompt.prompts.packing import Batch, as_batch, one_example_a_row
 from jaxprompt.prompts.template import Template, fill_soft, parse_template
 from jaxprompt.prompts.tokenizer import Tokenizer
 from jaxprompt.prompts.verbalizer import Verbalizer, build_verbalizer
@@ -39,6 +51,8 @@ Rewrite: TypeAlias = Callable[[Network, Params, Sequence[Example]], tuple[Networ
 
 class PromptModel(Predictor):
     """Making one checks the prompt against the tokenizer. The weights are read when they are first needed."""
+
+    name = "prompt-model"
 
     def __init__(self, source: Source, task: Task, tokenizer: Tokenizer | None = None) -> None:
         release_crowded_programs()
@@ -108,6 +122,60 @@ class PromptModel(Predictor):
     def label_tokens(self) -> int:
         return len(self.verbalizer.word_ids) if self.verbalizer and isinstance(self.head, WordHead) else 0
 
+    @property
+    def model_name(self) -> str:
+        return self.source.name
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "backbone": {"name": self.source.name, "revision": self.source.revision, "fingerprint": self.fingerprint()}
+        }
+
+    @classmethod
+    def restore(cls, saved: SavedModel) -> Predictor:
+        return saved.on_backbone(lambda source: cls(source, saved.task))
+
+    def fingerprint(self) -> str:
+        """Return a digest of the backbone's config, and of samples of its vocabulary and of every weight."""
+        config = self.backbone.config
+        vocabulary = self.tokenizer.spell(range(0, config.vocabulary, 7))
+        settings = [config.heads, config.epsilon, config.activation, config.position_offset]
+        digest = hashlib.sha256(json.dumps([settings, vocabulary]).encode())
+        for _, array in sorted(self.backbone.params.items()):
+            digest.update(to_host(array).ravel()[:: array.size // 1021 + 1].tobytes())
+        return digest.hexdigest()
+
+    def place(self, options: Options, layers: Layers = 0) -> None:
+        self.precision, stages = choose_precision(options), 2 if self.task.method.filling("second loss") else 1
+        self.placement = choose_placement(options, self.network, stages, layers)
+
+    def as_function(self) -> PureFunction:
+        for part in self.task.method:
+            rule = "part of each prediction is computed outside the model, so the model cannot be a pure function"
+            part.require(type(part).correct is Component.correct and part.draws(dev=False) == 1, rule)
+        network, every = replace(self.network, placement=Placement()), self.params()
+        fixed = {name: every.pop(name) for name in (WORD_IDS, WORD_WEIGHTS, STORE_LABELS) if name in every}
+        fixed |= {name: every.pop(name) for name, array in list(every.items()) if array.dtype.kind != "f"}
+        if self.memory:
+            fixed |= {name: every.pop(name)[: len(self.memory.rows)] for name in self.memory.arrays}
+
+        def apply(params: Params, inputs: ModelInputs, dropout_key: Array | None = None) -> Array:
+            return network.adjusted_logits(params | fixed, as_batch(inputs), dropout_key)
+
+        return PureFunction(apply, every, lambda rows: one_example_a_row(self.examples(rows)))
+
+    def with_params(self, params: Params) -> Self:
+        model, original = self.for_task(self.task), self.backbone.params
+        model.backbone = self.backbone
+        kept = {
+            name: array for name, array in self.trained_params.items() if name.partition(".")[0] not in BACKBONE_GROUPS
+        }
+        changed = {name: array for name, array in params.items() if not np.array_equal(array, original.get(name, ()))}
+        model.set_state(kept | changed, self.memory)
+        if self.memory:
+            model.set_state(model.trained_params, replace(self.memory, arrays=model.arrays_for(self.memory.rows)))
+        return model
+
     def untrained_copy(self, seed: int, views: tuple[Template, ...]) -> Self:
         """It shares the tokenizer, the memory and, if it has been read, the backbone."""
         other = copy(self)
@@ -122,7 +190,7 @@ class PromptModel(Predictor):
     def plain(self, words: ClassWords | None = None) -> "PromptModel":
         """The untrained model under the same prompt, with no method and no trained tokens."""
         template, words = parse_template(fill_soft(self.task.template.text)), words or self.task.words
-        plain = self.for_task(replace(self.task, method=compose("cloze"), template=template, words=words))
+        plain = self.for_task(replace(self.task, method=compose(None), template=template, words=words))
         plain.backbone = self.backbone
         return plain
 
@@ -200,6 +268,11 @@ class PromptModel(Predictor):
     def arrays_for(self, rows: Sequence[Row]) -> Params:
         """What the components keep beside each of these rows."""
         return {name: array for part in self.task.method for name, array in part.remember(self, rows).items()}
+
+
+def local_models(predictor: Predictor) -> list[PromptModel]:
+    """Return those members of `predictor` whose weights are on this machine. A single model is its own only member."""
+    return [member for member in predictor.members if isinstance(member, PromptModel)]
 
 
 def _word_log_probs(network: Network, params: Params, batch: Batch) -> Array:

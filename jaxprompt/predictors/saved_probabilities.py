@@ -14,8 +14,9 @@ from jaxprompt.data import Dataset, read
 from jaxprompt.data.labels import Label, label_key
 from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.errors import JaxpromptError, listing
-from jaxprompt.methods.calibrate import CORRECTION_SLOT
-from jaxprompt.predictors.base import FLOOR, ProbabilityPredictor, Task
+from jaxprompt.methods.core.component import CORRECTION_SLOT
+from jaxprompt.predictors.base import FLOOR, ProbabilityPredictor
+from jaxprompt.predictors.task import Task
 from jaxprompt.prompts.encoding import Row
 
 Paths = Sequence[str | os.PathLike[str]]

@@ -1,22 +1,44 @@
 """Template-based NER (Cui et al. 2021): the model is asked to say of every span what kind of entity it is."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxprompt.data.schema.tagged import Entity
 from jaxprompt.engine.prediction import Progress
+from jaxprompt.methods.core.method import STRATEGY_SLOT, Method
 from jaxprompt.predictors.answer_scorer import AnswerScorer
 from jaxprompt.predictors.base import require_finite
 from jaxprompt.predictors.text_generator import Pairs
-from jaxprompt.strategies.procedures import Spans
 
 _WORDS_AT_ONCE = 64
 _CHARACTERS_PER_WORD = 15  # bounds a span, so that a very long web address is never tried as an entity
 _FULL_STOPS = (".", "!", "?", "\u3002")
 _SENTENCES_AT_ONCE = 64
 Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Spans(Method):
+    """The settings of template-based NER, which is the method of `EntityTagger`."""
+
+    name = "spans"
+    stands_alone = True
+
+    longest: int | None = None
+    """The most words in an entity. By default as many as in the longest training entity, from 8 to 32."""
+    negatives: float = 1.5
+    """For each entity, how many other spans are trained on. A sentence has one at least."""
+
+    @property
+    def slots(self) -> set[str]:
+        return {STRATEGY_SLOT}
+
+    def covering(self, words: int) -> "Spans":
+        """A copy with `longest` decided, given the number of words in the longest training entity."""
+        return replace(self, longest=self.longest or min(max(words, 8), 32))
 
 
 class Passage(NamedTuple):
@@ -49,9 +71,11 @@ def resolve_overlaps(spans: Sequence[Span], scores: Sequence[float]) -> list[int
 
 
 class SpanTagger(AnswerScorer):
+    name = "span-tagger"
+
     @property
     def settings(self) -> Spans:
-        return next(part for part in self.task.method if isinstance(part, Spans))
+        return self.task.method.get(Spans)
 
     def verdicts(self) -> list[str]:
         """What follows a span: for each type, and last for none. A name that starts another needs its closing word."""

@@ -1,29 +1,27 @@
 """A generative backbone under one or more templates: it writes texts, scores them, and learns from them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from jaxprompt.engine.decoding import Decoding, decode, new_vocabulary
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.prediction import Progress, no_progress
-from jaxprompt.engine.training.loop import train
 from jaxprompt.engine.training.objective import Labelled, Objective, Stage, Term, TextLoss, interleave
-from jaxprompt.engine.training.recipe import Recipe
-from jaxprompt.engine.training.run import History
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.core.heads import WordHead
-from jaxprompt.methods.core.memory import LabelledRows, row_mark
+from jaxprompt.methods.core.memory import row_mark
 from jaxprompt.models import Source
-from jaxprompt.predictors.base import Task, require_finite
+from jaxprompt.predictors.base import Predictor, require_finite
 from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.predictors.saved import SavedModel
+from jaxprompt.predictors.task import Task
 from jaxprompt.prompts.encoding import Row
-from jaxprompt.prompts.template import Template
+from jaxprompt.prompts.template import Template, parse_template
 from jaxprompt.prompts.tokenizer import Tokenizer
 from jaxprompt.prompts.writing import TargetTemplateEncoder, open_ended
-from jaxprompt.strategies import training as fitting
 
 
 class Pairs(NamedTuple):
@@ -38,6 +36,8 @@ class Text(NamedTuple):
 
 
 class TextGenerator(PromptModel):
+    name = "text-generator"
+
     def __init__(
         self, source: Source, task: Task, templates: Sequence[Template], tokenizer: Tokenizer | None = None
     ) -> None:
@@ -57,6 +57,16 @@ class TextGenerator(PromptModel):
         self.template_encoders = [
             TargetTemplateEncoder(own, self.tokenizer, task.max_length, source.config.max_length) for own in softened
         ]
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {
+            "members": [{"template": template.text, "words": None} for template in self.templates]
+        }
+
+    @classmethod
+    def restore(cls, saved: SavedModel) -> Predictor:
+        templates = [parse_template(entry["template"]) for entry in saved.manifest["members"]]
+        return saved.on_backbone(lambda source: cls(source, saved.task, templates))
 
     def for_task(self, task: Task) -> Self:
         return self._sharing(type(self)(self.source, task, [task.template], self.tokenizer))
@@ -119,20 +129,13 @@ class TextGenerator(PromptModel):
         ]
         return self.run(examples, Network.text_log_probs, progress).reshape(len(self.template_encoders), -1, 2)
 
-    def fit(self, data: Pairs, dev: Pairs | None, recipe: Recipe, watch: Callable[[History], object]) -> History:
-        """Each visit to a pair takes one of the templates at random."""
-        self.set_state({}, None)
+    def objective(self, data: Pairs, dev: Pairs | None) -> tuple[Objective, Labelled | None]:
+        """Return the training objective and the dev prompts. Each use of a pair takes one template at random."""
         blank, objectives = np.zeros(len(data.rows), int), []
-        for template_encoder in self.template_encoders:
-            own = Labelled(template_encoder.answered(*data), blank)
-            objectives.append(Objective(own.examples, (Stage((Term(TextLoss(), own.visit),)),), writes=True))
-        objective = interleave(objectives, self.task.seed)
-        params, objective = fitting.add_parameters(self, LabelledRows(data.rows, blank), objective, recipe)
-        checking = dev and Labelled(
-            [one for template_encoder in self.template_encoders for one in template_encoder.answered(*dev)], blank[:0]
-        )
-        trained_params, history = train(
-            self.network, params, objective, recipe, self.task.seed, checking, progress=watch
-        )
-        fitting.conclude(self, trained_params, None)
-        return history
+        for encoder in self.template_encoders:
+            texts = Labelled(encoder.answered(*data), blank)
+            objectives.append(
+                Objective(texts.examples, (Stage((Term(TextLoss(), texts.visit, "text"),)),), writes=True)
+            )
+        prompts = dev and [prompt for encoder in self.template_encoders for prompt in encoder.answered(*dev)]
+        return interleave(objectives, self.task.seed), Labelled(prompts, blank[:0]) if prompts else None

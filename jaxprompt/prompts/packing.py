@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxprompt.models.config import TRUNK, AnyArray, Tokens
+from jaxprompt.models.config import TRUNK, AnyArray, ModelInputs, Tokens
 from jaxprompt.prompts.encoding import Example
 
 # Attention makes a token in a row of this length cost twice as much as one in a very short row.
@@ -129,3 +129,25 @@ def pack(examples: Sequence[Example], indices: Sequence[int], rows: Sequence[int
     return Batch(
         Tokens(ids, types, positions, sequences, output_positions), slots, padded_indices, owners, members, targets
     )
+
+
+def one_example_a_row(
+    examples: Sequence[Example], length: int | None = None, outputs: int | None = None
+) -> ModelInputs:
+    """Pack each example into a row of its own, so that users can slice and shard the rows.
+
+    `length` and `outputs` fix the sizes of a row, and by default are just large enough.
+    """
+    rows = [at for at, example in enumerate(examples) for _ in example]
+    length = length or bucket(max(sum(len(prompt.ids) for prompt in example) for example in examples))
+    outputs = outputs or most_outputs_in_a_row(examples, rows)
+    batch = pack(examples, range(len(examples)), rows, Shape(len(examples), length, outputs, len(examples)))
+    return ModelInputs(*batch.tokens, batch.slots % outputs)
+
+
+def as_batch(inputs: ModelInputs) -> Batch:
+    """Turn the result of `one_example_a_row` back into what the engine runs on. This also works inside `jit`."""
+    (rows, length), outputs = inputs.ids.shape, inputs.output_positions.shape[1]
+    numbers = np.arange(rows, dtype=np.int32)
+    owners, no_targets = np.repeat(numbers[:, None], length, axis=1), np.full((rows, outputs), -1, np.int32)
+    return Batch(inputs.tokens, inputs.outputs + outputs * numbers[:, None], numbers, owners, 0 * numbers, no_targets)

@@ -4,7 +4,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.prompts.tokenizer import Tokenizer
@@ -31,6 +34,11 @@ class Verbalizer:
     """For each class, its first word's tokens at each `{mask}`."""
     branches: tuple[tuple[int, ...], ...] = ()
     """A generative model has one pass, in which each word of several tokens, less its last, continues the prompt."""
+
+    def class_logits(self, logits: Array) -> Array:
+        """Turn a model's `[rows, masks, vocabulary]` logits into `[rows, classes]` logits."""
+        log_probs = jax.nn.log_softmax(logits)[..., self.word_ids]
+        return jnp.einsum("...mu,muc->...c", log_probs, self.weights, precision="highest")
 
     @property
     def needs_vocabulary(self) -> bool:

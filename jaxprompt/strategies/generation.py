@@ -10,21 +10,21 @@ import numpy as np
 from jaxprompt.data.labels import Label, label_key
 from jaxprompt.data.schema.targets import TARGET
 from jaxprompt.engine.decoding import Decoding
-from jaxprompt.engine.training.run import History
 from jaxprompt.errors import JaxpromptError, listing
-from jaxprompt.methods.core.component import PROCEDURE_SLOT, Component
 from jaxprompt.methods.core.composition import compose
+from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.methods.core.method import Method
 from jaxprompt.options import GeneratorOptions, Options, Writing, check_writing
-from jaxprompt.predictors import placing
 from jaxprompt.predictors.answer_scorer import AnswerScorer
-from jaxprompt.predictors.base import Task
 from jaxprompt.predictors.coverage import Coverage
+from jaxprompt.predictors.task import Task
 from jaxprompt.predictors.text_generator import Pairs, TextGenerator
-from jaxprompt.progress import progress_bar, say, summary, training_progress
+from jaxprompt.progress import progress_bar, say, summary
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.template import parse_template
-from jaxprompt.strategies import planning, prompting
-from jaxprompt.strategies.genpet import GenPet
+from jaxprompt.strategies import planning, prompting, training
+from jaxprompt.strategies.runtime import Runtime
+from jaxprompt.strategies.training import TrainingJob
 
 Made = TypeVar("Made", bound=AnswerScorer)
 _MOST_TOKENS = 64
@@ -36,21 +36,21 @@ def new_generator(options: Options) -> TextGenerator:
         if getattr(options, name):
             raise JaxpromptError(f"A generator does not take {name}.")
     method = compose(options.method)
-    for part in method:
+    for part in method.parts:
         if not part.writes:
             raise JaxpromptError(f"A generator has no method {part.name!r}. Use 'prefix', 'soft-prompt' or 'genpet'.")
     templates = [prompting.given_template(own) or parse_template("{text}") for own in prompting.member_options(options)]
     if any(TARGET in template.fields for template in templates):
         raise JaxpromptError("A template cannot have a field {target}. The target follows it, or stands at {mask}.")
     source, max_length = planning.find_backbone(options)
-    task = Task(method.without(PROCEDURE_SLOT), templates[0], (), None, max_length, int(options.seed))
-    placing.place(options, generator := TextGenerator(source, task, templates))
+    task = Task(method.only_components(), templates[0], (), None, max_length, int(options.seed))
+    (generator := TextGenerator(source, task, templates)).place(options)
     return generator
 
 
 def new_answer_scorer(
     kind: type[Made],
-    settings: type[Component],
+    settings: type[Method],
     options: Options,
     fields: Sequence[str],
     classes: Sequence[Label],
@@ -58,7 +58,7 @@ def new_answer_scorer(
 ) -> Made:
     """`names` are the classes' words, unless the options have some."""
     method = compose(options.method)
-    if not isinstance(procedure := method.filling(PROCEDURE_SLOT), settings):
+    if (procedure := method.find(settings)) is None:
         raise JaxpromptError(f"This kind of model has one method, {settings.name!r}.")
     for name in ("views", "endpoint", "probabilities"):
         procedure.require(not getattr(options, name), f"{name} is not used. Leave it out")
@@ -77,29 +77,8 @@ def new_answer_scorer(
     source, max_length = planning.find_backbone(options)
     template = parse_template(" ".join(f"{{{field}}}" for field in fields))
     task = Task(method, template, tuple(classes), tuple((word,) for word in words), max_length, int(options.seed))
-    placing.place(options, answerer := kind(source, task))
+    (answerer := kind(source, task)).place(options)
     return answerer
-
-
-def learn(
-    generator: TextGenerator, options: GeneratorOptions, data: Pairs, dev: Pairs | None, pool: Sequence[Row] | None
-) -> tuple[TextGenerator, History]:
-    """GenPET's teacher has all the templates, and its student the first."""
-    genpet, decoding = compose(options.method).filling(PROCEDURE_SLOT), _decoding(options)
-    if (pool is None) != (genpet is None):
-        raise JaxpromptError("The method 'genpet' needs unlabelled inputs, and no other method takes them.")
-    history = tune(generator, options, data, dev)
-    if not isinstance(genpet, GenPet) or pool is None:
-        return generator, history
-    with progress_bar(options.verbose, "Writing", len(pool) * len(generator.template_encoders), "text") as bar:
-        found = generator.candidates(pool, decoding, options.stop, options.seed, bar.update)
-    candidates = [{one.text: score for one, score in own.items()} for own in found]
-    drawn = genpet.draw_targets(candidates, np.random.default_rng([options.seed, 12]))
-    taught = [(row, text) for row, texts in zip(pool, drawn, strict=True) for text in texts if text]
-    student = generator.for_task(generator.task)
-    both = Pairs([*data.rows, *(row for row, _ in taught)], [*data.targets, *(text for _, text in taught)])
-    say(options.verbose, f"The student learns from {len(data.rows):,} given texts and {len(taught):,} written ones.")
-    return student, tune(student, options, both, dev)
 
 
 @contextmanager
@@ -107,7 +86,7 @@ def writing(
     generator: TextGenerator, options: GeneratorOptions, total: int
 ) -> Iterator[Callable[[Sequence[Row]], list[str]]]:
     """A function from rows to texts, for `total` rows in all. At the end it says how many were cut off."""
-    decoding, cut, coverage = _decoding(options), 0, Coverage(generator)
+    decoding, cut, coverage = decoding_of(options), 0, Coverage(generator)
     rescoring = options.combine == "rescore" and len(generator.template_encoders) > 1
 
     def write(rows: Sequence[Row]) -> list[str]:
@@ -132,19 +111,20 @@ def writing(
     )
 
 
-def tune(generator: TextGenerator, options: Options, data: Pairs, dev: Pairs | None) -> History:
+def tune(generator: TextGenerator, runtime: Runtime, data: Pairs, dev: Pairs | None) -> None:
+    """Train the generator to write the targets of `data`."""
+    options = runtime.options
     recipe = planning.ready_to_train(options, generator, len(data.rows))
     if options.learning_rate is None and options.recipe == "short" and generator.tokenizer.fills_spans:
         recipe = replace(recipe, learning_rate=_RATE)
     if recipe.train_layers == 0 and not any(part.needs_weights and part.writes for part in generator.task.method):
         raise JaxpromptError("With train_layers=0 there is nothing to train. Add the method 'prefix' or 'soft-prompt'.")
-    with training_progress(options.verbose, recipe.steps) as watch:
-        history = generator.fit(data, dev, recipe, watch)
-    say(options.verbose, summary(history))
-    return history
+    rows = LabelledRows(data.rows, np.zeros(len(data.rows), int))
+    training.fit_one(TrainingJob(generator, rows, recipe, objective=generator.objective(data, dev)), runtime)
+    say(options.verbose, summary(generator.history))
 
 
-def _decoding(options: Writing) -> Decoding:
+def decoding_of(options: Writing) -> Decoding:
     check_writing(options)
     return Decoding(
         int(options.max_new_tokens or _MOST_TOKENS),

@@ -2,21 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+import numpy as np
 from numpy.random import Generator
 from scipy.special import softmax
 
-from jaxprompt.methods.core.component import PROCEDURE_SLOT, Component
-
-if TYPE_CHECKING:
-    pass
+from jaxprompt.methods.core.method import STRATEGY_SLOT, Method
+from jaxprompt.options import Writing
+from jaxprompt.predictors.text_generator import Pairs, TextGenerator
+from jaxprompt.progress import progress_bar, say
+from jaxprompt.prompts.encoding import Row
+from jaxprompt.strategies import generation
+from jaxprompt.strategies.runtime import Runtime
 
 
 @dataclass(frozen=True)
-class GenPet(Component):
+class GenPet(Method):
+    """Let a generator with several templates write targets for unlabelled inputs, and train a student on them."""
+
     name = "genpet"
-    writes = True
+    writes = needs_unlabelled = True
 
     samples: int = 2
     """Texts drawn for each unlabelled input, from its candidates."""
@@ -29,7 +34,32 @@ class GenPet(Component):
 
     @property
     def slots(self) -> set[str]:
-        return {PROCEDURE_SLOT}
+        return {STRATEGY_SLOT}
+
+    def distil(
+        self,
+        teacher: TextGenerator,
+        data: Pairs,
+        dev: Pairs | None,
+        pool: Sequence[Row],
+        writing: Writing,
+        runtime: Runtime,
+    ) -> TextGenerator:
+        """Return a student with the first template, trained on `data` and on what the tuned `teacher` writes for
+        `pool`.
+        """
+        options, decoding = runtime.options, generation.decoding_of(writing)
+        with progress_bar(options.verbose, "Writing", len(pool) * len(teacher.template_encoders), "text") as bar:
+            found = teacher.candidates(pool, decoding, writing.stop, options.seed, bar.update)
+        candidates = [{written.text: score for written, score in scores.items()} for scores in found]
+        drawn = self.draw_targets(candidates, np.random.default_rng([options.seed, 12]))
+        taught = [(row, text) for row, texts in zip(pool, drawn, strict=True) for text in texts if text]
+        both = Pairs([*data.rows, *(row for row, _ in taught)], [*data.targets, *(text for _, text in taught)])
+        say(
+            options.verbose, f"The student learns from {len(data.rows):,} given texts and {len(taught):,} written ones."
+        )
+        generation.tune(student := teacher.for_task(teacher.task), runtime, both, dev)
+        return student
 
     def draw_targets(self, candidates: Sequence[dict[str, float]], random: Generator) -> list[list[str]]:
         """For each input, from its candidates' scores."""

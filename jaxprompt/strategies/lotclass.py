@@ -1,9 +1,8 @@
 """LOTClass (Meng et al. 2020): a classifier from the names of its classes and some unlabelled texts."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -13,19 +12,24 @@ from jaxprompt import functional as F
 from jaxprompt.engine import prediction
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.prediction import Progress
-from jaxprompt.engine.training.loop import train
 from jaxprompt.engine.training.objective import Labelled, Objective, Stage, Term, soft_target_loss
 from jaxprompt.engine.training.recipe import Recipe
-from jaxprompt.engine.training.trained_params import followed_by
-from jaxprompt.methods.core.component import PROCEDURE_SLOT, Component
+from jaxprompt.errors import listing
 from jaxprompt.methods.core.heads import CLASS_BIASES, CLASS_VECTORS
+from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.methods.core.prompt_bias import is_imbalanced, offsets_for_shares, predicted_shares, sample_of
 from jaxprompt.models import Params
+from jaxprompt.predictors.coverage import check_training_rows
+from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.progress import progress_bar, say
 from jaxprompt.prompts.encoding import Example
 from jaxprompt.prompts.packing import Batch
 from jaxprompt.prompts.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.strategies import planning, training
+from jaxprompt.strategies.base import Strategy
+from jaxprompt.strategies.runtime import Runtime
+from jaxprompt.strategies.training import TrainingJob
+from jaxprompt.strategies.training_data import TrainingData
 
 _SUBSTITUTES = 50
 _VOCABULARY = 100
@@ -33,9 +37,12 @@ _STEPS_PER_ROUND = 50
 
 
 @dataclass(frozen=True)
-class LotClass(Component):
+class LotClass(Strategy):
+    """Train a classifier with no prompt from the names of the classes and some unlabelled texts."""
+
     name = "lotclass"
-    stands_alone = True
+    stands_alone = needs_unlabelled = True
+    needs_labels = False
 
     matches: int = 20
     """A word points to a class if more than this many of its 50 substitutes are in that class's vocabulary."""
@@ -48,12 +55,44 @@ class LotClass(Component):
     rate_factor: float = 0.05
     """Self-training's learning rate, as a share of the first stage's."""
 
-    @property
-    def slots(self) -> set[str]:
-        return {PROCEDURE_SLOT}
+    def fit(self, data: TrainingData, runtime: Runtime) -> PromptModel:
+        self.require(data.train is None, "no labelled rows are used. Give only unlabelled texts and words")
+        options, pool = runtime.options, data.unlabelled
+        assert data.words is not None
+        reader = planning.new_model(
+            replace(options, method="cloze", template=None), ("text",), data.classes, None, True
+        )
+        self.require(reader.source.config.kind == "masked", "the model must be a masked language model")
+        prompted = planning.new_model(
+            replace(options, method="cloze"), data.fields, data.classes, data.words, False, reader
+        )
+        prompted.backbone = reader.backbone
+        sample = sample_of(pool, options.seed)
+        imbalanced = is_imbalanced(prompted, sample, zero_shot := prompted.logits(sample))
+        options = replace(options, method="finetune", words=None)
+        model = planning.new_model(options, data.fields, data.classes, None, True, reader)
+        check_training_rows(options.verbose, model, pool)
+        examples = model.examples(pool)
+        with progress_bar(options.verbose, "Reading", len(pool), "text") as bar:
+            masked, vocabularies = self.telling_words(reader, examples, list(data.words.values()), bar.update)
+        del reader, prompted
+        for label, words in zip(data.classes, vocabularies, strict=True):
+            say(options.verbose, f"{label!r}: {listing(words, 8)}")
+
+        recipe, model.options = planning.ready_to_train(options, model, len(masked.examples)), options
+        job = TrainingJob(
+            model, LabelledRows([], masked.labels), recipe, objective=(Objective.classifying(masked), None)
+        )
+        training.fit_one(job, runtime)
+        with progress_bar(options.verbose, "Self-training", round(self.epochs * len(pool)), "text") as bar:
+            self.self_train(model, examples, recipe, runtime.with_options(verbose=False), bar.update)
+        if imbalanced:  # both stages treat the classes as equally common
+            offsets = offsets_for_shares(model.logits(sample), predicted_shares(zero_shot))
+            model.set_state(model.trained_params | {CLASS_BIASES: model.trained_params[CLASS_BIASES] + offsets}, None)
+        return model
 
     def telling_words(
-        self, model: "PromptModel", examples: Sequence[Example], words: Sequence[Sequence[str]], progress: Progress
+        self, model: PromptModel, examples: Sequence[Example], words: Sequence[Sequence[str]], progress: Progress
     ) -> tuple[Labelled, list[list[str]]]:
         """As many texts for each class, half with its telling word masked; and each class's vocabulary."""
         tokenizer, classes = model.tokenizer, model.task.classes
@@ -86,27 +125,28 @@ class LotClass(Component):
         return Labelled(taught, np.repeat(np.arange(len(classes)), each)), spelled
 
     def self_train(
-        self, model: "PromptModel", examples: Sequence[Example], recipe: Recipe, watch: Callable[[int], object]
-    ) -> list[float]:
-        """Each round learns sharpened predictions for the texts that it is about to see. Returns the losses."""
-        random, size = np.random.default_rng([model.task.seed, 15]), _STEPS_PER_ROUND * recipe.batch_size
-        wanted, losses = round(self.epochs * len(examples)), list[float]()
+        self, model: PromptModel, examples: Sequence[Example], recipe: Recipe, runtime: Runtime, progress: Progress
+    ) -> None:
+        """Train in short rounds, each on the model's own sharpened predictions for the texts of that round."""
+        random, size = np.random.default_rng([model.task.seed, 15]), _STEPS_PER_ROUND * recipe.rows_per_step
+        wanted, history = round(self.epochs * len(examples)), model.history
         order = np.resize(random.permutation(len(examples)), wanted)
         rate = self.rate_factor * recipe.learning_rate
         for places in np.array_split(order, -(-wanted // size)) if wanted else ():
-            own, steps = [examples[at] for at in places.tolist()], -(-len(places) // recipe.batch_size)
-            data = Labelled(own, np.asarray(F.sharpened_targets(model.probabilities(model.run(own, Network.logits)))))
-            added = dict.fromkeys((CLASS_VECTORS, CLASS_BIASES), rate)
-            objective = Objective(own, (Stage((Term(soft_target_loss, data.visit),)),), added)
+            texts, steps = [examples[at] for at in places.tolist()], -(-len(places) // recipe.rows_per_step)
+            targets = np.asarray(F.sharpened_targets(model.probabilities(model.run(texts, Network.logits))))
+            stage = Stage((Term(soft_target_loss, Labelled(texts, targets).visit, "self-training"),))
+            if recipe.optimizer.is_custom:  # it has a rate of its own, which only this factor can lower
+                stage = stage._replace(rate_factor=self.rate_factor)
+            objective = Objective(texts, (stage,), dict.fromkeys((CLASS_VECTORS, CLASS_BIASES), rate))
             short = replace(recipe, steps=steps, check_every=steps, learning_rate=rate, flat_loss=0.0)
-            trained_params, history = train(model.network, model.params(), objective, short, model.task.seed)
-            model.set_state(followed_by(model.backbone.params, model.trained_params, trained_params), None)
-            losses += history.losses
-            watch(len(own))
-        return losses
+            job = TrainingJob(model, LabelledRows([], targets), short, objective=(objective, None), continues=True)
+            history.extend(training.fit_one(job, runtime).history)
+            progress(len(texts))
+        model.history = history
 
 
-def _substitutes(model: "PromptModel", examples: Sequence[Example], progress: Progress) -> tuple[np.ndarray, ...]:
+def _substitutes(model: PromptModel, examples: Sequence[Example], progress: Progress) -> tuple[np.ndarray, ...]:
     """For each token of each text: the text's number, the place, the token, and what the model would put there."""
     found = []
     for batch, likeliest in prediction.run(model.network, model.prediction_params(), examples, _likeliest):

@@ -1,6 +1,7 @@
 """PADA (Ben-David, Oved and Reichart 2022): the model writes a prompt for each text, and then classifies with it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,80 @@ from scipy.special import xlogy
 from jaxprompt.engine.decoding import Decoding
 from jaxprompt.engine.placement import to_host
 from jaxprompt.engine.prediction import Progress, no_progress
-from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.errors import JaxpromptError, listing
+from jaxprompt.methods.core.memory import LabelledRows, row_text
+from jaxprompt.options import Options
 from jaxprompt.predictors.answer_scorer import AnswerScorer
+from jaxprompt.predictors.coverage import check_training_rows
 from jaxprompt.predictors.inspection import inspect_rows
 from jaxprompt.predictors.text_generator import Pairs
+from jaxprompt.prompts.class_names import plain_words
 from jaxprompt.prompts.encoding import Row
-from jaxprompt.strategies.procedures import Pada
+from jaxprompt.strategies import generation
+from jaxprompt.strategies.base import Strategy
+from jaxprompt.strategies.runtime import Runtime
+from jaxprompt.strategies.training_data import TrainingData
 
+DOMAIN = "domain"
+DOMAIN_PROMPTER = "google-t5/t5-base"
 _MOST_FEATURES = 1000
 _MOST_ELSEWHERE = 1.5  # a feature's count in other domains, as a multiple of that in its own
 _PROMPT_TOKENS = 32
+
+
+@dataclass(frozen=True)
+class Pada(Strategy):
+    """Train one T5 model to write a prompt about each text's domain, and then to classify the text."""
+
+    name = "pada"
+    stands_alone = writes_prompts = True
+    training_fields = (DOMAIN,)
+
+    features: int = 5
+    """How many of its domain's words a prompt has."""
+    writing: float = 0.2
+    """The share of the training examples that teach it to write the prompt."""
+    beams: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(self.writing <= 0.9, "writing must be at most 0.9")
+
+    def takes_unlabelled(self, options: Options, labelled: bool) -> bool:
+        return False
+
+    def backbones(self, options: Options) -> list[str]:
+        return [str(options.model or DOMAIN_PROMPTER)]
+
+    def fit(self, data: TrainingData, runtime: Runtime) -> "DomainPrompter":
+        self.require(runtime.options.template is None, "the model writes its own prompts. Leave out the template")
+        assert data.train is not None
+        options, fields = replace(runtime.options, model=self.backbones(runtime.options)[0]), [*data.fields[:-1]]
+        prompter = generation.new_answer_scorer(
+            DomainPrompter, Pada, options, fields, data.classes, map(plain_words, data.classes)
+        )
+
+        def apart(part: LabelledRows) -> tuple[LabelledRows, list[str]]:
+            if not all(row[DOMAIN].strip() for row in part.rows):
+                raise JaxpromptError("The method 'pada' needs every labelled row's domain, and some are blank.")
+            texts = [{field: row[field] for field in fields} for row in part.rows]
+            return LabelledRows(texts, part.labels), [plain_words(row[DOMAIN]) for row in part.rows]
+
+        rows, domains = apart(data.train)
+        check_training_rows(options.verbose, prompter, rows.rows)
+        features = domain_features(list(map(row_text, rows.rows)), domains)
+        if len(features) < 2:
+            raise JaxpromptError(f"The method 'pada' needs rows of two domains or more, and all are {domains[0]!r}.")
+        checking: Pairs | None = None
+        if data.dev:
+            dev, dev_domains = apart(data.dev)
+            if unknown := set(dev_domains) - features.keys():
+                raise JaxpromptError(f"The dev rows must be of the training rows' domains, and not {listing(unknown)}.")
+            checking = prompter.pairs(dev, dev_domains, features, writing=False)
+        generation.tune(
+            prompter, runtime.using(options), prompter.pairs(rows, domains, features, writing=True), checking
+        )
+        return prompter
 
 
 def domain_features(texts: Sequence[str], domains: Sequence[str]) -> dict[str, list[str]]:
@@ -43,9 +108,11 @@ def domain_features(texts: Sequence[str], domains: Sequence[str]) -> dict[str, l
 
 
 class DomainPrompter(AnswerScorer):
+    name = "domain-prompter"
+
     @property
     def settings(self) -> Pada:
-        return next(part for part in self.task.method if isinstance(part, Pada))
+        return self.task.method.get(Pada)
 
     def pairs(self, data: LabelledRows, domains: Sequence[str], features: dict[str, list[str]], writing: bool) -> Pairs:
         """Each row to classify from its true prompt and, if `writing`, some to write that prompt for."""

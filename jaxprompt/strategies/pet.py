@@ -1,29 +1,48 @@
 """PET (Schick and Schütze 2021): prompted teachers label texts, and a student learns from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpy.random import Generator
 from scipy.special import softmax
 
+from jaxprompt import functional as F
+from jaxprompt.engine.network import Network
 from jaxprompt.engine.training.objective import Labelled, Objective, Term, TextLoss, Visit
-from jaxprompt.methods.core.component import PROCEDURE_SLOT, Component
+from jaxprompt.methods.core.composition import compose
+from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.models import Params
+from jaxprompt.options import OPTIMIZER_OPTIONS, Options
+from jaxprompt.predictors.coverage import check_training_rows
+from jaxprompt.predictors.ensemble import EnsemblePredictor
+from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.progress import progress_bar, say, summary
 from jaxprompt.prompts.encoding import Row
-
-if TYPE_CHECKING:
-    from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.prompts.packing import Batch
+from jaxprompt.strategies import planning, prompting, training
+from jaxprompt.strategies.base import Strategy
+from jaxprompt.strategies.ensemble import Ensemble, fit_members, new_ensemble
+from jaxprompt.strategies.preparation import has_weights_to_train, with_targets
+from jaxprompt.strategies.runtime import Runtime
+from jaxprompt.strategies.training import TrainingJob
+from jaxprompt.strategies.training_data import TrainingData
 
 _MASKED_SHARE = 0.15
 _FIRST_SIZE = 10
 
 
 @dataclass(frozen=True)
-class Pet(Component):
+class Pet(Strategy):
+    """Tune an ensemble of prompted teachers, and distil their predictions on unlabelled texts into one model."""
+
     name = "pet"
-    needs_mask = True
-    needs_weights = False
+    needs_mask = needs_unlabelled = True
+    needs_labels = False
 
     repeats: int = 1
     """Teachers for each template. The paper has 3."""
@@ -46,9 +65,25 @@ class Pet(Component):
         self.require(self.share <= 1, "share must be at most 1")
         self.require(self.repeats <= 100 and self.generations <= 20, "repeats is at most 100, and generations 20")
 
-    @property
-    def slots(self) -> set[str]:
-        return {PROCEDURE_SLOT}
+    def backbones(self, options: Options) -> list[str]:
+        return [*super().backbones(options), *filter(None, [self.student_model])]
+
+    def fit(self, data: TrainingData, runtime: Runtime) -> PromptModel:
+        teaching = runtime.using(_teacher_options(runtime.options, self, data))
+        teachers, logits = _teach(self, data, teaching)
+        runtime.attributes["teachers_"], teachers.options = teachers, teaching.options
+        options = _student_options(runtime.options, self, data, teachers)
+        student = planning.new_model(options, data.fields, data.classes, None, labelled=True)
+        recipe, student.options = planning.ready_to_train(options, student, len(data.unlabelled)), options
+        job = TrainingJob(
+            student,
+            LabelledRows(data.unlabelled, logits.argmax(axis=1)),
+            recipe,
+            data.dev,
+            reshape=partial(with_targets, _Distillation(self.temperature), logits),
+        )
+        say(options.verbose, f"The student: {summary(training.fit_one(job, runtime).history)}")
+        return student
 
     def quotas(self, counts: np.ndarray, generation: int, pool: int) -> np.ndarray:
         """How many texts of each class a generation adds to the labelled rows, which have these `counts`."""
@@ -61,7 +96,7 @@ class Pet(Component):
         others = np.delete(np.arange(teachers), own) if teachers > 1 else np.array([own])
         return random.choice(others, max(1, round(self.share * len(others))), replace=False)
 
-    def with_mlm(self, model: "PromptModel", pool: Sequence[Row], objective: Objective) -> Objective:
+    def with_mlm(self, model: PromptModel, pool: Sequence[Row], objective: Objective) -> Objective:
         def draw(visits: Sequence[Visit]) -> Labelled:
             randoms, examples = model.visit_randoms(visits, stream=3), []
             rows = [pool[int(random.integers(len(pool)))] for random in randoms]
@@ -71,7 +106,7 @@ class Pet(Component):
                 examples.append((model.template_encoder.hiding(fields, set(hidden.tolist())),))
             return Labelled(examples, np.zeros(len(examples), int))
 
-        return objective.plus(Term(TextLoss(self.mlm), draw)) if self.mlm else objective
+        return objective.plus(Term(TextLoss(self.mlm), draw, "mlm")) if self.mlm else objective
 
 
 def draw_pseudo_labelled(logits: np.ndarray, quotas: np.ndarray, random: Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -85,3 +120,94 @@ def draw_pseudo_labelled(logits: np.ndarray, quotas: np.ndarray, random: Generat
         own = np.tile(own, max(1, -(-quota // len(own))))
         places.append(random.choice(own, quota, replace=False, p=shares[own, label] / shares[own, label].sum()))
     return np.concatenate(places), np.repeat(np.arange(len(quotas)), quotas)
+
+
+def _teacher_options(options: Options, settings: Pet, data: TrainingData) -> Options:
+    """An ensemble of a model for each template and repeat, which by default has PET's accuracy weights."""
+    method = compose(options.method)
+    rule = method.find(Ensemble) or Ensemble("accuracy" if data.train and data.words else "uniform")
+    settings.require(not rule.shared and rule.rule != "soft", "each teacher is a model of its own, tuned by itself")
+    parts = list(method)
+    for part in parts:
+        part.require(data.train is not None or not part.needs_labels, "some labelled rows are needed too")
+        settings.require(settings.generations == 1 or not part.keeps_examples, f"{part.name!r} allows one generation")
+    each = prompting.member_options(options) * (1 if options.probabilities else settings.repeats)
+    template: Any = [own.template for own in each]
+    words: Any = [own.words for own in each]
+    return replace(options, method=[*parts, replace(rule, shared=False)], template=template, words=words)
+
+
+def _teach(settings: Pet, data: TrainingData, runtime: Runtime) -> tuple[EnsemblePredictor, np.ndarray]:
+    """Return the last generation of teachers, and their `[N, C]` logits for the unlabelled texts."""
+    options, pool = runtime.options, data.unlabelled
+    teachers = new_ensemble(options, data.fields, data.classes, data.words, data.train is not None)
+    check_training_rows(options.verbose, teachers, [*(data.train.rows if data.train else ()), *pool])
+    models = teachers.models
+    config = models[0].source.config if models else None
+    tuned = bool(config and has_weights_to_train(models[0], planning.choose_recipe(options, 1, config.depth)))
+    settings.require(tuned or settings.generations == 1, "further generations need teachers with weights to tune")
+    trains_masked = tuned and config and config.kind == "masked" and (data.train or settings.generations > 1)
+    settings.require(
+        bool(trains_masked) or not settings.mlm, "mlm needs teachers that are masked models, and are tuned"
+    )
+    planning.find_backbone(_student_options(options, settings, data, teachers))  # a wrong name should cost no training
+
+    def label() -> np.ndarray:
+        with progress_bar(options.verbose, "Labelling", len(pool) * teachers.prompts_per_row(), "prompt") as bar:
+            return teachers.member_logits(pool, bar.update)
+
+    if data.train:
+        fit_members(
+            teachers,
+            runtime,
+            data.train,
+            data.dev,
+            data.metric,
+            lambda model, objective: settings.with_mlm(model, pool, objective),
+        )
+    gold = data.train or LabelledRows([], np.zeros(0, int))
+    for generation in range(1, settings.generations):
+        quotas = settings.quotas(np.bincount(gold.labels, minlength=len(data.classes)), generation, len(pool))
+        logits, weights, jobs = label(), teachers.weights, []
+        for at, model in enumerate(models):
+            random = np.random.default_rng([options.seed, 9, generation, at])
+            others = settings.labellers(at, len(models), random)
+            combined = np.asarray(F.average_log_probs(logits[others], F.accuracy_weights(weights[others])))
+            places, labels = draw_pseudo_labelled(combined, quotas, random)
+            rows = LabelledRows([*gold.rows, *(pool[own] for own in places)], np.concatenate([gold.labels, labels]))
+            recipe = planning.choose_recipe(options, len(rows.rows), model.source.config.depth)
+            jobs.append(TrainingJob(model, rows, recipe, data.dev, reshape=partial(settings.with_mlm, model, pool)))
+        teachers.place(options, recipe.train_layers)
+        scores = np.array([member["score"] for member in teachers.describe_members()], float)
+        for at, teacher in training.fit_many(jobs, runtime):
+            scores[at] = teacher.history.dev_accuracy.get(teacher.history.kept_step, scores[at])
+        teachers.gather(weights, scores)
+        say(options.verbose, f"Generation {generation + 1}: each teacher trained on {len(rows.rows):,} rows.")
+    return teachers, teachers.combined(pool, label())
+
+
+def _student_options(options: Options, settings: Pet, data: TrainingData, teachers: EnsemblePredictor) -> Options:
+    """A student that is the teachers' own model is tuned as they were."""
+    model: Any
+    kept = ["precision", "verbose", "devices", "shard", "seed", "batch_size", "gradient_accumulation", "recipe"]
+    model, models = settings.student_model, teachers.models
+    if models and models[0].source.config.kind == "masked" and settings.student_model is None:
+        model = options.model
+        tuned = options.train_layers != 0 and not any(part.freezes_backbone for part in teachers.task.method)
+        kept += ["max_length", *["train_layers", "learning_rate", *OPTIMIZER_OPTIONS] * tuned]
+    template: Any = prompting.given_fields(options) and "{sep}".join(f"{{{field}}}" for field in data.fields)
+    own = Options(model, template, method="finetune", steps=settings.student_steps)
+    return replace(own, **{name: getattr(options, name) for name in kept})
+
+
+@dataclass(frozen=True)
+class _Distillation:
+    __name__ = "distillation"
+    temperature: float
+
+    def __call__(self, network: Network, params: Params, batch: Batch, teacher_logits: Array, key: Array) -> Array:
+        real, logits = (
+            jnp.asarray(batch.indices) >= 0,
+            network.classify(params, network.hidden(params, batch, key), batch),
+        )
+        return F.distillation_loss(logits, teacher_logits, temperature=self.temperature, where=real).mean(where=real)

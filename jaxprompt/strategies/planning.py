@@ -5,19 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxprompt.data.labels import Label
+from jaxprompt.engine.training.optimizer import Optimizer
 from jaxprompt.engine.training.recipe import RECIPES, Layers, Recipe
 from jaxprompt.errors import JaxpromptError, listing
-from jaxprompt.methods.core.component import PROCEDURE_SLOT, FitContext
 from jaxprompt.methods.core.composition import compose
+from jaxprompt.methods.core.method import FitContext
 from jaxprompt.models import Source, locate
-from jaxprompt.options import MASKED_MODEL, Options, check_trainable
-from jaxprompt.persistence.folder import MANIFEST
+from jaxprompt.options import MASKED_MODEL, MOST_STEPS, TRAINING_OPTIONS, Options, check_count, check_trainable
 from jaxprompt.predictors.api import ApiPredictor
-from jaxprompt.predictors.base import Predictor, Task
+from jaxprompt.predictors.base import Predictor
 from jaxprompt.predictors.endpoint import Endpoint
-from jaxprompt.predictors.placing import choose_placement, choose_precision, place
-from jaxprompt.predictors.prompt_model import PromptModel
+from jaxprompt.predictors.prompt_model import PromptModel, local_models
+from jaxprompt.predictors.saved import MANIFEST
 from jaxprompt.predictors.saved_probabilities import SavedProbabilities
+from jaxprompt.predictors.task import Task
 from jaxprompt.prompts.template import Template
 from jaxprompt.prompts.tokenizer import Tokenizer
 from jaxprompt.strategies.prompting import (
@@ -28,6 +29,7 @@ from jaxprompt.strategies.prompting import (
 
 _DEFAULT_MAX_LENGTH = 512
 _API_MAX_LENGTH = 2048
+_ADAMW_DECAY = 0.01
 
 
 def new_predictor(
@@ -100,8 +102,7 @@ def new_reader(
 
 
 def _placed(options: Options, model: PromptModel) -> PromptModel:
-    model.precision = choose_precision(options)
-    model.placement = choose_placement(options, model)
+    model.place(options)
     return model
 
 
@@ -123,27 +124,16 @@ def find_backbone(options: Options, sibling: PromptModel | None = None) -> tuple
 def require_zero_shot(options: Options, unlabelled: bool) -> None:
     """Refuse a method that cannot do without labels."""
     method = compose(options.method)
-    if (procedure := method.filling(PROCEDURE_SLOT)) and procedure.name not in ("auto", "pada"):
-        raise JaxpromptError(
-            f"The method {procedure.name!r} needs unlabelled texts. Fit it with --unlabeled (in Python, unlabeled=)."
-        )
     for part in method:
         if part.needs_labels and not (unlabelled and part.learns_unlabelled):
             either = ", or unlabelled texts" * part.takes_support
             raise JaxpromptError(f"The method {part.name!r} needs labelled rows{either}. Fit it on some first.")
-    if unlabelled and not any(part.learns_unlabelled for part in method):
-        raise JaxpromptError(
-            "Only 'calibrate', 'retrieval', 'kpt', 'lotclass', 'cotrain' and 'pet' learn from unlabelled text. "
-            "Name one, or give labels."
-        )
 
 
 def ready_to_train(options: Options, predictor: Predictor, rows: int) -> Recipe:
     """The recipe for that many rows. The scorer is placed where there is room to follow it."""
-    model = predictor.members[0]
-    assert isinstance(model, PromptModel)
-    recipe = choose_recipe(options, rows, model.source.config.depth)
-    place(options, predictor, recipe.train_layers)
+    recipe = choose_recipe(options, rows, local_models(predictor)[0].source.config.depth)
+    predictor.place(options, recipe.train_layers)
     return recipe
 
 
@@ -154,8 +144,20 @@ def choose_recipe(options: Options, rows: int, depth: int) -> Recipe:
         raise JaxpromptError(
             f"train_layers={layers}, but {options.model or MASKED_MODEL} has {depth} layers. Use fewer, or 'all'."
         )
+    batch_size, accumulation = int(options.batch_size or Recipe.batch_size), int(options.gradient_accumulation or 1)
     recipe = RECIPES[options.recipe](
-        rows, depth, batch_size=options.batch_size, train_layers=layers, steps=options.steps
+        rows, depth, batch_size=batch_size * accumulation, train_layers=layers, steps=options.steps
+    )
+    check_count("steps times gradient_accumulation", recipe.steps * accumulation, 1, MOST_STEPS)
+    rule = "adam" if options.optimizer is None else options.optimizer
+    weight_decay = _ADAMW_DECAY * (rule == "adamw") if options.weight_decay is None else float(options.weight_decay)
+    recipe = replace(
+        recipe,
+        batch_size=batch_size,
+        warmup=recipe.warmup if options.warmup is None else float(options.warmup),
+        check_every=int(options.check_every or recipe.check_every),
+        decay=options.schedule or recipe.decay,
+        optimizer=Optimizer(rule, weight_decay, accumulation),
     )
     if options.learning_rate is None:
         return recipe
@@ -164,7 +166,7 @@ def choose_recipe(options: Options, rows: int, depth: int) -> Recipe:
 
 
 def _train_layers(options: Options) -> Layers | None:
-    given = [name for name in ("train_layers", "learning_rate", "steps", "batch_size") if getattr(options, name)]
+    given = [name for name in TRAINING_OPTIONS if getattr(options, name)]
     for part in compose(options.method):
         rule = f"the backbone stays frozen, and only its own settings apply. Leave out {listing(given)}"
         part.require(not (part.needs_frozen_backbone and given), rule)

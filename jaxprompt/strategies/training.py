@@ -1,176 +1,261 @@
-"""Training a learner: its components say what to add and what to minimise, and the engine does the rest."""
+"""The one place that trains models. Every strategy and every sweep describes its work as jobs, and runs them here."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any
+import hashlib
+import re
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import asdict, dataclass, is_dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
-import numpy as np
-from jax import Array
 
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.placement import to_host
-from jaxprompt.engine.prediction import no_progress, predict
-from jaxprompt.engine.training.batch_plan import Metric
-from jaxprompt.engine.training.loop import train
-from jaxprompt.engine.training.objective import Labelled, Objective, Visit
+from jaxprompt.engine.training.batch_plan import BatchPlan, Layout, Metric, plan_batches, plan_layout
+from jaxprompt.engine.training.footprint import footprint
+from jaxprompt.engine.training.loop import train_together
+from jaxprompt.engine.training.objective import Labelled, Objective, interleave
+from jaxprompt.engine.training.optimizer import Optimizer
 from jaxprompt.engine.training.recipe import Recipe
-from jaxprompt.engine.training.run import History
+from jaxprompt.engine.training.run import Trial
 from jaxprompt.engine.training.shortcuts import StateCache
-from jaxprompt.functional import class_mean_weights
-from jaxprompt.methods.core.component import Component
-from jaxprompt.methods.core.heads import CLASS_BIASES, CLASS_VECTORS, VectorHead
-from jaxprompt.methods.core.memory import LabelledRows, new_memory
+from jaxprompt.engine.training.trained_params import followed_by
+from jaxprompt.errors import JaxpromptError, TrainingDiverged
+from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.methods.core.source_code import code_digest
+from jaxprompt.methods.soft_prompts import soft_count
 from jaxprompt.models import Params
 from jaxprompt.predictors.base import Predictor
 from jaxprompt.predictors.prompt_model import PromptModel
-from jaxprompt.prompts.encoding import Row
-from jaxprompt.prompts.packing import Batch
+from jaxprompt.progress import training_progress
+from jaxprompt.strategies import preparation
+from jaxprompt.strategies.runtime import Runtime
 
-_ROWS_PER_CLASS_MEAN = 16
+if TYPE_CHECKING:
+    from jaxprompt.engine.training.checkpoints import Checkpoints
 
 
-def fit(
-    model: PromptModel,
-    data: LabelledRows,
-    dev: LabelledRows | None,
-    recipe: Recipe,
-    progress: Callable[[History], object],
-    metric: Metric | None = None,
-    stored: LabelledRows | None = None,
-    states: StateCache | None = None,
-) -> History:
-    """`stored` is what the method shows as demonstrations, if not `data`."""
-    if not has_weights_to_train(model, recipe):
-        fit_frozen(model, stored or data, dev)
-        return History()
-    objective, checking = choose_objective(model, data, dev, stored)
-    params, objective = add_parameters(model, data, objective, recipe)
-    trained_params, history = train(
-        model.network,
-        params,
-        objective,
-        recipe,
-        model.task.seed,
-        checking,
-        progress=progress,
-        metric=metric,
-        states=states,
-    )
-    conclude(model, trained_params, dev)
-    return history
+@dataclass(frozen=True, eq=False)
+class TrainingJob:
+    """One model to train, and what to train it on."""
+
+    model: PromptModel
+    data: LabelledRows
+    recipe: Recipe
+    dev: LabelledRows | None = None
+    metric: Metric | None = None
+    """The score that chooses the weights on `dev`. None means accuracy."""
+    objective: tuple[Objective, Labelled | None] | None = None
+    """An objective and its dev prompts, to use in place of classifying `data` and `dev`."""
+    reshape: Callable[[Objective], Objective] | None = None
+    """A change to the objective, such as a further loss."""
+    stored: LabelledRows | None = None
+    """The rows to show as demonstrations, if they are not `data`."""
+    sharing: Sequence[PromptModel] = ()
+    """Models with other templates that share these weights. Each use of a row takes one template at random."""
+    start: Params | None = None
+    """Values for some of the added parameters, in place of their initial ones."""
+    continues: bool = False
+    """Whether to go on from the model's trained weights. `objective` must then name the added parameters."""
+    plan_key: Hashable = None
+    """Jobs with the same key differ only in their learning rate, so their batches are drawn once."""
+
+
+class PlannedJob(NamedTuple):
+    model: PromptModel
+    """The model whose stored examples the batches were drawn with."""
+    objective: Objective
+    plan: BatchPlan
+
+
+def fit_one(job: TrainingJob, runtime: Runtime, states: StateCache | None = None) -> PromptModel:
+    """Train the job's model in place, and return it. Its `history` has the losses."""
+    ((_, model),) = fit_many([job], runtime, states)
+    return model
+
+
+def fit_many(
+    jobs: Sequence[TrainingJob], runtime: Runtime, states: StateCache | None = None
+) -> Iterator[tuple[int, PromptModel]]:
+    """Train the jobs' models in place, and yield each with its index as it finishes. All must have one backbone.
+
+    Jobs that are alike share a compilation, and train side by side under `vmap` if the device has room.
+    """
+    groups: dict[Hashable, list[int]] = {}
+    for at, job in enumerate(jobs):
+        groups.setdefault(_compilation_key(job), []).append(at)
+    states = states or StateCache()
+    with training_progress(runtime.options.verbose, jobs[0].recipe.steps) as show:
+        watching = replace(runtime, tick=lambda history: (show(history), runtime.tick()))
+        for indices in groups.values():
+            group = JobGroup([jobs[at] for at in indices])
+            width = group.room()
+            for start in range(0, len(indices), width):
+                for at, model in group.train(range(start, min(start + width, len(indices))), watching, width, states):
+                    if isinstance(model, TrainingDiverged):
+                        raise model
+                    yield indices[at], model
 
 
 def fit_frozen(predictor: Predictor, data: LabelledRows, dev: LabelledRows | None = None) -> None:
-    """The whole of a fit that trains no weights."""
-    _store(predictor, data)
-    conclude(predictor, {}, dev)
+    """Fit a predictor whose weights are not trained: store the rows, and let its components arrange them."""
+    preparation.store_examples(predictor, data)
+    preparation.conclude(predictor, {}, dev)
 
 
-def has_weights_to_train(model: PromptModel, recipe: Recipe) -> bool:
-    adds = any(part.needs_weights and not part.needs_frozen_backbone for part in model.task.method)
-    return adds or recipe.train_layers != 0 or model.verbalizer is None
-
-
-def _store(predictor: Predictor, data: LabelledRows) -> None:
-    """Start afresh, with the rows that the method keeps, if it keeps any."""
-    keeps = any(part.keeps_examples for part in predictor.task.method)
-    predictor.set_state({}, new_memory(data) if keeps else None)
-    if predictor.preamble:
-        predictor.choose(data.rows[:1])  # refuses settings that these rows cannot meet
-
-
-def choose_objective(
-    model: PromptModel, data: LabelledRows, dev: LabelledRows | None, stored: LabelledRows | None = None
-) -> tuple[Objective, Labelled | None]:
-    """What to minimise, and the dev set's prompts. This reads no weights."""
-    method = model.task.method
-    _store(model, stored or data)
-    training = Labelled(model.examples(data.rows), data.labels)
-    checking = dev and Labelled(model.examples(dev.rows, model.draws(dev=True)), dev.labels)
-    objective = Objective.classifying(training, partial(_redraw, model, data) if method.filling("context") else None)
-    for part in method:
-        objective = part.shape_objective(model, data, objective)
-    return objective, checking
-
-
-def rate_of(part: Component, recipe: Recipe) -> float:
-    """The learning rate of the parameters that `part` adds."""
-    return recipe.learning_rate if recipe.one_rate or part.prompt_rate is None else part.prompt_rate
-
-
-def add_parameters(
-    model: PromptModel, data: LabelledRows, objective: Objective, recipe: Recipe, others: Sequence[PromptModel] = ()
-) -> tuple[Params, Objective]:
-    """The parameters to start from, and the objective with the rates of those that the method adds.
-
-    `others` share the learner's weights, under their own templates.
-    """
-    method, random = model.task.method, np.random.default_rng([model.task.seed, 2])
-    own_rates = {part: rate_of(part, recipe) for part in method}
-    params = model.params()
-    rates: dict[str, float] = {}
-
-    def add(arrays: Params, rate: float) -> None:
-        params.update(model.placement.put({name: to_host(array).astype(np.float32) for name, array in arrays.items()}))
-        rates.update(dict.fromkeys(arrays, rate))
-
-    for part, rate in own_rates.items():
-        add(part.prepare(model, model.support or data.rows, no_progress), 0.0)
-        add(part.initial_params(model, random), rate)
-    if isinstance(model.head, VectorHead):
-        rate = next((own_rates[part] for part in method if part.soft_verbalizer), recipe.learning_rate)
-        examples = [objective.examples, *(other.examples(data.rows) for other in others)]
-        each = [_class_vectors(model, params, Labelled(own, data.labels)) for own in examples]
-        add({name: np.concatenate([to_host(own[name]) for own in each]) for name in each[0]}, rate)
-    return params, replace(objective, added=rates)
-
-
-def conclude(predictor: Predictor, trained_params: Params, dev: LabelledRows | None) -> None:
-    """Give the scorer what training made, and let its method settle what depends on that."""
-    for part in predictor.task.method:
-        trained_params = part.finish(trained_params)
-    predictor.set_state(trained_params, predictor.memory)
-    for part in predictor.task.method:
-        predictor.set_state(trained_params := trained_params | part.arrange(predictor, dev), predictor.memory)
-    if predictor.memory is not None:
-        predictor.set_state(
-            trained_params, replace(predictor.memory, arrays=predictor.arrays_for(predictor.memory.rows))
-        )
-
-
-def fit_unlabelled(model: Any, rows: Sequence[Row], progress: Callable[[int], object]) -> None:
-    for part in model.task.method:
-        part.learn_unlabelled(model, rows, progress)
-
-
-def _redraw(model: PromptModel, data: LabelledRows, visits: Sequence[Visit]) -> Labelled:
-    chosen = [visit.example for visit in visits]
-    rows = [data.rows[at] for at in chosen]
-    shown = model.demonstrations(rows, model.visit_randoms(visits))
-    return Labelled(model.template_encoder.examples(rows, model.passes, shown), data.labels[chosen])
-
-
-def _class_vectors(model: PromptModel, params: Params, data: Labelled) -> Params:
-    """Start from the label words' mean output embeddings or, with no words, as the nearest-mean classifier.
-
-    A random start would make the first steps bend the layers to fit it.
-    """
-    if model.verbalizer is not None:
-        shares, ids = model.verbalizer.weights.sum(axis=0).T, model.verbalizer.word_ids
-        vectors, biases = (shares @ to_host(part[ids]) for part in model.network.transformer(params).decoder())
+def plan_job(job: TrainingJob) -> PlannedJob:
+    """Build the job's objective, and draw every batch. This reads no weights."""
+    if job.objective:
+        objective, dev = job.objective
     else:
-        classes = len(model.task.classes)
-        chosen = [
-            at
-            for label in range(classes)
-            for at in np.flatnonzero(data.labels == label)[:_ROWS_PER_CLASS_MEAN].tolist()
+        each = [
+            preparation.choose_objective(model, job.data, job.dev, job.stored) for model in (job.model, *job.sharing)
         ]
-        features = predict(model.network, params, [data.examples[at] for at in chosen], _head_features)
-        vectors, biases = jax.jit(class_mean_weights, static_argnums=2)(features, data.labels[chosen], classes)
-    return {CLASS_VECTORS: vectors, CLASS_BIASES: biases}
+        objective, dev = each[0]
+        if job.sharing:
+            objective = interleave([objective for objective, _ in each], job.model.task.seed)
+            dev = dev and Labelled([example for _, part in each if part for example in part.examples], dev.labels)
+    objective = job.reshape(objective) if job.reshape else objective
+    return PlannedJob(job.model, objective, plan_batches(objective, job.recipe, job.model.task.seed, dev))
 
 
-def _head_features(network: Network, params: Params, batch: Batch) -> Array:
-    return network.read(params, batch).mean(axis=1)
+class JobGroup:
+    """Jobs that differ only in their rows, seeds and learning rates, and so share one compiled training step."""
+
+    def __init__(self, jobs: Sequence[TrainingJob]) -> None:
+        self.jobs, self._lock = jobs, threading.Lock()
+        self._planned: tuple[list[PlannedJob], Layout] | None = None
+        first = jobs[0]
+        self.trains_weights = bool(first.objective) or preparation.has_weights_to_train(first.model, first.recipe)
+
+    def planned(self, network: Network) -> tuple[list[PlannedJob], Layout]:
+        """Return each job's batches, and the one layout that holds them all. They are drawn on the first call."""
+        with self._lock:
+            if self._planned is None:
+                keys, first = [job.plan_key or job for job in self.jobs], self.jobs[0]
+                drawn = {key: plan_job(job) for key, job in dict(zip(keys, self.jobs, strict=True)).items()}
+                plans = [planned.plan for planned in drawn.values()]
+                self._planned = (
+                    [drawn[key] for key in keys],
+                    plan_layout(network, plans, first.recipe, first.model.label_tokens),
+                )
+            return self._planned
+
+    def release(self) -> None:
+        """Free the batches."""
+        self._planned = None
+
+    def room(self) -> int:
+        """Return how many of the jobs fit side by side on their device."""
+        model, layers = self.jobs[0].model, self.jobs[0].recipe.train_layers
+        if len(self.jobs) == 1 or model.placement.size > 1 or not self.trains_weights:
+            return 1
+        planned, layout = self.planned(model.network)
+        return min(len(self.jobs), footprint(model.network, layers, len(planned[0].objective.stages), layout).room())
+
+    def train(
+        self,
+        indices: Sequence[int],
+        runtime: Runtime,
+        width: int,
+        states: StateCache,
+        on_device: Callable[[PromptModel], PromptModel] = lambda model: model,
+        checkpoints: "Callable[[int, Layout], Checkpoints] | None" = None,
+    ) -> Iterator[tuple[int, PromptModel | TrainingDiverged]]:
+        """Train some of the jobs side by side, padded to `width`. Yield each index with its model, or with its error.
+
+        `on_device` returns the model to train in place of a job's own. `checkpoints` overrules the runtime's choice of
+        where each job's checkpoints go.
+        """
+        models = {at: on_device(self.jobs[at].model) for at in indices}
+        if not self.trains_weights:
+            for at, model in models.items():
+                fit_frozen(model, self.jobs[at].stored or self.jobs[at].data, self.jobs[at].dev)
+                yield at, model
+            return
+        network = models[indices[0]].network
+        planned, layout = self.planned(network)
+        trials = [_trial(self.jobs[at], models[at], planned[at]) for at in indices]
+        trials = [
+            trial._replace(
+                checkpoints=checkpoints(at, layout)
+                if checkpoints
+                else _checkpoints(models[at], self.jobs[at], trial, layout, runtime)
+            )
+            for at, trial in zip(indices, trials, strict=True)
+        ]
+        outcomes = train_together(
+            network,
+            trials,
+            layout,
+            width=width,
+            states=states,
+            checkpoint_seconds=runtime.checkpoint_seconds,
+            progress=runtime.tick,
+        )
+        for at in indices:  # popping lets each result be freed as soon as the caller has used it
+            job, model, outcome = self.jobs[at], models.pop(at), outcomes.pop(0)
+            if isinstance(outcome, TrainingDiverged):
+                yield at, outcome
+                continue
+            trained, model.history = outcome
+            if job.continues:
+                trained = followed_by(model.backbone.params, model.trained_params, trained)
+            preparation.conclude(model, trained, job.dev)
+            yield at, model
+
+
+def _trial(job: TrainingJob, model: PromptModel, planned: PlannedJob) -> Trial:
+    objective = planned.objective
+    if job.continues:
+        params = model.params()
+    else:
+        model.set_state({}, planned.model.memory)
+        params, objective = preparation.add_parameters(model, job.data, objective, job.recipe, job.sharing)
+    return Trial(params | (job.start or {}), objective, job.recipe, planned.plan, job.metric)
+
+
+def _compilation_key(job: TrainingJob) -> Hashable:
+    model = job.model
+    words = str(model.passes), model.label_tokens, model.verbalizer and model.verbalizer.weights.shape
+    return model.network, words, soft_count(model), len(job.data.rows), replace(job.recipe, learning_rate=0)
+
+
+def _checkpoints(
+    model: PromptModel, job: TrainingJob, trial: Trial, layout: Layout, runtime: Runtime
+) -> "Checkpoints | None":
+    """Return checkpoints that are named after everything that the trial's result depends on."""
+
+    def identity() -> Any:
+        plan, optimizer = trial.plan, trial.recipe.optimizer
+        trained = {name: trial.params[name] for name in trial.peak_rates(model.network)}
+        parts = [*plan.drawn, *([plan.dev] if plan.dev else [])]
+        # Arrays that a method computes may differ by rounding between runs, so only those that were passed in count.
+        earlier = job.start or (model.trained_params if job.continues else {})
+        return [
+            model.source.version(),
+            model.precision,
+            [(part.name, asdict(part), code_digest(type(part))) for part in model.task.method],
+            [model.task.words, model.support, plan.seed, plan.order, layout.shortcut, layout.table_rows],
+            [(part.examples, part.labels.tolist()) for part in parts],
+            {name: hashlib.sha256(to_host(array).tobytes()).hexdigest() for name, array in earlier.items()},
+            [trial.objective.term_names, [term.loss for term in trial.objective.terms if is_dataclass(term.loss)]],
+            replace(trial.recipe, optimizer=replace(optimizer, rule=_traced(optimizer, trained))),
+        ]
+
+    if runtime.options.checkpoint is not None and model.placement.spans_hosts:
+        raise JaxpromptError("A fit that spans several hosts cannot keep checkpoints. Leave out checkpoint.")
+    return runtime.checkpoints(identity)
+
+
+def _traced(optimizer: Optimizer, params: Params) -> str:
+    """Return the optimizer's name or, for a user's own, the text of its traced update, which shows its settings."""
+    if not optimizer.is_custom:
+        return str(optimizer.rule)
+    rule = optimizer.transformation()
+
+    def update(params: Params) -> Any:
+        return rule.update(params, rule.init(params), params, value=0.0, grad=params, value_fn=lambda _: 0.0)
+
+    traced = jax.make_jaxpr(update)(params)
+    return re.sub(r"0x[0-9a-f]+", "", f"{traced} {traced.consts}")

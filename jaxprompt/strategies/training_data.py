@@ -11,6 +11,7 @@ import numpy as np
 from jaxprompt.data import Dataset
 from jaxprompt.data.labels import Label, label_key, sort_labels, spelling
 from jaxprompt.data.schema.label_sets import LabelSets, SetRule
+from jaxprompt.data.schema.label_spellings import split
 from jaxprompt.engine.training.batch_plan import Metric
 from jaxprompt.errors import JaxpromptError, listing, suggest
 from jaxprompt.methods.core.memory import LabelledRows
@@ -21,7 +22,10 @@ _MOST_ROWS_FROM_WORDS = 16
 
 
 class TrainingData(NamedTuple):
-    """What the labelled rows, or else the options, say of a task."""
+    """Everything that a strategy learns from.
+
+    Labels are indices into `classes`, and rows are dictionaries of `fields`.
+    """
 
     fields: Sequence[str]
     classes: list[Label]
@@ -33,8 +37,8 @@ class TrainingData(NamedTuple):
     """With one, the rows' labels are `[N, C]` booleans."""
     metric: Metric | None = None
     """What chooses the checkpoint, if not accuracy."""
-    blank: Sequence[Row] = ()
-    """The rows of the training data whose label is blank."""
+    unlabelled: Sequence[Row] = ()
+    """The unlabelled texts, including training rows whose label is blank."""
 
 
 def classes_to_learn(data: Dataset, words: Words | None) -> tuple[list[Label], Words | None]:
@@ -112,3 +116,14 @@ def labelled_rows(data: Dataset, classes: Sequence[Label], open_classes: bool = 
             row[[index[label_key(label)] for label in item.label]] = True
         return LabelledRows([item.fields for item in items], flags)
     return LabelledRows([item.fields for item in items], np.array([index[label_key(item.label)] for item in items]))
+
+
+def refuse_joined_labels(data: Dataset, classes: Sequence[Label], why: str = "only the method 'auto' learns") -> None:
+    """Raise an error if a label is other labels joined, as in "billing;shipping"."""
+    keys = set(map(label_key, classes))
+    for label in classes:
+        if len(parts := split(str(label).strip("[] "), "|;,")) > 1 and keys >= set(map(label_key, parts)):
+            raise data.table.fault(
+                data.first_rows[label],
+                f"{label!r} is several labels, which {why}. If it is one class, rename it.",
+            )

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxprompt.sweep.reporting import report
-    from jaxprompt.sweep.results import load
+    from jaxprompt.sweep.results import histories, load
     from jaxprompt.sweep.running import run
     from jaxprompt.sweep.summary import summarize
 
-__all__ = ["load", "report", "run", "summarize"]
+__all__ = ["histories", "load", "report", "run", "summarize"]
 
-_MODULES = {"load": "results", "report": "reporting", "run": "running", "summarize": "summary"}
+_MODULES = {"histories": "results", "load": "results", "report": "reporting", "run": "running", "summarize": "summary"}
 
 
 def __getattr__(name: str) -> Any:

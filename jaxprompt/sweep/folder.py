@@ -16,6 +16,7 @@ from jaxprompt.errors import JaxpromptError
 
 FORMAT = 1
 PLAN, RESULTS, _TRIALS, _CHECKPOINTS = "sweep.json", "results.jsonl", "trials", "checkpoints"
+_HISTORIES = "histories"
 _KIND = "jaxprompt sweep"
 
 
@@ -74,12 +75,17 @@ class SweepFolder:
     def record(self, trial: str, result: dict[str, Any]) -> None:
         self._write(self.path / _TRIALS / f"{trial}.json", json.dumps(result, default=int))
 
+    def record_history(self, trial: str, history: dict[str, Any]) -> None:
+        self._write(self.path / _HISTORIES / f"{trial}.json", json.dumps(history))
+
+    def history(self, trial: str) -> dict[str, Any] | None:
+        return self._read(self.path / _HISTORIES / f"{trial}.json")
+
     def gather(self, lines: Iterable[dict[str, Any]]) -> None:
         self._write(self.path / RESULTS, "".join(json.dumps(line) + "\n" for line in lines))
 
-    def checkpoints(self, trial: str, table_rows: int) -> epath.Path:
-        """The shapes of a trial's state depend on its family's table too."""
-        return self.path / _CHECKPOINTS / trial / f"table-{table_rows}"
+    def checkpoints(self, trial: str) -> epath.Path:
+        return self.path / _CHECKPOINTS / trial
 
     def damaged(self, trial: str) -> epath.Path:
         """Where a checkpoint that cannot be restored is set aside."""

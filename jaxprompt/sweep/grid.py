@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxprompt.data.benchmarks.splits import SPLIT_SEEDS
 from jaxprompt.errors import JaxpromptError, listing, suggest
-from jaxprompt.methods.core.composition import COMPONENTS
+from jaxprompt.methods.core.registry import find_method, method_names
 from jaxprompt.metrics.scores import SCORES
 from jaxprompt.options import MACHINE_OPTIONS, Options, check_count
 
@@ -22,9 +22,9 @@ MOST_TRIALS = 100_000
 DEFAULT_SHOTS = 16
 OPTIONS = tuple(field.name for field in fields(Options) if field.name == "shard" or field.name not in MACHINE_OPTIONS)
 _DATA_KEYS = ("task", "kind", "shots", "score_on", "test_rows", "train_rows", "metric", "dev_metric")
-_FILE_KEYS = ("train", "dev", "test", "columns", "encoding", "delimiter")
+_FILE_KEYS = ("train", "dev", "test", "unlabeled", "columns", "encoding", "delimiter")
 _SWEEP_KEYS = ("note", "split_seeds", "devices", "compare", "tune", "tasks")
-_LISTS = ("method", "views")  # one value of these may be a list
+_LISTS = ("method", "views", "template")  # one value of these may be a list
 
 
 class Point(NamedTuple):
@@ -119,7 +119,7 @@ def _section(table: Any, name: str, known: tuple[str, ...] | None = None) -> dic
         return dict(table)
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        nested = key in COMPONENTS and isinstance(value, Mapping)
+        nested = key in method_names() and isinstance(value, Mapping)
         flat |= {f"{key}.{inner}": item for inner, item in value.items()} if nested else {key: value}
     for key in flat:
         if key not in known:
@@ -163,5 +163,5 @@ def _check_data_keys(settings: dict[str, Any]) -> None:
 
 def _settings() -> tuple[str, ...]:
     """A method may be registered after this module is imported."""
-    of_methods = (f"{name}.{field.name}" for name, kind in COMPONENTS.items() for field in fields(kind))
+    of_methods = (f"{name}.{field.name}" for name in method_names() for field in fields(find_method(name)))
     return (*OPTIONS, *_DATA_KEYS, *of_methods)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from jaxprompt.data import Dataset
+from jaxprompt.data import Dataset, read
 from jaxprompt.data.benchmarks.corpora import Corpus, PresetCorpus
 from jaxprompt.data.benchmarks.presets import Preset
 from jaxprompt.data.benchmarks.splits import Rows
@@ -13,7 +13,6 @@ from jaxprompt.data.labels import Label
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.core.memory import LabelledRows
 from jaxprompt.models import Source, locate
-from jaxprompt.options import MASKED_MODEL
 from jaxprompt.strategies.training_data import labelled_rows
 from jaxprompt.sweep.grid import DEFAULT_SHOTS, Point
 
@@ -21,11 +20,12 @@ _DATA = "JAXPROMPT_DATA"
 Made = TypeVar("Made")
 
 
-class Data(NamedTuple):
+class TrialRows(NamedTuple):
     train: Rows | None
     """With no shots, the texts that a method may use unlabelled."""
     dev: Rows | None
     test: Rows
+    unlabeled: Rows | None = None
 
 
 class Inputs:
@@ -38,14 +38,24 @@ class Inputs:
             self._made[key] = make()
         return self._made[key]
 
-    def backbone(self, settings: Mapping[str, Any]) -> tuple[Source, str]:
-        """With its version."""
-        model = self._path(settings.get("model", MASKED_MODEL))
-        if not isinstance(model, str | os.PathLike):
+    def model(self, name: Any) -> Any:
+        """Return a model's name, or its path if it is a folder beside the sweep file."""
+        if not isinstance(model := self._path(name), str | os.PathLike | None):
             raise JaxpromptError(f"model must be a hub name or a folder, not {model!r}.")
+        return model
+
+    def backbone(self, model: str | os.PathLike[str]) -> tuple[Source, str]:
+        """Locate a model, and return it with its version."""
         return self.once(("model", model), lambda: (source := locate(model), source.version()))
 
-    def corpus(self, settings: Mapping[str, Any], preset: Preset | None, fields: Sequence[str] | None) -> Corpus:
+    def corpus(
+        self,
+        settings: Mapping[str, Any],
+        preset: Preset | None,
+        fields: Sequence[str] | None,
+        left_out: Sequence[str] = (),
+    ) -> Corpus:
+        """Return the task's rows. The fields in `left_out` are not read, even if `columns` names them."""
         task = settings["task"]
         if preset:
             if misplaced := [key for key in ("dev", "columns", "kind") if key in settings]:
@@ -53,18 +63,21 @@ class Inputs:
             return self.once(("preset", task), lambda: PresetCorpus(preset))
         if not isinstance(columns := settings.get("columns", {}), Mapping):
             raise JaxpromptError('columns is a table, as in columns = { text = "sentence", label = 2 }.')
-        sources = {part: self._path(settings[part]) for part in Data._fields if part in settings}
+        columns = {role: column for role, column in columns.items() if role not in left_out}
+        sources = {part: self._path(settings[part]) for part in ("train", "dev", "test") if part in settings}
         kind, reading = (
             settings.get("kind", "classifier"),
             {key: settings.get(key) for key in ("encoding", "delimiter")},
         )
-        return self.once(("corpus", task, fields), lambda: Corpus(task, sources, fields, columns, kind, **reading))
+        return self.once(
+            ("corpus", task, fields, left_out), lambda: Corpus(task, sources, fields, columns, kind, **reading)
+        )
 
-    def data(self, corpus: Corpus, point: Point, unlabelled: bool) -> Data:
+    def data(self, corpus: Corpus, point: Point, unlabelled: bool) -> TrialRows:
         settings, seed = point
         shots, most, size = settings.get("shots", DEFAULT_SHOTS), settings.get("train_rows"), settings.get("test_rows")
 
-        def find() -> Data:
+        def find() -> TrialRows:
             train, dev = corpus.split(shots, seed) if shots else (corpus.pool if unlabelled else None, None)
             if train and shots in (0, "all"):
                 train = train.sample(most, seed)
@@ -73,16 +86,41 @@ class Inputs:
                 used = (
                     [corpus.pool.sample(most, seed)] if most and not shots else [rows for rows in (train, dev) if rows]
                 )
-                return Data(train, dev, corpus.held_out(used, shots, size))
-            return Data(train, dev, self.once(("test", corpus, size), lambda: corpus.test.sample(size)))
+                return TrialRows(train, dev, corpus.held_out(used, shots, size))
+            return TrialRows(train, dev, self.once(("test", corpus, size), lambda: corpus.test.sample(size)))
 
         return self.once(("data", corpus, shots, seed, most, size, settings.get("score_on"), unlabelled), find)
 
-    def seen_test_rows(self, data: Data) -> int:
+    def unlabelled_file(self, settings: Mapping[str, Any], fields: Sequence[str]) -> Rows:
+        """Read the task's `unlabeled` file. It may name its columns as the task's other files do."""
+
+        def load() -> Rows:
+            columns = {role: column for role, column in settings.get("columns", {}).items() if role in fields}
+            names = [name for name in map(str, [*fields, *columns.values()]) if not name.lstrip("-").isdigit()]
+            reading: dict[str, Any] = {key: settings.get(key) for key in ("encoding", "delimiter")}
+            table = read(self._path(settings["unlabeled"]), expect=names, split="train", **reading)
+            return Rows.of(Dataset(table, fields, columns=columns if len(table.columns) > 1 else {}))
+
+        return self.once(("unlabeled", settings["task"], fields), load)
+
+    def unused_rows(self, corpus: Corpus, data: TrialRows, point: Point) -> Rows:
+        """Return a sample of the training file's rows that the trial neither trains on nor is scored on."""
+        most = point.settings.get("train_rows")
+        return self.once(
+            ("unused", data, most, point.split_seed),
+            lambda: corpus.pool.unused_by(filter(None, data)).sample(most, point.split_seed),
+        )
+
+    def seen_test_rows(self, data: TrialRows) -> int:
         """How many have the text of a row that is trained or chosen on."""
 
         def count() -> int:
-            seen = {tuple(row.cells[:-1]) for rows in (data.train, data.dev) if rows for row in rows.records}
+            seen = {
+                tuple(row.cells[: len(data.test.fields)])
+                for rows in (data.train, data.dev)
+                if rows
+                for row in rows.records
+            }
             return sum(tuple(row.cells[:-1]) in seen for row in data.test.records)
 
         return self.once(("seen", *data), count)

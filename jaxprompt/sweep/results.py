@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 from etils import epath
 
+from jaxprompt.engine.training.history import History
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.sweep.folder import SweepFolder
 
@@ -21,6 +22,23 @@ _NEEDED = {"compare", "tune", "task", "split_seed", "seed", "metric", "selected"
 def load(runs: str | os.PathLike[str]) -> pd.DataFrame:
     """The results in a sweep's folder, finished or not, or in a results.jsonl."""
     return pd.DataFrame(read_lines(runs))
+
+
+def histories(runs: str | os.PathLike[str]) -> dict[str, History]:
+    """Read the losses and dev scores of a sweep's finished trials.
+
+    Args:
+        runs: the sweep's folder.
+
+    Returns:
+        The `History` of each trial that trained weights, by the id in the `trial` column of `load`.
+
+    Example:
+        `histories("runs/")[trial].write_tensorboard(f"logs/{trial}")`
+    """
+    folder = SweepFolder(runs)
+    saved = {line["trial"]: folder.history(line["trial"]) for line in folder.plan()["lines"]}
+    return {trial: History.from_dict(history) for trial, history in saved.items() if history}
 
 
 def read_lines(runs: Runs) -> list[Line]:

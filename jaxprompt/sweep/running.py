@@ -26,7 +26,7 @@ from jaxprompt.progress import progress_bar, say
 from jaxprompt.sweep import results
 from jaxprompt.sweep.folder import SweepFolder
 from jaxprompt.sweep.grid import read_grid
-from jaxprompt.sweep.scheduling import Job, TrialGroup, schedule
+from jaxprompt.sweep.scheduling import TrialBatch, TrialGroup, schedule
 from jaxprompt.sweep.specs import Entry, Spec, resolve
 from jaxprompt.sweep.worker import Result, Worker, failure
 
@@ -75,10 +75,10 @@ def run(
     done = (
         {trial for trial, result in folder.results(by_trial).items() if result["status"] == "done"} if folder else set()
     )
-    families, refused = schedule(specs, done, len(device_ids), together, hosts, host)
+    groups, refused = schedule(specs, done, len(device_ids), together, hosts, host)
     refused |= {trial: entry.spec for trial, entry in by_trial.items() if isinstance(entry.spec, JaxpromptError)}
     if dry_run or folder is None:
-        return _forecast(entries, families, refused, done, len(device_ids))
+        return _forecast(entries, groups, refused, done, len(device_ids))
 
     versions = {
         "jaxprompt": __version__,
@@ -88,6 +88,8 @@ def run(
 
     def record(trial: str, result: Result) -> None:
         about = {"config": by_trial[trial].config, "versions": versions, "device": jax.local_devices()[0].device_kind}
+        if history := result.pop("history", None):
+            folder.record_history(trial, history)
         folder.record(trial, result | about | {"host": host})
         if result["status"] == "done":
             folder.drop_checkpoints({trial})
@@ -110,7 +112,7 @@ def run(
             "Use a gs:// path or a shared disk."
         )
 
-    pending = [trial for family in families for trial in family.pending]
+    pending = [trial for group in groups for trial in group.pending]
     say(
         verbose,
         f"{len(done)} of {len(by_trial)} trials are done. Running {len(pending)} on {len(device_ids)} device(s).",
@@ -123,9 +125,9 @@ def run(
             if verbose:
                 bar.write(_outcome(by_trial[trial].line, grid.compare + grid.tune, result), file=sys.stderr)
 
-        for sharded, groups in ((False, [(own,) for own in device_ids]), (True, [device_ids])):
-            queue = [job for family in families if family.sharded == sharded for job in family.jobs()]
-            placements = [Placement(group, sharded) for group in groups]
+        for sharded, device_sets in ((False, [(own,) for own in device_ids]), (True, [device_ids])):
+            queue = [job for group in groups if group.sharded == sharded for job in group.batches()]
+            placements = [Placement(ids, sharded) for ids in device_sets]
             _work(queue, placements, folder, checkpoint_seconds, finished, partial(bar.update, 0))
 
     _meet_other_hosts()
@@ -141,7 +143,7 @@ class _Stopped(BaseException):
 
 
 def _work(
-    queue: Sequence[Job],
+    queue: Sequence[TrialBatch],
     placements: Sequence[Placement],
     folder: SweepFolder,
     checkpoint_seconds: float,
@@ -150,8 +152,8 @@ def _work(
 ) -> None:
     """One thread for each placement takes jobs until none is left. JAX releases the interpreter while it computes."""
     if len(placements) > 1:  # a long job that started last would finish alone
-        queue = sorted(queue, key=lambda job: -job.family.cost * job.family.together)
-    waiting, left = deque(queue), Counter(job.family for job in queue)
+        queue = sorted(queue, key=lambda job: -job.group.cost * job.group.together)
+    waiting, left = deque(queue), Counter(job.group for job in queue)
     stop, lock = threading.Event(), threading.Lock()
 
     def tick(_: object = None) -> None:
@@ -160,7 +162,7 @@ def _work(
         with lock:
             show_life()
 
-    def take() -> Job | None:
+    def take() -> TrialBatch | None:
         tick()
         with lock:
             return waiting.popleft() if waiting else None
@@ -168,13 +170,13 @@ def _work(
     def serve(placement: Placement) -> None:
         worker = Worker(placement, folder, checkpoint_seconds, tick)
         for job in iter(take, None):
-            for trial, result in worker.run(job, job.family.together):
+            for trial, result in worker.run(job, job.group.together):
                 with lock:
                     finished(trial, result)
             with lock:
-                left[job.family] -= 1
-                if not left[job.family]:
-                    job.family.release()
+                left[job.group] -= 1
+                if not left[job.group]:
+                    job.group.release()
 
     with ThreadPoolExecutor(len(placements)) as pool:
         try:
@@ -200,22 +202,22 @@ def _outcome(line: Mapping[str, Any], axes: Sequence[str], result: Result) -> st
 
 def _forecast(
     entries: Sequence[Entry],
-    families: Sequence[TrialGroup],
+    groups: Sequence[TrialGroup],
     refused: Mapping[str, Exception],
     done: set[str],
     devices: int,
 ) -> pd.DataFrame:
     facts: dict[str, Result] = {trial: {"status": "refused", "error": str(error)} for trial, error in refused.items()}
     numbers = itertools.count(1)
-    for family in families:
-        trains = next(iter(family.specs.values())).recipe is not None
-        size = family.footprint.total(family.together) / (devices if family.sharded else 1)
+    for group in groups:
+        trains = group.training is not None
+        size = group.footprint and group.footprint.total(group.together) / (devices if group.sharded else 1)
         shared = {
             "compilation": next(numbers) if trains else None,
-            "together": family.together,
-            "gigabytes": round(size / 1e9, 2),
+            "together": group.together,
+            "gigabytes": size and round(size / 1e9, 2),
         }
-        facts |= {trial: {"status": "done" if trial in done else "pending", **shared} for trial in family.specs}
+        facts |= {trial: {"status": "done" if trial in done else "pending", **shared} for trial in group.specs}
     hidden = ("metric", "scored_on", "stand_ins", "seen_test_rows")
     lines = [{key: value for key, value in entry.line.items() if key not in hidden} for entry in entries]
     table = pd.DataFrame([line | facts[line["trial"]] for line in lines])

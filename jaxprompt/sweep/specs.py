@@ -6,53 +6,50 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from jaxprompt.data import Dataset
 from jaxprompt.data.benchmarks.corpora import PresetCorpus
-from jaxprompt.data.benchmarks.presets import Preset, find_preset
-from jaxprompt.data.labels import Label, is_no_relation
-from jaxprompt.engine.training.recipe import Recipe
+from jaxprompt.data.benchmarks.presets import find_preset
+from jaxprompt.data.labels import is_no_relation
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.estimators.mentions import options_for
-from jaxprompt.methods.calibrate import Calibrate
-from jaxprompt.methods.core.component import PROCEDURE_SLOT, Component
 from jaxprompt.methods.core.composition import compose
-from jaxprompt.methods.core.memory import LabelledRows
 from jaxprompt.methods.core.source_code import code_digest
-from jaxprompt.models import Source
-from jaxprompt.options import Options, check_options
+from jaxprompt.metrics.evaluation import unseen_labels
+from jaxprompt.options import Options, check_trainable
 from jaxprompt.predictors.coverage import require_readable
+from jaxprompt.predictors.placing import choose_precision
 from jaxprompt.predictors.prompt_model import PromptModel
 from jaxprompt.strategies import planning, prompting
-from jaxprompt.strategies import training_data as examples
-from jaxprompt.strategies.ensemble import is_ensemble
-from jaxprompt.strategies.training import rate_of
+from jaxprompt.strategies.base import Strategy
+from jaxprompt.strategies.preparation import rate_of
+from jaxprompt.strategies.training import TrainingJob
+from jaxprompt.strategies.training_data import TrainingData
+from jaxprompt.strategies.tuning import Tuning, training_job
 from jaxprompt.sweep.grid import DEFAULT_SHOTS, OPTIONS, Grid, Point, label
-from jaxprompt.sweep.inputs import Data, Inputs
+from jaxprompt.sweep.inputs import Inputs, TrialRows
+from jaxprompt.sweep.resolving import training_data, trial_options, trial_rows
 
 _SEARCHED_VIEWS = "lm-bff"
 
 
 @dataclass(frozen=True, eq=False)
 class Spec:
-    """A trial that is ready to run."""
+    """A trial that is ready to run: one strategy's fit, and the rows to score it on."""
 
-    model: PromptModel
-    """Untrained, and with no weights read."""
+    strategy: Strategy
     options: Options
-    recipe: Recipe | None
-    """None with no shots."""
-    train: LabelledRows | None
-    dev: LabelledRows | None
-    test: LabelledRows
+    data: TrainingData
+    dev: Dataset | None
+    test: Dataset
     metric: str
     dev_metric: str
-    relations: tuple[Label, ...]
-    """The classes, if they are relations. Micro-F1 leaves out the one that means no relation."""
-    family: str
-    """Trials of one family differ only in their split, seed and rate."""
-    plan: str
-    """Trials of one course differ only in their rate."""
+    relations: bool
+    """Whether the classes are relations, so that micro-F1 leaves out the one that means "no relation"."""
+    group: str
+    """Trials of one group differ only in their split, seed and learning rate, and can share a compilation."""
+    model: PromptModel | None = None
+    """The untrained model, with no weights read, if the strategy is `Tuning`."""
+    job: TrainingJob | None = None
+    """The training of that model, if there are labelled rows."""
 
 
 class Entry(NamedTuple):
@@ -74,7 +71,7 @@ def resolve(grid: Grid) -> list[Entry]:
             group = repr([line[key] for key in (*grid.compare, "split_seed")])
             if choices.setdefault(group, line["trial"]) != line["trial"]:
                 raise JaxpromptError("With shots = 0 there is no dev set to choose on. Move [tune] to [compare].")
-    methods = {part.name for point in grid.points for part in compose(point.settings.get("method"))}
+    methods = {part.name for point in grid.points for part in compose(point.settings.get("method")).parts}
     for key in {key for point in grid.points for key in point.settings if "." in key}:
         if (name := key.partition(".")[0]) not in methods:
             raise JaxpromptError(f"{key} is set, but no trial has the method {name!r}. Add it to method.")
@@ -82,30 +79,30 @@ def resolve(grid: Grid) -> list[Entry]:
 
 
 def _entry(grid: Grid, inputs: Inputs, point: Point) -> Entry:
-    settings, kind = point.settings, point.settings.get("kind", "classifier")
+    settings = point.settings
     preset = None if "train" in settings or "test" in settings else find_preset(settings["task"])
-    source, version = inputs.backbone(settings)
-    options = _options(settings, preset, source)
-    corpus = inputs.corpus(settings, preset, prompting.given_fields(options))
+    shots, kind = settings.get("shots", DEFAULT_SHOTS), settings.get("kind", "classifier")
+    strategy, options = trial_options(inputs, settings, preset)
+    corpus, data = trial_rows(inputs, point, preset, strategy, options)
     if options.views == _SEARCHED_VIEWS:
         if not isinstance(corpus, PresetCorpus):
             raise JaxpromptError(f"views = {_SEARCHED_VIEWS!r} is for presets. List the task's own templates.")
         options.views = corpus.searched_views(point.split_seed)
-    data = inputs.data(corpus, point, any(part.learns_unlabelled and part != Calibrate() for part in options.method))
     metric = settings.get("metric", preset.metric if preset else "micro_f1" if kind == "relation" else "accuracy")
     dev_metric = settings.get("dev_metric") or ("metric" not in settings and preset and preset.dev_metric) or metric
-    shots = settings.get("shots", DEFAULT_SHOTS)
 
     # Files are known by their content, so that moving one loses no result and editing one reuses none.
+    backbones = [inputs.backbone(name) for name in strategy.backbones(options)]
+    parts = {part: rows for part, rows in data._asdict().items() if rows or part != "unlabeled"}
     identity = {
-        "model": version,
-        "data": {part: rows and rows.digest for part, rows in data._asdict().items()},
+        "model": "+".join(version for _, version in backbones),
+        "data": {part: rows and rows.digest for part, rows in parts.items()},
         "metric": metric,
         "dev_metric": dev_metric,
     }
     spec: Spec | JaxpromptError
     try:
-        spec, decided = _spec(inputs, settings["task"], options, data, shots != 0, identity, kind)
+        spec, decided = _spec(inputs, settings, strategy, options, data, identity)
     except JaxpromptError as error:
         spec, decided = error, {key: label(key, getattr(options, key)) for key in OPTIONS if key != "model"}
     line = {
@@ -124,90 +121,65 @@ def _entry(grid: Grid, inputs: Inputs, point: Point) -> Entry:
     if shots and (seen := inputs.seen_test_rows(data)):
         line["seen_test_rows"] = seen
     named = {
-        "model": {"name": source.name, "version": version},
+        "model": {"name": "+".join(source.name for source, _ in backbones), "version": identity["model"]},
         "data": {
             part: rows and {"name": rows.name, "rows": len(rows.records), "sha256": rows.digest}
-            for part, rows in data._asdict().items()
+            for part, rows in parts.items()
         },
     }
     return Entry(line, identity | named | decided, spec)
 
 
 def _rate(spec: Spec) -> float | None:
-    """The backbone's or, if that is frozen, the prompt's."""
-    if (recipe := spec.recipe) is None:
-        return None
-    prompts = [part for part in spec.model.task.method if part.prompt_rate is not None and not recipe.train_layers]
+    """Return the backbone's learning rate or, if the backbone is frozen, the prompt's."""
+    if spec.job is None:
+        return spec.options.learning_rate if spec.model is None else None
+    recipe = spec.job.recipe
+    prompts = [part for part in spec.job.model.task.method if part.prompt_rate is not None and not recipe.train_layers]
     return rate_of(prompts[0], recipe) if prompts else recipe.learning_rate
-
-
-def _options(settings: Mapping[str, Any], preset: Preset | None, source: Source) -> Options:
-    method = compose([_configured(part, settings) for part in compose(settings.get("method"))])
-    if procedure := method.filling(PROCEDURE_SLOT):
-        raise JaxpromptError(f"The method {procedure.name!r} is a loop of fits, and cannot be one trial of a sweep.")
-    given: dict[str, Any] = {}
-    if preset:
-        length = preset.max_length_with_demonstrations if method.filling("context") else preset.max_length
-        given = {
-            "template": preset.template,
-            "words": preset.words,
-            "max_length": min(length, source.config.max_length),
-        }
-    given |= {key: settings[key] for key in OPTIONS if key in settings} | {"model": source.name, "method": list(method)}
-    if not any(part.uses_views for part in method):
-        given.pop("views", None)
-    check_options(options := Options(**given))
-    if (kind := settings.get("kind", "classifier")) != "classifier":
-        options = options_for(kind, options)
-    prompting.given_words(options)
-    if is_ensemble(options):
-        raise JaxpromptError(
-            "An ensemble cannot be one trial of a sweep. To compare templates, list them under [compare]."
-        )
-    return options
 
 
 def _spec(
     inputs: Inputs,
-    task_name: str,
+    settings: Mapping[str, Any],
+    strategy: Strategy,
     options: Options,
-    data: Data,
-    labelled: bool,
+    rows: TrialRows,
     identity: dict[str, Any],
-    kind: str,
 ) -> tuple[Spec, dict[str, Any]]:
-    """The trial, and whatever decides its result apart from `identity`."""
-    open_classes = kind != "classifier"
-    fields, words = inputs.dataset(data.test, prompting.given_fields(options)).fields, prompting.given_words(options)
-    if labelled and data.train:
-        classes, words = examples.classes_to_learn(inputs.dataset(data.train, fields), words)
-    elif words is None:
-        raise JaxpromptError("With shots = 0, each class needs a label word, and the method needs a mask.")
-    else:
-        planning.require_zero_shot(options, unlabelled=data.train is not None)
-        classes = list(words)
-    if "f1" in (identity["metric"], identity["dev_metric"]) and len(classes) != 2:
-        raise JaxpromptError(f"The metric 'f1' is for two classes, and there are {len(classes)}. Use 'macro_f1'.")
+    """Return the trial, and everything that decides its result apart from `identity`."""
+    metrics, relations = (identity["metric"], identity["dev_metric"]), settings.get("kind") == "relation"
+    data = training_data(inputs, settings, strategy, options, rows, identity["dev_metric"])
+    fields = tuple(field for field in data.fields if field not in strategy.training_fields)
+    test = inputs.dataset(rows.test, fields)
+    unseen = unseen_labels(test, data.classes)
+    if "f1" in metrics and (count := len(data.classes) + len(unseen)) != 2:
+        raise JaxpromptError(f"The metric 'f1' is for two classes, and there are {count}. Use 'macro_f1'.")
+    dev = inputs.dataset(rows.dev, fields) if rows.dev else None
+    parts = compose(options.method).parts
+    code = [code_digest(type(part)) for part in parts if not type(part).__module__.startswith("jaxprompt.")]
+    decided: dict[str, Any] = {"code": code} if code else {}
+    if not isinstance(strategy, Tuning):
+        decided |= {key: getattr(options, key) for key in OPTIONS if key not in ("model", "method", "words", "shard")}
+        decided |= {
+            "method": {part.name: asdict(part) for part in parts},
+            "words": [
+                prompting.given_words(member) and list(map(list, (prompting.given_words(member) or {}).items()))
+                for member in prompting.member_options(options)
+            ],
+            "precision": choose_precision(options),
+            "model_was_named": options.model is not None,
+        }
+        check_trainable(options)
+        return Spec(strategy, options, data, dev, test, *metrics, relations, _digest(identity | decided)), decided
 
-    siblings: list[PromptModel] = inputs.once(("learners", options.model), list)
-    common = repr([value for key, value in vars(options).items() if key not in ("seed", "learning_rate", "views")])
-    base = inputs.once(
-        ("learner", common, fields, tuple(classes), labelled),
-        lambda: planning.new_model(options, fields, classes, words, labelled, *siblings),
-    )
-    siblings[:] = [base]
-    model = base.untrained_copy(options.seed, prompting.given_views(options, base.task.template))
-    train, dev = (
-        inputs.labelled(rows, fields, classes, open_classes) if rows else None for rows in (data.train, data.dev)
-    )
-    dev = dev.only(np.flatnonzero(dev.labels < len(classes))) if dev and open_classes else dev
-    size = len(train.rows) if train else 0
-    if train:
-        inputs.once(("readable", options.model, data.train), lambda: require_readable(model, train.rows))
-    recipe = planning.choose_recipe(options, size, model.source.config.depth) if labelled else None
-
-    task = model.task
-    decided = {
+    model = _untrained_model(inputs, options, data)
+    if data.train is None:
+        planning.require_zero_shot(options, unlabelled=bool(data.unlabelled))
+    if texts := data.train.rows if data.train else data.unlabelled:
+        inputs.once(("readable", options.model, rows), lambda: require_readable(model, texts))
+    job, task = data.train and training_job(model, data, options), model.task
+    decided |= {
         "method": {part.name: asdict(part) for part in task.method},
         "template": task.template.text,
         "classes": list(task.classes),
@@ -215,33 +187,32 @@ def _spec(
         "max_length": task.max_length,
         "precision": model.precision,
         "views": [view.text for view in task.views],
-        "recipe": recipe and asdict(recipe),
-        "seed": options.seed if labelled else None,
+        "recipe": job and job.recipe.describe(),
+        "seed": options.seed if job else None,
     }
-    test = inputs.labelled(data.test, fields, classes, open_classes=True)
-    # These keys exist only where they apply, so that other trials keep their ids.
-    if code := [code_digest(type(part)) for part in task.method if not type(part).__module__.startswith("jaxprompt.")]:
-        decided["code"] = code
-    drops_other = (
-        kind != "relation"
-        and any(map(is_no_relation, classes))
-        and "micro_f1" in (identity["metric"], identity["dev_metric"])
-    )
-    if drops_other or test.labels.max() > len(classes) or (train and not labelled):
+    # Version 0.6 corrected these kinds of trial, so they have new ids. All others keep theirs.
+    drops_other = not relations and any(map(is_no_relation, data.classes)) and "micro_f1" in metrics
+    adds_rows = job and data.train and len(job.data.rows) > len(data.train.rows)
+    if drops_other or adds_rows or len(unseen) > 1 or (data.unlabelled and not job):
         decided["revision"] = 2
-    plan = identity | decided | {"recipe": recipe and asdict(replace(recipe, learning_rate=0))}
-    family = plan | {"seed": None, "views": None, "data": [task_name, size], "shard": options.shard}
-    metrics = identity["metric"], identity["dev_metric"], tuple(classes) if kind == "relation" else ()
-    return Spec(model, options, recipe, train, dev, test, *metrics, _digest(family), _digest(plan)), decided
+    plan = identity | decided | {"recipe": job and replace(job.recipe, learning_rate=0).describe()}
+    size = len(job.data.rows) if job else 0
+    group = plan | {"seed": None, "views": None, "data": [settings["task"], size], "shard": options.shard}
+    job = job and replace(job, plan_key=_digest(plan))
+    return Spec(strategy, options, data, dev, test, *metrics, relations, _digest(group), model, job), decided
 
 
-def _configured(part: Component, settings: Mapping[str, Any]) -> Component:
-    prefix = f"{part.name}."
-    own = {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
-    for name in own:
-        if getattr(part, name) != getattr(type(part), name):
-            raise JaxpromptError(f"{prefix}{name} is set in two places: by itself, and in method. Keep one.")
-    return replace(part, **own)
+def _untrained_model(inputs: Inputs, options: Options, data: TrainingData) -> PromptModel:
+    """Trials that differ only in their seed, rate or views share one tokenizer and one parsed prompt."""
+    siblings: list[PromptModel] = inputs.once(("models", options.model), list)
+    common = repr([value for key, value in vars(options).items() if key not in ("seed", "learning_rate", "views")])
+    labelled = data.train is not None
+    base = inputs.once(
+        ("prompt model", common, data.fields, tuple(data.classes), labelled),
+        lambda: planning.new_model(options, data.fields, data.classes, data.words, labelled, *siblings),
+    )
+    siblings[:] = [base]
+    return base.untrained_copy(options.seed, prompting.given_views(options, base.task.template))
 
 
 def _digest(value: Any) -> str:

@@ -1,27 +1,29 @@
 """Running trials on one device, or on one group of devices."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import jax
-import numpy as np
-
+from jaxprompt.data import Dataset
 from jaxprompt.engine.compilation import release_crowded_programs
 from jaxprompt.engine.placement import Placement
+from jaxprompt.engine.training.batch_plan import Layout
 from jaxprompt.engine.training.checkpoints import Checkpoints
-from jaxprompt.engine.training.loop import train_together
-from jaxprompt.engine.training.run import History, Trial
 from jaxprompt.engine.training.shortcuts import StateCache
 from jaxprompt.errors import JaxpromptError, TrainingDiverged
-from jaxprompt.methods.core.memory import LabelledRows
-from jaxprompt.metrics.scores import SCORES, score
+from jaxprompt.metrics.evaluation import evaluate, unseen_labels
+from jaxprompt.metrics.scores import SCORES
 from jaxprompt.models import Backbone
-from jaxprompt.predictors.prompt_model import PromptModel, Rewrite
-from jaxprompt.strategies import training as fitting
+from jaxprompt.options import Options
+from jaxprompt.predictors.base import Predictor
+from jaxprompt.predictors.placing import confined_to
+from jaxprompt.predictors.prompt_model import PromptModel, Rewrite, local_models
+from jaxprompt.strategies.runtime import Runtime
 from jaxprompt.sweep.folder import SweepFolder
-from jaxprompt.sweep.scheduling import Job
+from jaxprompt.sweep.scheduling import TrialBatch
 from jaxprompt.sweep.specs import Spec
 
 Result = dict[str, Any]
@@ -38,71 +40,63 @@ class Worker:
         self._backbone: Backbone | None = None
         self._states = StateCache()
 
-    def run(self, job: Job, together: int) -> Iterator[tuple[str, Result]]:
-        """Each trial's result, as it ends. Trials that fail side by side, perhaps for memory, are tried alone."""
+    def run(self, batch: TrialBatch, together: int) -> Iterator[tuple[str, Result]]:
+        """Yield each trial's result as it ends.
+
+        Trials that fail side by side, perhaps for memory, are retried alone.
+        """
         release_crowded_programs()
-        left = list(job.trials)
+        left = list(batch.trials)
         try:
-            # Small operations would otherwise queue behind another worker's steps, on the first device.
-            with jax.default_device(self.placement.mesh.devices[0]):
-                for trial, result in self._results(job, together):
+            with confined_to(self.placement):
+                for trial, result in self._batched(batch, together) if batch.group.training else self._alone(batch):
                     left.remove(trial)
                     yield trial, result
         except Exception as error:
             if together == 1:
                 yield left.pop(), failure(error)
         for trial in left:
-            yield from self.run(job._replace(trials=[trial]), 1)
+            yield from self.run(batch._replace(trials=[trial]), 1)
 
-    def _results(self, job: Job, together: int) -> Iterator[tuple[str, Result]]:
-        specs, began = [job.family.specs[trial] for trial in job.trials], time.perf_counter()
-        first = self._on_devices(specs[0].model)
-        if specs[0].recipe is None:
-            if specs[0].train:
-                first.rewrite = self._rewrite(specs[0])
-                fitting.fit_unlabelled(first, specs[0].train.rows, self.tick)
-            yield job.trials[0], self._scores(specs[0], first, None) | {"seconds": time.perf_counter() - began}
-            return
+    def _alone(self, batch: TrialBatch) -> Iterator[tuple[str, Result]]:
+        """Call the strategy's `fit`, exactly as an estimator does."""
+        (trial,), began = batch.trials, time.perf_counter()
+        spec = batch.group.specs[trial]
+        options = replace(spec.options, checkpoint=os.fspath(self.folder.checkpoints(trial)))
+        runtime = self._runtime(options)
+        if spec.model:
+            runtime = replace(runtime, model=(model := self._on_devices(spec.model)))
+            model.rewrite = self._rewrite(spec)
+        result = self._scores(spec, spec.strategy.fit(spec.data, runtime))
+        yield trial, result | {"seconds": time.perf_counter() - began}
 
-        lessons, layout = job.family.lessons(first.network)
-        models, trials = [], []
-        for trial, spec in zip(job.trials, specs, strict=True):
-            assert spec.train and spec.recipe
-            lesson = lessons[spec.plan]
-            models.append(self._on_devices(lesson.model))
-            params, objective = fitting.add_parameters(models[-1], spec.train, lesson.objective, spec.recipe)
-            checkpoints = Checkpoints(self.folder.checkpoints(trial, layout.table_rows), self.folder.damaged(trial))
-            trials.append(
-                Trial(
-                    params,
-                    objective,
-                    spec.recipe,
-                    lesson.plan,
-                    partial(score, spec.dev_metric, classes=spec.relations),
-                    checkpoints,
-                )
-            )
-        outcomes = train_together(
-            first.network,
-            trials,
-            layout,
-            width=together,
-            states=self._states,
-            checkpoint_seconds=self.checkpoint_seconds,
-            progress=self.tick,
-        )
-        training_seconds = (time.perf_counter() - began) / len(specs)
-        for trial, spec, planned in zip(job.trials, specs, trials, strict=True):
-            began, model, outcome = time.perf_counter(), models.pop(0), outcomes.pop(0)
-            if isinstance(outcome, TrainingDiverged):
-                self.folder.drop_checkpoints({trial})
-                yield trial, failure(outcome)
+    def _batched(self, batch: TrialBatch, together: int) -> Iterator[tuple[str, Result]]:
+        """Run the training jobs of several `Tuning` fits side by side."""
+        group, began = batch.group, time.perf_counter()
+        assert group.training is not None
+        ids, checkpoints = list(group.specs), dict[int, Checkpoints]()
+
+        def checkpoints_for(at: int, layout: Layout) -> Checkpoints:
+            folder = self.folder.checkpoints(ids[at]) / f"table-{layout.table_rows}"  # the arrays' shapes depend on it
+            return checkpoints.setdefault(at, Checkpoints(folder, self.folder.damaged(ids[at])))
+
+        indices, runtime = list(map(ids.index, batch.trials)), self._runtime(group.specs[batch.trials[0]].options)
+        training_seconds = None
+        for at, model in group.training.train(
+            indices, runtime, together, self._states, self._on_devices, checkpoints_for
+        ):
+            training_seconds = training_seconds or (time.perf_counter() - began) / len(indices)
+            if isinstance(model, TrainingDiverged):
+                self.folder.drop_checkpoints({ids[at]})
+                yield ids[at], failure(model)
                 continue
-            assert planned.checkpoints
-            fitting.conclude(model, outcome.trained_params, spec.dev)
-            result = self._scores(spec, model, outcome.history)
-            seconds = training_seconds + time.perf_counter() - began
-            yield trial, result | {"seconds": seconds, "resumed_from_step": planned.checkpoints.resumed_step}
+            scoring_began = time.perf_counter()
+            result = self._scores(group.specs[ids[at]], model)
+            result["resumed_from_step"] = checkpoints[at].resumed_step if at in checkpoints else None
+            yield ids[at], result | {"seconds": training_seconds + time.perf_counter() - scoring_began}
+
+    def _runtime(self, options: Options) -> Runtime:
+        return Runtime(options, self.checkpoint_seconds, checkpoint_at_checks=False, tick=self.tick)
 
     def _on_devices(self, model: PromptModel) -> PromptModel:
         prompt_model = model.untrained_copy(model.task.seed, model.task.views)
@@ -113,44 +107,41 @@ class Worker:
         ):
             prompt_model.backbone = self._backbone
         else:
-            self._backbone, self._states = None, StateCache()  # frees the old weights before the new are read
+            self._backbone = None  # frees the old weights before the new are read
+            self._states.clear()
             self._backbone = prompt_model.backbone
         return prompt_model
 
     def _rewrite(self, spec: Spec) -> Rewrite | None:
         """Every trial that scores the same prompts can share the frozen layers' work on them."""
-        trained = spec.recipe.train_layers if spec.recipe else 0
-        if trained == "all" or spec.model.task.method.filling("context"):
+        trained = spec.job.recipe.train_layers if spec.job else 0
+        if spec.model is None or trained == "all" or spec.model.task.method.filling("context"):
             return None
         return partial(self._states.above, spec.model.source.config.depth - trained)
 
-    def _scores(self, spec: Spec, model: PromptModel, history: History | None) -> Result:
-        def guesses(data: LabelledRows, rewrite: Rewrite | None) -> np.ndarray:
-            model.rewrite = rewrite
-            logits = model.logits(data.rows, self.tick)
-            if not np.isfinite(logits.max(axis=1)).all():
-                raise TrainingDiverged("The model's output is not finite. Lower the learning rate.")
-            return logits.argmax(axis=1)
+    def _scores(self, spec: Spec, predictor: Predictor) -> Result:
+        def report(data: Dataset, rewrite: Rewrite | None) -> dict[str, Any]:
+            for model in local_models(predictor):
+                model.rewrite = rewrite
+            items, classes = data.items(), predictor.task.classes
+            probabilities = predictor.probabilities(predictor.logits([item.fields for item in items], self.tick))
+            return evaluate([(items, probabilities)], classes, unseen_labels(data, classes), 0, spec.relations)
 
-        dev_score = history and history.dev_score
-        # Checkpoints are chosen without the store's vote, and settings with it.
-        if spec.dev and (dev_score is None or model.task.method.filling("store")):
-            dev_score = score(spec.dev_metric, spec.dev.labels, guesses(spec.dev, None), spec.relations)
-        predicted = guesses(spec.test, self._rewrite(spec))
-        wanted = {
-            "f1": len(model.task.classes) == 2 and spec.test.labels.max() < 2,
-            "micro_f1": spec.metric == "micro_f1",
-        }
-        metrics = [metric for metric in SCORES if wanted.get(metric, True)]
-        scores = {metric: score(metric, spec.test.labels, predicted, spec.relations) for metric in metrics}
+        history = predictor.history
+        # Training has scored one model on dev already, unless a store's vote is added to its predictions afterwards.
+        dev_score = history.dev_score if spec.job and not predictor.task.method.filling("store") else None
+        if spec.dev and dev_score is None:
+            dev_score = report(spec.dev, None)[spec.dev_metric]
+        test = report(spec.test, self._rewrite(spec))
         return {
             "status": "done",
             "dev_score": dev_score,
-            "test_score": scores[spec.metric],
-            "test_metrics": {"n": len(predicted), **scores},
-            "steps_taken": len(history.losses) if history else 0,
-            "kept_step": history.kept_step if history else 0,
-            "last_loss": history.losses[-1] if history and history.losses else None,
+            "test_score": test[spec.metric],
+            "test_metrics": {name: test[name] for name in ("n", *SCORES, "calibration_error") if name in test},
+            "steps_taken": len(history.losses),
+            "kept_step": history.kept_step,
+            "last_loss": history.losses[-1] if history.losses else None,
+            "history": history.losses and history.to_dict(),
         }
 
 

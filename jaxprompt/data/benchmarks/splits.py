@@ -47,6 +47,10 @@ class Rows:
     def dataset(self, fields: Sequence[str] | None) -> Dataset:
         return _Checked(self.table, fields, labelled=True)
 
+    def texts(self, fields: Sequence[str]) -> list[dict[str, str]]:
+        """Return each row's fields, without its label."""
+        return [item.fields for item in _Checked(self.table, fields).items()]
+
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(json.dumps([record.cells for record in self.records]).encode()).hexdigest()

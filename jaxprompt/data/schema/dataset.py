@@ -1,7 +1,7 @@
 """A table seen as texts and labels, with every row checked."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxprompt.data import limits
@@ -139,10 +139,6 @@ class Dataset:
         notes = [*self.table.notes, *(f"{role} = {column}" for role, column in choices.items())]
         blank = f", and {self.blank_labels:,} more with a blank label" * bool(self.blank_labels)
         return f"{self.table.name}: {self.size:,} rows{blank}; {', '.join(notes)}"
-
-    def dev_metric(self, classes: Sequence[Label]) -> Callable[..., float] | None:
-        """What a checkpoint is chosen by, if not accuracy."""
-        return None
 
     def _choose(
         self, fields: Sequence[str] | None, labelled: bool, given: Columns, remembered: Columns

@@ -1,20 +1,17 @@
 """Rows that each point at one entity in a sentence, or at two."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from jaxprompt.data.io.annotated_files import tag_spans
-from jaxprompt.data.labels import Label
 from jaxprompt.data.schema.columns import LABEL, Columns, choose_columns, locate_column
 from jaxprompt.data.schema.dataset import Dataset, Item
 from jaxprompt.data.schema.spans import TEXT_NAMES, Sentence, column_named
 from jaxprompt.data.schema.tagged import TAG_NAMES, checked_tags
 from jaxprompt.data.table import Record, Table
 from jaxprompt.errors import JaxpromptError, listing, suggest
-from jaxprompt.metrics import scores as metrics
 
 ROLES = {"relation": ("subject", "object"), "typing": ("entity",)}
 SENTENCE = {
@@ -53,9 +50,6 @@ class Mentions(Dataset):
         if kind == "typing" and (tags := column_named(table, TAG_NAMES)) is not None:
             table = _one_row_a_mention(table, tags)
         super().__init__(table, fields or field_names(kind), **given)
-
-    def dev_metric(self, classes: Sequence[Label]) -> Callable[..., float]:
-        return partial(metrics.score, "micro_f1", classes=classes if self._kind == "relation" else ())
 
     def _choose(self, fields: Any, labelled: bool, given: Columns, remembered: Columns) -> tuple[dict[str, int], Any]:
         table, places = self.table, [role + side for role in self._roles for side in ("", "_start", "_end")]

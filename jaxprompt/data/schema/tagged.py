@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -84,25 +83,3 @@ def _entities(given: Any, sentence: Sentence) -> tuple[Entity, ...]:
         if not (isinstance(span, list | tuple) and len(span) == 3 and isinstance(span[2], str) and span[2].strip()):
             raise JaxpromptError(f"an entity has a start, an end and a label, and {listing([span])} does not.")
     return tuple(dict.fromkeys(Entity(*sentence.characters(start, end), label) for start, end, label in spans))
-
-
-def span_metrics(pairs: Iterable[tuple[Iterable[Entity], Iterable[Entity]]]) -> dict[str, Any]:
-    """From each sentence's true and predicted entities. One is right if its ends and its type all are."""
-    true, found, right, rows = Counter[str](), Counter[str](), Counter[str](), 0
-    for gold, predicted in ((set(gold), set(predicted)) for gold, predicted in pairs):
-        rows += 1
-        for counter, entities in ((true, gold), (found, predicted), (right, gold & predicted)):
-            counter.update(entity.label for entity in entities)
-
-    def figures(hits: int, guesses: int, wanted: int) -> dict[str, float]:
-        return {
-            "precision": hits / (guesses or 1),
-            "recall": hits / (wanted or 1),
-            "f1": 2 * hits / (guesses + wanted or 1),
-        }
-
-    per_class = {
-        name: figures(right[name], found[name], true[name]) | {"n": true[name]} for name in sorted(true | found)
-    }
-    macro = sum(own["f1"] for own in per_class.values()) / (len(per_class) or 1)
-    return {"n": rows, **figures(right.total(), found.total(), true.total()), "macro_f1": macro, "per_class": per_class}

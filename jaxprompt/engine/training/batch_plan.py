@@ -74,7 +74,8 @@ def plan_layout(
     distinct = [distinct_prompts(own).values() for own in uses]
     if recipe.train_layers == "all":
         reads_all = network.head.needs_vocabulary or any(plugin.needs_vocabulary for plugin in network.plugins)
-        if allowed.active_rows and not reads_all and not any(prompt.scored for own in uses for prompt in own):
+        valid = recipe.optimizer.leaves_unused_rows and not reads_all
+        if allowed.active_rows and valid and not any(prompt.scored for own in uses for prompt in own):
             tokens = max(len({token for prompt in own for token in prompt.ids}) for own in distinct)
             return Layout(shapes, allowed.pack, "active rows", bucket(max(tokens + label_tokens, 1024), 1))
     elif allowed.cache_frozen and not recipe.frozen_dropout:

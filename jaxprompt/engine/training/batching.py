@@ -24,17 +24,17 @@ Item = TypeVar("Item")
 
 
 def draw_batches(examples: Sequence[Example], recipe: Recipe, seed: int) -> list[list[int]]:
-    """The examples of each step. Every epoch is a new shuffle, and visits each example once."""
-    random = np.random.default_rng(seed)
+    """Return the examples of each batch. Every epoch is a new shuffle, and visits each example once."""
+    random, count = np.random.default_rng(seed), recipe.steps * recipe.optimizer.accumulation
     sizes = np.array([sum(_lengths([example])) for example in examples])
     steps: list[list[int]] = []
-    while len(steps) < recipe.steps:
+    while len(steps) < count:
         order = random.permutation(len(examples))
         if recipe.balance_lengths:
             steps += _balance(order, sizes, recipe.batch_size)
         else:
             steps += [order[at : at + recipe.batch_size].tolist() for at in range(0, len(order), recipe.batch_size)]
-    return steps[: recipe.steps]
+    return steps[:count]
 
 
 def _balance(order: np.ndarray, sizes: np.ndarray, batch_size: int) -> list[list[int]]:

@@ -13,9 +13,10 @@ import numpy as np
 from jaxprompt.engine.compilation import engine_settings
 from jaxprompt.engine.network import WORD_IDS, Network
 from jaxprompt.engine.training.batch_plan import Layout, Metric, plan_batches, plan_layout
+from jaxprompt.engine.training.history import History
 from jaxprompt.engine.training.objective import Labelled, Objective
 from jaxprompt.engine.training.recipe import Recipe, Shortcuts
-from jaxprompt.engine.training.run import History, Outcome, Run, Trial
+from jaxprompt.engine.training.run import Outcome, Run, Trial
 from jaxprompt.engine.training.shortcuts import StateCache
 from jaxprompt.engine.training.step import State, Steps, batched_training_steps, training_steps
 from jaxprompt.engine.training.trained_params import tuned_names
@@ -81,12 +82,13 @@ def train_together(
         else:
             pace = int(np.clip(_SECONDS_PER_CALL * count / (time.perf_counter() - began), 1, _MOST_STEPS_PER_CALL))
         for at, run in going:
-            run.record(losses[at, :count], partial(team.trained, at))
-        if time.monotonic() - saved >= checkpoint_seconds:
-            for at, run in enumerate(runs):
-                if not run.error:
-                    run.save(team.state_of(at))
-            saved = time.monotonic()
+            run.record(losses[at], partial(team.trained, at))
+        is_due = time.monotonic() - saved >= checkpoint_seconds
+        for at, run in enumerate(runs) if is_due else going:
+            checkpoints = run.trial.checkpoints
+            if checkpoints and not run.error and (is_due or (checkpoints.at_checks and run.is_at_check)):
+                run.save(team.state_of(at))
+        saved = time.monotonic() if is_due else saved
         for _, run in going:
             progress(run.history)
     return [run.outcome() for run in runs]
@@ -97,17 +99,25 @@ class _Alone:
         self.runs = runs
         self.network = runs[0].network
         self.stages = tuple(tuple(term.loss for term in stage.terms) for stage in runs[0].trial.objective.stages)
+        self.optimizer = runs[0].recipe.optimizer
         self.state = self._start()
 
     def _start(self) -> State:
         return self.runs[0].start()
 
     def advance(self, count: int) -> np.ndarray:
-        """`[trials, steps]` losses."""
+        """Take `count` optimizer steps, and return their `[trials, steps, terms]` losses."""
+        batches = count * self.optimizer.accumulation
+        starts = range(0, batches, _MOST_STEPS_PER_CALL)
+        sizes = [min(_MOST_STEPS_PER_CALL, batches - start) for start in starts]
+        losses = np.concatenate([self._call(*call)[:, : call[1]] for call in zip(starts, sizes, strict=True)], axis=1)
+        return losses.reshape(len(losses), count, self.optimizer.accumulation, -1).mean(axis=2)
+
+    def _call(self, skipped: int, count: int) -> np.ndarray:
         (run,) = self.runs
-        steps = _stack_steps(run.next_steps(count))
+        steps = _stack_steps(run.next_batches(skipped, count))
         self.state, losses = training_steps(
-            self.network, self.stages, self.state, run.frozen, run.peaks, steps, count, run.key
+            self.network, self.stages, self.state, run.frozen, run.peaks, steps, count, run.key, self.optimizer
         )
         return np.asarray(losses)[None]
 
@@ -134,9 +144,9 @@ class _Batched(_Alone):
             state = _set_lane(state, at, run.start())
         return state
 
-    def advance(self, count: int) -> np.ndarray:
+    def _call(self, skipped: int, count: int) -> np.ndarray:
         own = [{name: array for name, array in run.frozen.items() if name not in self.shared} for run in self.runs]
-        inputs = [(run.peaks, _stack_steps(run.next_steps(count)), run.key) for run in self.runs]
+        inputs = [(run.peaks, _stack_steps(run.next_batches(skipped, count)), run.key) for run in self.runs]
         peaks, steps, keys = _stack(inputs, self.width, np.stack)
         self.state, losses = batched_training_steps(
             self.network,
@@ -148,6 +158,7 @@ class _Batched(_Alone):
             steps,
             count,
             keys,
+            self.optimizer,
         )
         return np.asarray(losses)
 

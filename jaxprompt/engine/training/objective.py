@@ -40,7 +40,9 @@ class Labelled(NamedTuple):
 class Term(NamedTuple):
     loss: Loss
     draw: Callable[[Sequence[Visit]], Labelled]
-    """The prompts and the target of each visit."""
+    """Returns the prompts and the target of each visit."""
+    name: str = ""
+    """What `History.loss_terms` calls it. By default it is named after `loss`."""
 
 
 class Stage(NamedTuple):
@@ -48,7 +50,8 @@ class Stage(NamedTuple):
 
     terms: tuple[Term, ...]
     rate_factor: float = 1.0
-    decay: Decay = "linear"
+    decay: Decay | None = None
+    """How its learning rate falls. None follows the recipe."""
 
 
 class Refresh(NamedTuple):
@@ -73,11 +76,17 @@ class Objective:
 
     @classmethod
     def classifying(cls, data: Labelled, draw: Callable[[Sequence[Visit]], Labelled] | None = None) -> Self:
-        return cls(data.examples, (Stage((Term(classification_loss, draw or data.visit),)),))
+        return cls(data.examples, (Stage((Term(classification_loss, draw or data.visit, "classification"),)),))
 
     @property
     def terms(self) -> list[Term]:
         return [term for stage in self.stages for term in stage.terms]
+
+    @property
+    def term_names(self) -> list[str]:
+        """A distinct name for each term."""
+        names = [term.name or getattr(term.loss, "__name__", type(term.loss).__name__) for term in self.terms]
+        return [f"{name} {at + 1}" if names.count(name) > 1 else name for at, name in enumerate(names)]
 
     def with_task(self, term: Term) -> "Objective":
         """Put `term` in place of the classification loss."""
@@ -104,7 +113,7 @@ def interleave(objectives: Sequence[Objective], seed: int) -> Objective:
             )
             return Labelled([examples[at] for at in order], np.concatenate([part.labels for part in parts])[order])
 
-        return Term(terms[0].loss, draw)
+        return terms[0]._replace(draw=draw)
 
     stages = (
         alike[0]._replace(terms=tuple(map(mixed, zip(*(stage.terms for stage in alike), strict=True))))

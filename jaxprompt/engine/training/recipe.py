@@ -1,12 +1,14 @@
 """Training settings."""
 
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from jaxprompt.engine.training.optimizer import Optimizer
+
 Layers: TypeAlias = int | Literal["all"]
-Decay: TypeAlias = Literal["linear", "cosine"]
+Decay: TypeAlias = Literal["linear", "cosine", "constant"]
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,27 @@ class Recipe:
     """Dropout in frozen layers. Without it their output is computed once."""
     dev_loss_breaks_ties: bool = False
     """Among checkpoints of equal dev accuracy, keep the one with the lowest dev loss instead of the earliest."""
+    decay: Decay = "linear"
+    """How the learning rate falls after the warm-up."""
+    optimizer: Optimizer = field(default_factory=Optimizer)
 
-    def schedule(self, decay: Decay = "linear") -> np.ndarray:
-        """The share of the learning rate that each step uses."""
+    @property
+    def rows_per_step(self) -> int:
+        return self.batch_size * self.optimizer.accumulation
+
+    def schedule(self, decay: Decay | None = None) -> np.ndarray:
+        """Return the fraction of the peak learning rate that each step uses. `decay` overrules the recipe's own."""
+        if self.optimizer.is_custom:
+            return np.ones(self.steps, np.float32)
         step, rising = np.arange(self.steps), int(self.warmup * self.steps)
         left = np.minimum((self.steps - step) / (self.steps - rising), 1)
-        falling = left if decay == "linear" else (1 - np.cos(np.pi * left)) / 2
-        return np.minimum((step + 1) / (rising + 1), falling).astype(np.float32)
+        falling = {"linear": left, "cosine": (1 - np.cos(np.pi * left)) / 2, "constant": np.ones(self.steps)}
+        return np.minimum((step + 1) / (rising + 1), falling[decay or self.decay]).astype(np.float32)
+
+    def describe(self) -> dict[str, Any]:
+        """Return the settings that a sweep's trial id is made from. The default decay and optimizer are left out."""
+        defaults = {"decay": Recipe.decay, "optimizer": asdict(Optimizer())}
+        return {name: value for name, value in asdict(self).items() if (name, value) not in defaults.items()}
 
 
 @dataclass(frozen=True)

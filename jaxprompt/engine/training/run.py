@@ -1,8 +1,7 @@
-"""One fit's own affairs between compiled steps: its batches, its checks on dev, and when it ends."""
+"""Validation, early stopping and checkpoints for one training run."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from jaxprompt.engine.network import Network
 from jaxprompt.engine.prediction import predict
 from jaxprompt.engine.training.batch_plan import BatchPlan, Layout, Metric
 from jaxprompt.engine.training.batching import StepPacker
+from jaxprompt.engine.training.history import History
 from jaxprompt.engine.training.objective import Labelled, Objective
 from jaxprompt.engine.training.recipe import Recipe
 from jaxprompt.engine.training.shortcuts import StateCache, shrink
@@ -22,19 +22,8 @@ from jaxprompt.functional import verbalizer_loss
 from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Example
 
-if TYPE_CHECKING:  # orbax is slow to import, and only sweeps need it
+if TYPE_CHECKING:  # orbax is slow to import, and most fits do not need it
     from jaxprompt.engine.training.checkpoints import Checkpoints
-
-
-@dataclass
-class History:
-    losses: list[float] = field(default_factory=list)
-    dev_accuracy: dict[int, float] = field(default_factory=dict)
-    """By step."""
-    kept_step: int = 0
-    dev_score: float | None = None
-    """At `kept_step`, in the metric that chose it: for a generator, a token's mean log-probability."""
-    dev_loss: float | None = None
 
 
 class Trial(NamedTuple):
@@ -50,12 +39,10 @@ class Trial(NamedTuple):
     def peak_rates(self, network: Network) -> dict[str, np.float32]:
         """The learning rate of each parameter that is trained."""
         tuned = dict.fromkeys(tuned_names(network, self.params, self.recipe.train_layers), self.recipe.learning_rate)
-        return {name: np.float32(rate) for name, rate in {**tuned, **self.objective.added}.items()}
-
-
-class Snapshot(NamedTuple):
-    arrays: list[Any]
-    notes: dict[str, Any]
+        custom = self.recipe.optimizer.is_custom  # it scales its own updates, but a rate of 0 still freezes an array
+        return {
+            name: np.float32(rate > 0 if custom else rate) for name, rate in {**tuned, **self.objective.added}.items()
+        }
 
 
 class Outcome(NamedTuple):
@@ -97,16 +84,16 @@ class Run:
     def start(self) -> State:
         """From the checkpoint, if there is one."""
         placement = self.network.placement
-        state = initial_state(self._initial, len(self.trial.objective.stages), placement)
+        state = initial_state(self._initial, len(self.trial.objective.stages), placement, self.recipe.optimizer)
         if self.trial.checkpoints is None or (saved := self.trial.checkpoints.restore()) is None:
             self._refresh(state.trained)
             return state
         arrays, notes = saved
         structure = jax.tree.structure((state, self._initial if notes["has_best"] else {}, self._refreshed_names()))
-        state, best, refreshed = jax.tree.unflatten(structure, arrays)
+        restored, best, refreshed = jax.tree.unflatten(structure, arrays)
+        state = jax.tree.map(lambda new, array: array.view(new.dtype), state, restored)  # NumPy forgets bfloat16
         self._best, self.frozen = placement.put(best), self.frozen | placement.put(refreshed)
-        self.history = History(notes["losses"], dict(notes["dev_accuracy"]), notes["kept_step"], notes["dev_score"])
-        self.history.dev_loss = notes.get("dev_loss")  # checkpoints from 0.2.0 have none
+        self.history = History.from_dict(notes)
         self.ended, self._best_score = notes["ended"], notes["best_score"] or self._best_score
         return jax.tree.map(lambda array: placement.put_array("", array), state)
 
@@ -114,26 +101,42 @@ class Run:
         assert self.trial.checkpoints is not None
         unpadded = len(self.plan.refreshed)
         refreshed = {name: np.asarray(self.frozen[name])[:unpadded] for name in self._refreshed_names()}
-        notes = vars(self.history) | {
-            "dev_accuracy": list(self.history.dev_accuracy.items()),
+        notes = self.history.to_dict() | {
             "ended": self.ended,
             "has_best": bool(self._best),
-            "best_score": self._best_score if self.history.dev_accuracy else None,
+            "best_score": self._best_score if self.history.dev_score is not None else None,
         }
-        self.trial.checkpoints.save(self.done, Snapshot(jax.tree.leaves((state, self._best, refreshed)), notes))
+        self.trial.checkpoints.save(self.done, jax.tree.leaves((state, self._best, refreshed)), notes)
 
-    def next_steps(self, count: int) -> list[Steps]:
-        """One that has ended still fills its place in a batch of trials, and what it computes there is dropped."""
-        numbers = [0] if self.ended else range(self.done, self.done + count)
-        return [Steps(n, self._factors[n], tuple(packer.pack(n) for packer in self._packers)) for n in numbers]
+    @property
+    def is_at_check(self) -> bool:
+        return self.done == self.recipe.steps or self.done % self.recipe.check_every == 0
+
+    def next_batches(self, skipped: int, count: int) -> list[Steps]:
+        """Pack `count` batches, after skipping some of those that are yet to be recorded.
+
+        A run that has ended still fills its place among batched trials, and what it computes there is dropped.
+        """
+        per_step = self.recipe.optimizer.accumulation
+        first = self.done * per_step + skipped
+        return [
+            Steps(number, self._factors[number // per_step], tuple(packer.pack(number) for packer in self._packers))
+            for number in ([0] if self.ended else range(first, first + count))
+        ]
 
     def record(self, losses: np.ndarray, trained: Callable[[], Params]) -> None:
-        """Take note of the steps just taken. Divergence ends this trial, and no other."""
+        """Record the `[steps, terms]` losses just computed, and check on dev if it is time.
+
+        Divergence ends this run.
+        """
+        names = self.trial.objective.term_names
         try:
-            for loss in losses.tolist():
-                self.history.losses.append(loss)
-                self._require_finite(loss)
-            if self.done == self.recipe.steps or self.done % self.recipe.check_every == 0:
+            for terms in losses.tolist():
+                self.history.losses.append(terms[-1])
+                for name, loss in zip(names, terms, strict=True):
+                    self.history.loss_terms.setdefault(name, []).append(loss)
+                self._require_finite(terms[-1])
+            if self.is_at_check:
                 self._check(trained())
         except TrainingDiverged as error:
             self.error, self.ended = error.with_traceback(None), True  # its frames hold every trial's weights
@@ -145,7 +148,7 @@ class Run:
 
     def _check(self, trained: Params) -> None:
         recipe, history, dev = self.recipe, self.history, self.plan.dev
-        window = max(recipe.check_every, -(-len(self.trial.objective.examples) // recipe.batch_size))
+        window = max(recipe.check_every, -(-len(self.trial.objective.examples) // recipe.rows_per_step))
         flat = self.done >= window and np.mean(history.losses[-window:]) < recipe.flat_loss
         self.ended = bool(flat) or self.done == recipe.steps
         if dev or not self.ended:
@@ -153,6 +156,7 @@ class Run:
         if dev:
             score, loss = self._judge(trained, dev)
             self._require_finite(loss)
+            history.dev_scores[self.done], history.dev_losses[self.done] = score, loss
             if (ranking := [score, -loss if recipe.dev_loss_breaks_ties else 0.0]) > self._best_score:
                 self._best = {}  # frees the old copy before the new one is made
                 self._best, self._best_score = _copy(trained), ranking

@@ -45,6 +45,9 @@ class StateCache:
         self._tables: dict[tuple[Hashable, int], tuple[Array, NewIds]] = {}
         self._exact_sizes, self._made = exact_sizes, 0
 
+    def clear(self) -> None:
+        self._tables.clear()
+
     def cached(
         self, network: Network, params: Params, prompts: Sequence[Prompt], rows: int, progress: Progress = no_progress
     ) -> tuple[Network, Params, NewIds]:

@@ -1,6 +1,6 @@
 """The compiled part of training: several optimiser steps in one call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,18 +13,18 @@ from jaxprompt.engine.compilation import releasable
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.placement import Placement
 from jaxprompt.engine.training.objective import Loss
+from jaxprompt.engine.training.optimizer import Optimizer
 from jaxprompt.models import Params
 from jaxprompt.prompts.packing import Batch
 
-_MAX_GRADIENT_NORM = 1.0
-_ADAM = optax.scale_by_adam()
+_ADAM = Optimizer()
 _KEYS_PER_TERM = 2**20  # more than the most steps, so that no two terms share their dropout
 
 
 class State(NamedTuple):
     trained: Params
-    moments: list[optax.OptState]
-    """One per stage."""
+    optimizer_states: list[optax.OptState]
+    """One for each stage."""
 
 
 class Steps(NamedTuple):
@@ -38,14 +38,15 @@ class Steps(NamedTuple):
 
 
 @releasable
-@partial(jax.jit, static_argnames=("stages", "placement"))
-def initial_state(trained: Params, stages: int, placement: Placement) -> State:
-    """The weights are copied, because steps overwrite them in place."""
-    return placement.as_weights(State(jax.tree.map(jnp.copy, trained), [_ADAM.init(trained) for _ in range(stages)]))
+@partial(jax.jit, static_argnames=("stages", "placement", "optimizer"))
+def initial_state(trained: Params, stages: int, placement: Placement, optimizer: Optimizer = _ADAM) -> State:
+    """Start the optimizer for each stage. The weights are copied, because steps overwrite them in place."""
+    states = [optimizer.transformation().init(trained) for _ in range(stages)]
+    return placement.as_weights(jax.tree.map(jnp.copy, State(trained, states)))
 
 
 @releasable
-@partial(jax.jit, static_argnames=("network", "stages"), donate_argnames="state")
+@partial(jax.jit, static_argnames=("network", "stages", "optimizer"), donate_argnames="state")
 def training_steps(
     network: Network,
     stages: tuple[tuple[Loss, ...], ...],
@@ -55,42 +56,53 @@ def training_steps(
     steps: Steps,
     count: Array,
     key_data: Array,
+    optimizer: Optimizer = _ADAM,
 ) -> tuple[State, Array]:
-    """Take the first `count` of `steps`. Returns the last term's losses: NaN where any gradient was not finite.
+    """Take the first `count` of `steps`. Returns the new state and the `[steps, terms]` losses.
 
-    `key_data` is the dropout key as plain numbers, which every host can pass.
+    A step's losses are NaN if any of its gradients was not finite. `key_data` is the dropout key as plain numbers,
+    which every host can pass.
     """
-    placement, key = network.placement, jax.random.wrap_key_data(key_data)
+    placement, key, update = network.placement, jax.random.wrap_key_data(key_data), optimizer.transformation().update
 
     def total_loss(trained: Params, losses: Sequence[Loss], inputs: Sequence[tuple]) -> tuple[Array, Array]:
         values = [loss(network, frozen | trained, *own) for loss, own in zip(losses, inputs, strict=True)]
-        return sum(values[:-1], values[-1]), values[-1]
+        return sum(values[:-1], values[-1]), jnp.stack(values)
 
     def take_step(at: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        (trained, old_moments), reported = carry
+        (trained, old_states), reported = carry
         step = jax.tree.map(lambda stacked: stacked[at], steps)
         inputs = [
             (batch, targets, jax.random.fold_in(key, step.number + (len(step.batches) - nth) * _KEYS_PER_TERM))
             for nth, (batch, targets) in enumerate(step.batches, 1)
         ]
-        moments, finite = [], jnp.array(True)
-        for losses, factor, own_moments in zip(stages, step.rate_factors, old_moments, strict=True):
-            gradients, loss = jax.grad(total_loss, has_aux=True)(trained, losses, [inputs.pop(0) for _ in losses])
+        states, terms, finite = [], [], jnp.array(True)
+        for losses, factor, stage_state in zip(stages, step.rate_factors, old_states, strict=True):
+            stage_loss = partial(total_loss, losses=losses, inputs=[inputs.pop(0) for _ in losses])
+            (loss, values), gradients = jax.value_and_grad(stage_loss, has_aux=True)(trained)
             gradients = placement.as_weights(gradients)
-            norm = optax.tree.norm(gradients)
-            clipped = optax.tree.scale(_MAX_GRADIENT_NORM / jnp.maximum(norm, _MAX_GRADIENT_NORM), gradients)
-            updates, own_moments = _ADAM.update(clipped, own_moments)
-            trained = {name: array - (factor * peak_rates[name]) * updates[name] for name, array in trained.items()}
-            moments.append(own_moments)
-            finite &= jnp.isfinite(norm)
-        return placement.as_weights(State(trained, moments)), reported.at[at].set(jnp.where(finite, loss, jnp.nan))
+            # Line searches and plateau schedules need the last three.
+            updates, stage_state = update(
+                gradients, stage_state, trained, value=loss, grad=gradients, value_fn=partial(_first, stage_loss)
+            )
+            trained = {name: array + (factor * peak_rates[name]) * updates[name] for name, array in trained.items()}
+            states.append(stage_state)
+            terms.append(values)
+            finite &= jnp.isfinite(optax.tree.norm(gradients))
+        reported = reported.at[at].set(jnp.where(finite, jnp.concatenate(terms), jnp.nan))
+        return placement.as_weights(State(trained, states)), reported
 
-    state, reported = lax.fori_loop(0, count, take_step, (state, jnp.zeros(len(steps.number), jnp.float32)))
+    no_losses = jnp.zeros((len(steps.number), len(steps.batches)), jnp.float32)
+    state, reported = lax.fori_loop(0, count, take_step, (state, no_losses))
     return placement.as_weights(state), placement.everywhere(reported)
 
 
+def _first(function: Callable[[Params], tuple[Array, Array]], params: Params) -> Array:
+    return function(params)[0]
+
+
 @releasable
-@partial(jax.jit, static_argnames=("network", "stages"), donate_argnames="state")
+@partial(jax.jit, static_argnames=("network", "stages", "optimizer"), donate_argnames="state")
 def batched_training_steps(
     network: Network,
     stages: tuple[tuple[Loss, ...], ...],
@@ -101,12 +113,13 @@ def batched_training_steps(
     steps: Steps,
     count: Array,
     key_data: Array,
+    optimizer: Optimizer = _ADAM,
 ) -> tuple[State, Array]:
     """`training_steps` for several trials. Every array but `shared` and `count` has them on its first axis."""
 
     def one_trial(
         state: State, frozen: Params, peak_rates: Params, steps: Steps, key_data: Array
     ) -> tuple[State, Array]:
-        return training_steps(network, stages, state, shared | frozen, peak_rates, steps, count, key_data)
+        return training_steps(network, stages, state, shared | frozen, peak_rates, steps, count, key_data, optimizer)
 
     return jax.vmap(one_trial)(state, frozen, peak_rates, steps, key_data)

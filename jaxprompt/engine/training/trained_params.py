@@ -7,7 +7,7 @@ import numpy as np
 from jaxprompt.engine.network import Network
 from jaxprompt.engine.training.recipe import Layers
 from jaxprompt.models import Params
-from jaxprompt.models.transformer import VOCABULARY_TABLES
+from jaxprompt.models.transformer import BACKBONE_GROUPS, VOCABULARY_TABLES
 
 ROWS_SUFFIX = ".rows"
 """Beside a vocabulary table that holds only the trained rows, the entry that lists them."""
@@ -21,7 +21,7 @@ def tuned_names(network: Network, names: Iterable[str], layers: Layers) -> list[
         if group == "mlm" and not network.head.uses_mlm:
             return False
         if layers == "all":
-            return group in ("embeddings", "layers", "mlm")
+            return group in BACKBONE_GROUPS
         if group == "layers":
             return int(rest.partition(".")[0]) >= network.config.depth - layers
         return group == "mlm" and name not in VOCABULARY_TABLES and layers > 0

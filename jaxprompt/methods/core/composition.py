@@ -1,123 +1,79 @@
-"""From the names and objects that a user lists to one method."""
+"""Turning the names and objects that a user lists in `method` into one checked combination."""
 
 import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from inspect import get_annotations
+from functools import cached_property
 from itertools import combinations
 from typing import TypeVar
 
 from jaxprompt.errors import JaxpromptError, suggest
-from jaxprompt.methods.calibrate import Calibrate
-from jaxprompt.methods.cloze import Cloze
-from jaxprompt.methods.core.component import Component, FitContext, Framing, check_hooks, setting_types
-from jaxprompt.methods.dart import Dart, Offsets
-from jaxprompt.methods.demonstrations import Demonstrations
-from jaxprompt.methods.finetune import Finetune
-from jaxprompt.methods.in_context import InContext
-from jaxprompt.methods.knowprompt import KnowPrompt, VirtualWords
-from jaxprompt.methods.kpt import Kpt
-from jaxprompt.methods.ordering import Ordered
-from jaxprompt.methods.pero import Pero
-from jaxprompt.methods.prefix import Prefix
-from jaxprompt.methods.ptr import Ptr
-from jaxprompt.methods.retrieval import Retrieval
-from jaxprompt.methods.soft_prompts import PTuning, SoftPrompt, Warp
-from jaxprompt.methods.supcon import SupCon
-from jaxprompt.predictors.ensemble_rules import Ensemble
-from jaxprompt.strategies.auto.settings import Auto
-from jaxprompt.strategies.cotrain.loop import CoTrain
-from jaxprompt.strategies.genpet import GenPet
-from jaxprompt.strategies.lotclass import LotClass
-from jaxprompt.strategies.pet import Pet
-from jaxprompt.strategies.procedures import Pada, Spans
+from jaxprompt.methods.core.component import Component, Framing
+from jaxprompt.methods.core.method import STRATEGY_SLOT, FitContext, Method, setting_types
+from jaxprompt.methods.core.registry import find_method, method_names
 
-COMPONENTS: dict[str, type[Component]] = {
-    kind.name: kind
-    for kind in (
-        Auto,
-        Cloze,
-        Finetune,
-        Demonstrations,
-        SupCon,
-        Retrieval,
-        SoftPrompt,
-        Prefix,
-        PTuning,
-        Warp,
-        Dart,
-        Calibrate,
-        InContext,
-        CoTrain,
-        Offsets,
-        Ensemble,
-        Pet,
-        GenPet,
-        Ordered,
-        Pero,
-        Ptr,
-        KnowPrompt,
-        VirtualWords,
-        Kpt,
-        LotClass,
-        Pada,
-        Spans,
-    )
-}
-
-
-Kind = TypeVar("Kind", bound=type[Component])
-_BUILT_IN = frozenset(COMPONENTS)
-
-
-def register(kind: Kind) -> Kind:
-    """A class decorator, which lets a component of your own be named in a string, and loaded from a folder."""
-    if kind.name in _BUILT_IN:
-        raise JaxpromptError(f"There is a method called {kind.name!r} already. Give {kind.__name__} another name.")
-    settings = [own for own in get_annotations(kind).values() if "ClassVar" not in str(own)]
-    if settings and "__dataclass_fields__" not in vars(kind):
-        raise JaxpromptError(f"{kind.__name__} has settings, so it needs @dataclass(frozen=True) below @register.")
-    check_hooks(kind)
-    COMPONENTS[kind.name] = kind
-    return kind
+Wanted = TypeVar("Wanted")
+_DEFAULT_FRAMING = "cloze"
 
 
 @dataclass(frozen=True)
 class Composition:
-    components: tuple[Component, ...]
+    """Methods that can be used together. Iterating over it gives the components, and leaves out any strategy."""
+
+    parts: tuple[Method, ...]
+
+    @cached_property
+    def components(self) -> tuple[Component, ...]:
+        return tuple(part for part in self.parts if isinstance(part, Component))
 
     def __iter__(self) -> Iterator[Component]:
         return iter(self.components)
 
     @property
     def framing(self) -> Framing:
-        return next(part for part in self if isinstance(part, Framing))
+        """The component that decides how a row is shown to the model."""
+        return self.get(Framing)
+
+    @property
+    def algorithm(self) -> Method | None:
+        """The part that replaces plain training with an algorithm of its own, such as PET, if there is one."""
+        return next((part for part in self.parts if STRATEGY_SLOT in part.slots), None)
+
+    def find(self, kind: type[Wanted]) -> Wanted | None:
+        """Return the part that is an instance of `kind`, if there is one."""
+        return next((part for part in self.parts if isinstance(part, kind)), None)
+
+    def get(self, kind: type[Wanted]) -> Wanted:
+        """Return the part that is an instance of `kind`, which must exist."""
+        return next(part for part in self.parts if isinstance(part, kind))
 
     def filling(self, slot: str) -> Component | None:
+        """Return the component that fills `slot`, if there is one."""
         return next((part for part in self if slot in part.slots), None)
 
-    def without(self, *slots: str) -> "Composition":
-        return Composition(tuple(part for part in self if part.slots.isdisjoint(slots)))
+    def only_components(self) -> "Composition":
+        return Composition(self.components)
 
     def settled(self, context: FitContext) -> "Composition":
+        """Return the components, each with the defaults that depend on the data filled in."""
         for part in self:
             part.require(context.has_words or not part.needs_words, "each class needs a label word. Give words")
         return Composition(tuple(part.settled(context) for part in self))
 
 
-def compose(method: str | Component | Sequence[str | Component] | None) -> Composition:
-    """The order in which components are listed makes no difference."""
-    listed = list(method) if isinstance(method, Sequence) and not isinstance(method, str) else [method or "cloze"]
-    parts = [_component(item) for item in listed]
+def compose(method: str | Method | Sequence[str | Method] | None) -> Composition:
+    """Parse the `method` option, and check that its parts can be combined. Their order makes no difference."""
+    listed = list(method) if isinstance(method, Sequence) and not isinstance(method, str) else [method] * bool(method)
+    parts = [_parsed(item) for item in listed]
     if not any(isinstance(part, Framing) for part in parts):
-        parts.append(Cloze())
+        parts.append(_parsed(_DEFAULT_FRAMING))
     for first, second in combinations(parts, 2):
         refusal = f"The methods {first.name!r} and {second.name!r} cannot be combined"
         alone = next((part for part in (first, second) if part.stands_alone), None)
-        if alone and Cloze() not in (first, second):
-            raise JaxpromptError(f"{refusal}: {alone.name!r} makes all of its own choices.")
+        if alone and _DEFAULT_FRAMING not in (first.name, second.name):
+            raise JaxpromptError(f"{refusal}: {alone.name!r} can only be used by itself.")
         if shared := first.slots & second.slots:
             raise JaxpromptError(f"{refusal}: both decide the {min(shared)}.")
         for framing, other in ((first, second), (second, first)):
@@ -126,18 +82,16 @@ def compose(method: str | Component | Sequence[str | Component] | None) -> Compo
     return Composition(tuple(sorted(parts, key=lambda part: part.name)))
 
 
-def _component(item: object) -> Component:
+def _parsed(item: object) -> Method:
     """A name may carry settings, as in `supcon:temperature=0.1,summed=true`."""
-    if isinstance(item, Component):
+    if isinstance(item, Method):
         return item
     if isinstance(item, type):
         raise JaxpromptError(f"A method is an object, not a class. Write {item.__name__}().")
     name, _, text = str(item).partition(":")
-    if all(part in COMPONENTS for part in name.split("+")) and "+" in name:
+    if all(part in method_names() for part in name.split("+")) and "+" in name:
         raise JaxpromptError(f"To combine methods, list them: {json.dumps(name.split('+'))}.")
-    if name not in COMPONENTS:
-        raise JaxpromptError(f"Unknown method {name!r}. {suggest(name, COMPONENTS)}")
-    known, settings = setting_types(COMPONENTS[name]), {}
+    known, settings = setting_types(find_method(name)), {}
     for pair in filter(None, re.split(r",(?=[\w-]+=|$)", text)):
         key, _, value = pair.partition("=")
         if (key := key.replace("-", "_")) not in known:
@@ -148,4 +102,4 @@ def _component(item: object) -> Component:
         if known[key] is not str:
             with suppress(ValueError):
                 settings[key] = json.loads(value.lower())
-    return COMPONENTS[name](**settings)
+    return find_method(name)(**settings)

@@ -1,22 +1,16 @@
 """The labelled rows that a method keeps for prediction."""
 
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import zip_longest
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxprompt.prompts.encoding import Row
-
-if TYPE_CHECKING:
-    pass
-import zlib
-from dataclasses import field
-from functools import cached_property
-from typing import NamedTuple
-
 from jaxprompt.models import Params
+from jaxprompt.prompts.encoding import Row
 
 STORE_LABELS = "store.labels"
 

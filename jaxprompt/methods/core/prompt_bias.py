@@ -5,24 +5,21 @@ the mean helps in the first case and does great harm in the second. docs/results
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxprompt.methods.core import sentence_encoder
 from jaxprompt.methods.core.memory import row_text
+from jaxprompt.methods.core.protocols import PredictorLike
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.template import fill_soft, parse_template
-
-if TYPE_CHECKING:
-    from jaxprompt.predictors.base import Predictor
 
 CONTENT_FREE_TEXTS = ("N/A", "", "[MASK]")
 _SIMILARITY_WEIGHT, _IMBALANCE_THRESHOLD = 2.0, 1.0
 _MOST_TEXTS_JUDGED = 1000
 
 
-def content_free_rows(predictor: "Predictor") -> list[Row]:
+def content_free_rows(predictor: PredictorLike) -> list[Row]:
     return [dict.fromkeys(predictor.task.template.fields, text) for text in CONTENT_FREE_TEXTS]
 
 
@@ -32,7 +29,7 @@ def sample_of(rows: Sequence[Row], seed: int) -> list[Row]:
 
 
 def is_imbalanced(
-    predictor: "Predictor", rows: Sequence[Row], logits: np.ndarray, neutral: np.ndarray | None = None
+    predictor: PredictorLike, rows: Sequence[Row], logits: np.ndarray, neutral: np.ndarray | None = None
 ) -> bool:
     """Whether the classes that the `[N, C]` zero-shot `logits` of `rows` favour really are the common ones.
 
@@ -50,14 +47,14 @@ def is_imbalanced(
     return bool(evidence > _IMBALANCE_THRESHOLD)
 
 
-def _neutral_logits(predictor: "Predictor") -> np.ndarray:
+def _neutral_logits(predictor: PredictorLike) -> np.ndarray:
     """The mean logits of content-free texts, averaged with those of every class's word as a text."""
     words = [dict.fromkeys(predictor.fields, words[0]) for words in predictor.task.words or ()]
     logits = predictor.logits([*content_free_rows(predictor), *words])
     return np.mean([part.mean(axis=0) for part in np.split(logits, [len(CONTENT_FREE_TEXTS)])], axis=0)
 
 
-def _mean_similarities(predictor: "Predictor", rows: Sequence[Row]) -> np.ndarray:
+def _mean_similarities(predictor: PredictorLike, rows: Sequence[Row]) -> np.ndarray:
     """How much nearer the rows are to each class's word than to the others', in standard deviations."""
     words, template = (
         [words[0] for words in predictor.task.words or ()],

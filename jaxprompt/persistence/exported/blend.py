@@ -12,7 +12,9 @@ from transformers import AutoModel, AutoModelForMaskedLM, AutoModelForSeq2SeqLM
 
 FOLDER = Path(__file__).parent
 FACTS = json.loads((FOLDER / "blend.json").read_text())
-ExportedPrompt = run_path(str(FOLDER / "prompting.py"))["Prompt"]  # by its path, so that the folder may be anywhere
+ExportedPrompt = run_path(str(FOLDER / "prompting.py"))[
+    "ExportedPrompt"
+]  # by its path, so that the folder may be anywhere
 
 
 class Reader:

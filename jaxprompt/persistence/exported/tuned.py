@@ -9,7 +9,9 @@ from safetensors.torch import load_file
 from transformers import AutoModel, AutoModelForMaskedLM
 
 FOLDER = Path(__file__).parent
-prompt = run_path(str(FOLDER / "prompting.py"))["Prompt"](FOLDER)  # by its path, so that the folder may be anywhere
+prompt = run_path(str(FOLDER / "prompting.py"))["ExportedPrompt"](
+    FOLDER
+)  # by its path, so that the folder may be anywhere
 model = (AutoModelForMaskedLM if prompt.has_mask else AutoModel).from_pretrained(FOLDER).eval()
 head = load_file(FOLDER / "head.safetensors")
 

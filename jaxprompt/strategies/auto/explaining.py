@@ -1,30 +1,30 @@
 """What `auto` chose, as data, as text, and as the options that make the same model again."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from scipy.special import betaincinv
 
 from jaxprompt.errors import listing
 from jaxprompt.options import Options
 from jaxprompt.predictors.features import is_prompted
 from jaxprompt.predictors.prompt_model import PromptModel
 from jaxprompt.shell import _name, as_arguments
-from jaxprompt.strategies.auto.settings import NO_ENCODERS, Auto
+from jaxprompt.strategies.auto.candidates import Candidate
 from jaxprompt.strategies.prompting import given_layout
 from jaxprompt.strategies.training_data import TrainingData
 
-if TYPE_CHECKING:
-    from jaxprompt.strategies.auto.strategy import Candidate
-
+NO_ENCODERS = "none"
 _MOST_WORDS_REPEATED = 12  # more than this are derived again
 
 
 def explain(
     options: Options,
-    settings: Auto,
+    multi_label: bool | None,
     known: TrainingData,
     words: Sequence[Sequence[str]] | None,
-    best: "Candidate",
-    tried: Sequence["Candidate"],
+    best: Candidate,
+    tried: Sequence[Candidate],
 ) -> dict[str, Any]:
     """docs/auto.md lists the keys."""
     readers, stacking_weights = [reading.reader for reading in best.readings], best.stacking_weights
@@ -32,8 +32,8 @@ def explain(
     by_label = shown and {_name(label): list(own) for label, own in zip(known.classes, shown, strict=True)}
     encoders = ",".join(reader.source.name for reader in readers if not is_prompted(reader)) or NO_ENCODERS
     method = f"auto:encoders={encoders}" + ",prompt=false" * (not is_prompted(readers[0]))
-    if settings.multi_label is not None:
-        method += f",multi_label={str(settings.multi_label).lower()}"
+    if multi_label is not None:
+        method += f",multi_label={str(multi_label).lower()}"
     again: dict[str, Any] = {"method": method} | (_named(readers[0]) if is_prompted(readers[0]) else {})
     if layout := given_layout(options):
         again["template"] = layout
@@ -47,6 +47,10 @@ def explain(
         "words": by_label or None,
         "words_from": "given" if known.words else "names" if words else "answers" if shown else None,
         "accuracy": stacking_weights.accuracy,
+        "held_out_rows": stacking_weights.held_out_rows,
+        "recalls": {
+            _name(label): recall for label, recall in zip(known.classes, stacking_weights.recalls, strict=False)
+        },
         "evidence": [
             {
                 "model": None if piece.reader is None else readers[piece.reader].source.name,
@@ -55,7 +59,7 @@ def explain(
                 "accuracy": accuracy,
             }
             for piece, share, accuracy in zip(
-                best.evidence, (weights / (weights.sum() or 1)).tolist(), stacking_weights.accuracies, strict=True
+                best.probes, (weights / (weights.sum() or 1)).tolist(), stacking_weights.accuracies, strict=True
             )
         ],
         "tried": [
@@ -67,14 +71,16 @@ def explain(
 
 
 def as_text(explanation: Mapping[str, Any]) -> str:
-    def figure(value: float | None) -> str:
-        return "" if value is None else f"{value:.3f}"
-
-    lines = ["share  held-out accuracy  evidence"]
-    for own in explanation["evidence"]:
-        source = f" of {own['model']}" if own["model"] else ""
-        lines.append(f"{own['share']:5.2f}  {figure(own['accuracy']):>17}  {own['evidence']}{source}")
-    lines.append(f" 1.00  {figure(explanation['accuracy']):>17}  all together")
+    """Summarise an explanation for the end of a fit."""
+    if (accuracy := explanation["accuracy"]) is None:
+        lines = ["No row could be held out, so the accuracy is unknown. Give each class at least two rows."]
+    else:
+        rows = explanation["held_out_rows"]
+        low, high = betaincinv(accuracy * rows + 0.5, (1 - accuracy) * rows + 0.5, [0.025, 0.975])  # Jeffreys' interval
+        lines = [f"Cross-validated accuracy: {accuracy:.0%} ({min(low, accuracy):.0%} to {max(high, accuracy):.0%})."]
+        recalls = {name: recall for name, recall in explanation["recalls"].items() if recall is not None and recall < 1}
+        if recalls:
+            lines[0] += f" Weakest class: {min(recalls, key=recalls.__getitem__)!r}."
     if explanation["words_from"] == "answers":
         pairs = (f"{label}={own[0]}" for label, own in explanation["words"].items())
         lines.append(f"The model's own answer that marks each class: {listing(pairs)}")

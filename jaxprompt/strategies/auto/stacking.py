@@ -1,4 +1,4 @@
-"""Weighing evidence by what it says of rows that it was not fitted on. The same weights calibrate the result."""
+"""Weighing probes by what it says of rows that it was not fitted on. The same weights calibrate the result."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class LabelledFeatures(NamedTuple):
 
 class StackingWeights(NamedTuple):
     weights: np.ndarray
-    """Of each piece of evidence, when its scores are scaled to vary by 1."""
+    """Of each piece of probes, when its scores are scaled to vary by 1."""
     scales: np.ndarray
     biases: np.ndarray
     loss: float
@@ -36,6 +36,9 @@ class StackingWeights(NamedTuple):
     """Of each piece alone, where classes are exclusive. None if no row could be held out."""
     inverse_temperature: float
     """What the final logits are multiplied by."""
+    held_out_rows: int
+    recalls: list[float | None]
+    """Each exclusive class's share of held-out rows that were right. None for a class with no such rows."""
 
 
 def assign_folds(targets: Targets, texts: Sequence[str], seed: int) -> np.ndarray:
@@ -50,33 +53,43 @@ def assign_folds(targets: Targets, texts: Sequence[str], seed: int) -> np.ndarra
 
 
 def weigh(
-    evidence: Sequence[Probe], train: LabelledFeatures, folds: np.ndarray, dev: LabelledFeatures | None = None
+    probes: Sequence[Probe], train: LabelledFeatures, folds: np.ndarray, dev: LabelledFeatures | None = None
 ) -> StackingWeights:
     """By cross-validation on `train`, and by `dev` too."""
-    scores, targets = _held_out(evidence, train, folds, dev)
-    sample = scores if len(scores) else _scores(evidence, train, train.features)
+    scores, targets = _held_out(probes, train, folds, dev)
+    sample = scores if len(scores) else _scores(probes, train, train.features)
     spreads = np.sqrt((sample**2).mean(axis=(0, 1)))
     scales = np.where(spreads > 1e-5, 1 / np.maximum(spreads, 1e-5), 0)
     scores, shares = scores * scales.astype(np.float32), train.targets.shares()
-    kinds = [piece.projection is None or piece.rule for piece in evidence]  # each kind shares one prior weight
+    kinds = [piece.projection is None or piece.rule for piece in probes]  # each kind shares one prior weight
     prior = [(_WEIGHT_OF_FEATURES if kind is True else _WEIGHT_OF_WORDS) / kinds.count(kind) for kind in kinds]
     biases = np.log(shares) if targets.exclusive else logit(shares)
     weights, biases, loss = _likeliest_weights(scores, targets, np.log(prior), biases)
     alone = [_accuracy(own, targets) if targets.exclusive else None for own in np.moveaxis(scores, 2, 0)]
     logits = scores @ weights + biases
+    right = logits.argmax(axis=1) == targets.matrix.argmax(axis=1)
+    recalls = [float(right[rows > 0].mean()) if rows.any() else None for rows in targets.matrix.T] * targets.exclusive
     return StackingWeights(
-        weights, scales, biases, loss, _accuracy(logits, targets), alone, _inverse_temperature(logits, targets)
+        weights,
+        scales,
+        biases,
+        loss,
+        _accuracy(logits, targets),
+        alone,
+        _inverse_temperature(logits, targets),
+        len(logits),
+        recalls,
     )
 
 
-def combine(evidence: Sequence[Probe], stacking_weights: StackingWeights, train: LabelledFeatures) -> LinearHead:
-    """All of the evidence, fitted on every row, as one map from features to logits."""
+def combine(probes: Sequence[Probe], stacking_weights: StackingWeights, train: LabelledFeatures) -> LinearHead:
+    """All of the probes, fitted on every row, as one map from features to logits."""
     width = train.features.shape[1]
     weights, biases = (
         np.zeros((width, len(stacking_weights.biases)), np.float32),
         stacking_weights.biases.astype(np.float32),
     )
-    for piece, weight in zip(evidence, (stacking_weights.weights * stacking_weights.scales).tolist(), strict=True):
+    for piece, weight in zip(probes, (stacking_weights.weights * stacking_weights.scales).tolist(), strict=True):
         found = piece.over_features(_fitted(piece, train), width)
         weights += weight * found.weights
         biases += weight * found.biases
@@ -84,7 +97,7 @@ def combine(evidence: Sequence[Probe], stacking_weights: StackingWeights, train:
 
 
 def self_trained(
-    evidence: Sequence[Probe],
+    probes: Sequence[Probe],
     stacking_weights: StackingWeights,
     train: LabelledFeatures,
     head: LinearHead,
@@ -109,7 +122,7 @@ def self_trained(
     believed = guesses[taken, None] == np.arange(logits.shape[1]) if exclusive else logits[taken] > 0
     targets = Targets(np.concatenate([train.targets.matrix, believed]), exclusive)
     taught = combine(
-        evidence, stacking_weights, LabelledFeatures(np.concatenate([train.features, unlabelled[taken]]), targets)
+        probes, stacking_weights, LabelledFeatures(np.concatenate([train.features, unlabelled[taken]]), targets)
     )
     bolder, wanted = taught(unlabelled), confidences(logits).mean()
     scale = minimize_scalar(lambda own: abs(confidences(own * bolder).mean() - wanted), bounds=(0.1, 1)).x
@@ -128,16 +141,16 @@ def _fitted(piece: Probe, train: LabelledFeatures) -> LinearHead:
     )
 
 
-def _scores(evidence: Sequence[Probe], train: LabelledFeatures, features: np.ndarray) -> np.ndarray:
+def _scores(probes: Sequence[Probe], train: LabelledFeatures, features: np.ndarray) -> np.ndarray:
     """`[N, C, K]`"""
-    return np.stack([_fitted(piece, train)(piece.inputs(features)) for piece in evidence], axis=2).astype(np.float32)
+    return np.stack([_fitted(piece, train)(piece.inputs(features)) for piece in probes], axis=2).astype(np.float32)
 
 
 def _held_out(
-    evidence: Sequence[Probe], train: LabelledFeatures, folds: np.ndarray, dev: LabelledFeatures | None
+    probes: Sequence[Probe], train: LabelledFeatures, folds: np.ndarray, dev: LabelledFeatures | None
 ) -> tuple[np.ndarray, Targets]:
     features, targets = train
-    scores, gold = [np.zeros((0, targets.matrix.shape[1], len(evidence)), np.float32)], [targets.matrix[:0]]
+    scores, gold = [np.zeros((0, targets.matrix.shape[1], len(probes)), np.float32)], [targets.matrix[:0]]
     for fold in np.unique(folds):
         rest, held = (
             LabelledFeatures(features[folds != fold], targets.only(folds != fold)),
@@ -147,11 +160,11 @@ def _held_out(
             held = held[targets.matrix[held] @ rest.targets.matrix.sum(axis=0) > 0]
         if len(held) and len(rest.features) > 1:
             held = _at_most(held, _MOST_ROWS_JUDGED * len(held) // len(folds) + 1)
-            scores.append(_scores(evidence, rest, features[held]))
+            scores.append(_scores(probes, rest, features[held]))
             gold.append(targets.matrix[held])
     if dev is not None:
         held = _at_most(np.arange(len(dev.features)), _MOST_ROWS_JUDGED)
-        scores.append(_scores(evidence, train, dev.features[held]))
+        scores.append(_scores(probes, train, dev.features[held]))
         gold.append(dev.targets.matrix[held])
     return np.concatenate(scores), Targets(np.concatenate(gold), targets.exclusive)
 

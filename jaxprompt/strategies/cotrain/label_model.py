@@ -12,9 +12,10 @@ from jaxprompt.engine.network import Network
 from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.engine.training.loop import train
 from jaxprompt.engine.training.objective import Labelled, Objective, Stage, Term, classification_loss
-from jaxprompt.engine.training.recipe import Recipe
+from jaxprompt.engine.training.recipe import Layers, Recipe
 from jaxprompt.models import Config, Params, Precision
 from jaxprompt.models.transformer import Transformer
+from jaxprompt.options import Options
 from jaxprompt.predictors.base import Predictor, ProbabilityPredictor
 from jaxprompt.prompts.encoding import Prompt, Row
 from jaxprompt.strategies.cotrain.loop import PseudoLabels, balanced_accuracy
@@ -33,6 +34,9 @@ class LabelModel(Predictor):
 
     def logits(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
         return self.from_views(self.predictor.views(rows, progress))
+
+    def place(self, options: Options, layers: Layers = 0) -> None:
+        self.predictor.place(options)
 
     def from_views(self, views: np.ndarray) -> np.ndarray:
         return np.asarray(F.label_model_logits(views, *map(self.trained_params.__getitem__, _NAMES)))

@@ -4,9 +4,8 @@ import json
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -15,51 +14,13 @@ from scipy.special import softmax
 from jaxprompt import functional as F
 from jaxprompt.data.io.atomic import replacing
 from jaxprompt.errors import JaxpromptError, listing
-from jaxprompt.methods.core.component import ENSEMBLE_SLOT, PROCEDURE_SLOT, Component
+from jaxprompt.strategies.cotrain.settings import CoTrainSettings
 
 _VALIDATION_SHARE = 0.2
 _FEWEST_TO_VALIDATE = 10
 _SMALLEST_CLASS, _MOST_REPEATS = 0.01, 10
 _FIRST_COLLAPSE, _LATER_COLLAPSE = 0.02, 0.25
 _LEAST_AGREEMENT = 0.1  # of the way from chance to perfect agreement
-
-
-@dataclass(frozen=True)
-class CoTrain(Component):
-    name = "cotrain"
-    needs_mask = True
-    needs_weights = False
-
-    small_model: str = "FacebookAI/roberta-base"
-    """It reads the texts with no prompt."""
-    rounds: int = 5
-    coverage: float = 0.5
-    """The share of the texts that the first round trains on."""
-    growth: float = 0.1
-    """What each round adds to it."""
-    select: Literal["auto", "cut", "confidence"] = "auto"
-    """How texts are chosen. A label model has no features: "auto" is its confidence, and "cut" takes the other's."""
-    neighbours: int = 20
-    """Of the cut statistic."""
-    epochs: int = 4
-    """Of each fit of a language model."""
-    small_layers: int = 6
-    """How many of the small model's top layers are trained, if it has that many."""
-    small_rate: float | None = None
-    """Its learning rate, if not the recipe's."""
-    prompts: int = 4
-    """The most labelled rows that each become a one-shot prompt for a model behind an API."""
-    distill: bool = False
-    """Stop once the small model has learned from the prompted one."""
-    keep: Literal["small", "prompted"] = "small"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require(0 < self.coverage <= 1, "coverage must be above 0 and at most 1")
-
-    @property
-    def slots(self) -> set[str]:
-        return {PROCEDURE_SLOT, ENSEMBLE_SLOT}
 
 
 class PseudoLabels(NamedTuple):
@@ -100,7 +61,7 @@ class CoTrained(NamedTuple):
 
 
 def cotrain(
-    settings: CoTrain,
+    settings: CoTrainSettings,
     students: tuple[Student, SmallStudent],
     start: Callable[[], Any],
     is_imbalanced: Callable[[Any, np.ndarray], bool],
@@ -193,7 +154,7 @@ def _evened(chosen: PseudoLabels) -> PseudoLabels:
 
 
 def _take_turn(
-    logits: np.ndarray, features: np.ndarray | None, settings: CoTrain, coverage: float, seed: list[int]
+    logits: np.ndarray, features: np.ndarray | None, settings: CoTrainSettings, coverage: float, seed: list[int]
 ) -> Turn:
     """Texts are chosen separately in a training part of the pool, and in a part that stands in for dev."""
     labels, confidence = logits.argmax(axis=1), softmax(logits, axis=1).max(axis=1)

@@ -11,13 +11,13 @@ from jaxprompt.engine.network import Network
 from jaxprompt.engine.placement import to_host
 from jaxprompt.engine.prediction import Progress
 from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.methods.core.protocols import ClassWords
 from jaxprompt.metrics.scores import accuracy_and_loss
 from jaxprompt.models import Params
-from jaxprompt.predictors.base import ClassWords
 from jaxprompt.predictors.prompt_model import PromptModel
 from jaxprompt.prompts.packing import Batch
 from jaxprompt.prompts.template import fill_soft, parse_template
-from jaxprompt.strategies.search import words as word_search
+from jaxprompt.strategies.search.words import SHORTLIST, best_assignments, near_shortlists, shortlists
 
 
 class PromptScreener:
@@ -48,10 +48,10 @@ class PromptScreener:
         vectors = self._table[tokens]
         logits = self._features[template][0] @ vectors.T + self._biases[tokens]
         if near:
-            lists = word_search.near_shortlists(logits, labels, vectors, self._class_vectors(near))
+            lists = near_shortlists(logits, labels, vectors, self._class_vectors(near))
         else:
-            lists = word_search.shortlists(logits, labels, max(word_search.SHORTLIST, int(labels.max()) + 1))
-        found = word_search.best_assignments(logits, labels, lists, keep)
+            lists = shortlists(logits, labels, max(SHORTLIST, int(labels.max()) + 1))
+        found = best_assignments(logits, labels, lists, keep)
         return [tuple((words[token],) for token in tokens[list(own)].tolist()) for own in found]
 
     def promise(self, template: str, words: ClassWords) -> tuple[float, float]:

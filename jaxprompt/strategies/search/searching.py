@@ -10,25 +10,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxprompt.errors import JaxpromptError, suggest
-from jaxprompt.methods.core.component import PROCEDURE_SLOT
 from jaxprompt.methods.core.composition import compose
 from jaxprompt.methods.core.memory import LabelledRows, even_order, new_memory
+from jaxprompt.methods.core.protocols import ClassWords
 from jaxprompt.methods.soft_prompts import SOFT_SLOT
 from jaxprompt.methods.supcon import generic_views
 from jaxprompt.metrics.scores import accuracy_and_loss
 from jaxprompt.options import Options, Searching, check_count, check_trainable
-from jaxprompt.predictors.base import ClassWords
 from jaxprompt.predictors.coverage import check_training_rows
 from jaxprompt.predictors.prompt_model import PromptModel
 from jaxprompt.progress import progress_bar, say
 from jaxprompt.prompts.template import fill_soft, parse_template, with_soft_before_mask
 from jaxprompt.shell import as_arguments
-from jaxprompt.strategies import ensemble as ensembling
-from jaxprompt.strategies import joint_training as joint_fitting
-from jaxprompt.strategies import planning, prompting
+from jaxprompt.strategies import planning, prompting, training
+from jaxprompt.strategies.ensemble import is_ensemble
+from jaxprompt.strategies.runtime import Runtime
 from jaxprompt.strategies.search.screening import PromptScreener
 from jaxprompt.strategies.search.templates import require_writer, write_templates
 from jaxprompt.strategies.search.triggers import find_triggers
+from jaxprompt.strategies.training import TrainingJob
 from jaxprompt.strategies.training_data import TrainingData
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class _Search:
         self.given = [PromptCandidate(self.start, self.words)] if self.words and self.template else []
         # So that a method or words that the model cannot take are refused before any work.
         common = islice(self.model.tokenizer.whole_words.values(), len(known.classes))
-        self._predictor(
+        self._model(
             PromptCandidate(
                 self.start if self.template else plain_template, self.words or tuple((word,) for word in common)
             )
@@ -122,18 +122,18 @@ class _Search:
         kept: list[PromptCandidate] = []
         for candidate in sorted(ranked, key=waits):
             with suppress(JaxpromptError):  # class names may collide, or be unspellable
-                if len(kept) < count and self._predictor(candidate):
+                if len(kept) < count and self._model(candidate):
                     kept.append(candidate)
         if candidates and not kept:
-            self._predictor(ranked[0])  # raises the cause
+            self._model(ranked[0])  # raises the cause
         return kept
 
     def tune(self, finalists: Sequence[PromptCandidate]) -> list[dict[str, Any]]:
         recipe = planning.ready_to_train(self.options, self.model, len(self.train.rows))
-        lessons, lines = [joint_fitting.Lesson(self._predictor(own), self.train) for own in finalists], {}
-        with progress_bar(self.options.verbose, "Tuning", len(lessons), "prompt") as bar:
-            for at, history in joint_fitting.fit_apart(lessons, self.dev, recipe, lambda history: None):
-                model, (template, words) = lessons[at].model, finalists[at]
+        jobs, lines = [TrainingJob(self._model(finalist), self.train, recipe, self.dev) for finalist in finalists], {}
+        with progress_bar(self.options.verbose, "Tuning", len(jobs), "prompt") as bar:
+            for at, model in training.fit_many(jobs, Runtime(replace(self.options, verbose=False))):
+                history, (template, words) = model.history, finalists[at]
                 accuracy, loss = history.dev_score, history.dev_loss
                 if loss is None:
                     accuracy, loss = accuracy_and_loss(model.logits(self.dev.rows), self.dev.labels)
@@ -152,7 +152,7 @@ class _Search:
                 bar.update()
         return [lines[at] for at in sorted(lines)]
 
-    def _predictor(self, candidate: PromptCandidate, method: Any = None) -> PromptModel:
+    def _model(self, candidate: PromptCandidate, method: Any = None) -> PromptModel:
         words = dict(zip(self.known.classes, candidate.words, strict=True))
         own = replace(self.options, template=candidate.template, method=method or self.options.method)
         known, first = self.known, self.model
@@ -195,7 +195,7 @@ class _Search:
         if not parse_template(text).soft:
             text = with_soft_before_mask(text, self.settings.triggers)
         steps = find_triggers(
-            self._predictor(PromptCandidate(text, words), "soft-prompt"),
+            self._model(PromptCandidate(text, words), "soft-prompt"),
             _even_sample(self.train, _ROWS_FOR_TRIGGERS),
             self.settings.iterations,
         )
@@ -218,7 +218,7 @@ def _checked(options: Options, settings: Searching, known: TrainingData) -> set[
     method = compose(options.method)
     if options.endpoint or options.probabilities or not method.framing.uses_mask:
         raise JaxpromptError("A search needs a model that runs here, and a method with a mask.")
-    if ensembling.is_ensemble(options) or method.filling(PROCEDURE_SLOT):
+    if is_ensemble(options) or method.algorithm:
         raise JaxpromptError("A search starts from one template at most, and tunes each prompt alone.")
     find = set[str](settings.find)
     for kind in find - set(_KINDS):

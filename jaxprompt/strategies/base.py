@@ -1,0 +1,59 @@
+"""The base class of strategies. docs/new-method.md shows how to write one."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from jaxprompt.methods.core.method import STRATEGY_SLOT, Method
+from jaxprompt.options import MASKED_MODEL, Options
+from jaxprompt.predictors.base import Predictor
+from jaxprompt.strategies.runtime import Runtime
+from jaxprompt.strategies.training_data import TrainingData
+
+
+@dataclass(frozen=True)
+class Strategy(Method):
+    """A whole training algorithm. Its dataclass fields are its settings, and `fit` is the only method it must have.
+
+    An estimator's `fit` and a sweep's trial both read the data and then call a strategy.
+    """
+
+    takes_dev: ClassVar[bool] = True
+    """Whether it can be given dev rows. If not, a sweep uses them only to compare trials."""
+    training_fields: ClassVar[tuple[str, ...]] = ()
+    """Further columns that each labelled row must have, and that are not needed for prediction."""
+    writes_prompts: ClassVar[bool] = False
+    """Whether it makes its own prompts, so that a sweep does not give it a preset's template."""
+    unused_options: ClassVar[tuple[str, ...]] = ()
+    """Options that do not apply to it.
+
+    A sweep leaves them out, so that it can be compared with methods that use them.
+    """
+
+    @property
+    def slots(self) -> set[str]:
+        return {STRATEGY_SLOT}
+
+    @property
+    def several_labels(self) -> bool | None:
+        """Whether a row may have several labels. None lets the data decide."""
+        return False
+
+    def takes_unlabelled(self, options: Options, labelled: bool) -> bool:
+        """Say whether it can use unlabelled texts, in a fit that has `labelled` rows or has none."""
+        return True
+
+    def backbones(self, options: Options) -> list[str]:
+        """Return the models that the options and settings name. A sweep reruns a trial if one of them has changed."""
+        return [str(options.model or MASKED_MODEL)]
+
+    def fit(self, data: TrainingData, runtime: Runtime) -> Predictor:
+        """Train a predictor.
+
+        Args:
+            data: the classes, the labelled rows, the dev rows and the unlabelled texts.
+            runtime: the user's options, and the place for checkpoints.
+
+        Returns:
+            The predictor that the estimator predicts with and saves.
+        """
+        raise NotImplementedError

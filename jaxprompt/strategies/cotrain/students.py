@@ -1,0 +1,106 @@
+"""A language model as one of co-training's two models."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprompt.engine.network import Network
+from jaxprompt.engine.prediction import Output
+from jaxprompt.engine.training.recipe import Layers
+from jaxprompt.engine.training.shortcuts import StateCache
+from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.models import Params
+from jaxprompt.options import Options
+from jaxprompt.predictors.base import Predictor
+from jaxprompt.predictors.prompt_model import PromptModel, local_models
+from jaxprompt.progress import progress_bar
+from jaxprompt.prompts.encoding import Row
+from jaxprompt.prompts.packing import Batch
+from jaxprompt.strategies import planning, prompting, training
+from jaxprompt.strategies.cotrain.loop import PseudoLabels, balanced_accuracy
+from jaxprompt.strategies.cotrain.settings import CoTrainSettings
+from jaxprompt.strategies.runtime import Runtime
+from jaxprompt.strategies.training import TrainingJob
+
+_FEWEST_STEPS = 40
+
+
+class Texts(NamedTuple):
+    words: prompting.Words
+    pool: Sequence[Row]
+    gold: LabelledRows | None
+    """They make an API's one-shot prompts, and join every fit of a model that runs here."""
+
+    def predictor(self, options: Options) -> Predictor:
+        return planning.new_predictor(
+            options, tuple(self.pool[0]), list(self.words), prompting.given_words(options) and self.words, True
+        )
+
+
+class TunedStudent:
+    """A language model that starts from its backbone each round. Its frozen layers read each text just once."""
+
+    def __init__(self, runtime: Runtime, settings: CoTrainSettings, texts: Texts) -> None:
+        self.runtime, self.options = runtime, runtime.options
+        self.model, self.epochs, self.pool = local_models(texts.predictor(self.options))[0], settings.epochs, texts.pool
+        self.gold, self._states = texts.gold or LabelledRows([], np.zeros(0, int)), StateCache(exact_sizes=False)
+
+    def sharing_weights(self, other: PromptModel) -> PromptModel:
+        self.model.place(self.options, self._layers())
+        other.placement, other.backbone = self.model.placement, self.model.backbone
+        return other
+
+    def learn(self, train: PseudoLabels, check: PseudoLabels | None) -> PromptModel:
+        def rows(part: PseudoLabels) -> LabelledRows:
+            return LabelledRows([self.pool[at] for at in part.places], np.array(part.labels, int))
+
+        model = self.sharing_weights(self.model.untrained_copy(self.model.task.seed, self.model.task.views))
+        data = LabelledRows(
+            [*self.gold.rows, *rows(train).rows], np.concatenate([self.gold.labels, rows(train).labels])
+        )
+        recipe = planning.choose_recipe(self.options, len(data.rows), model.source.config.depth)
+        if self.options.steps is None and self.options.recipe == "short":
+            distinct = len(self.gold.rows) + len(set(train.places))
+            steps = max(_FEWEST_STEPS, self.epochs * -(-distinct // recipe.rows_per_step))
+            recipe = replace(recipe, steps=steps, check_every=self.options.check_every or -(-steps // 5))
+        # Demonstrations are the rows that the user labelled. A store that is searched must hold every training row.
+        stored = self.gold if self.gold.rows and not model.task.method.filling("store") else None
+        if recipe.train_layers != "all" and not model.task.method.filling("context"):
+            every = model.examples([*self.gold.rows, *self.pool])
+            with progress_bar(self.options.verbose, "Reading", len(every) * len(model.passes), "prompt") as bar:
+                frozen = model.source.config.depth - recipe.train_layers
+                self._states.above(frozen, model.network, model.params(), every, bar.update)
+        job = TrainingJob(model, data, recipe, check and rows(check), balanced_accuracy, stored=stored)
+        return training.fit_one(job, self.runtime, self._states)
+
+    def look(self, model: PromptModel) -> tuple[np.ndarray, np.ndarray]:
+        logits, features = np.split(self._read_pool(model, _logits_and_features), [len(model.task.classes)], 1)
+        return model.corrected(self.pool, model.choose(self.pool), logits), features
+
+    def features(self, model: PromptModel | None) -> np.ndarray:
+        return self._read_pool(model or self.sharing_weights(self.model), _features)
+
+    def _read_pool(self, model: PromptModel, output: Output) -> np.ndarray:
+        if (layers := self._layers()) != "all" and not model.preamble:
+            model.rewrite = partial(self._states.above, model.source.config.depth - layers)
+        with progress_bar(self.options.verbose, "Labelling", len(self.pool), "row") as bar:
+            found = model.run(model.examples(self.pool), output, bar.update)
+        model.rewrite = None
+        return found
+
+    def _layers(self) -> Layers:
+        return planning.choose_recipe(self.options, 1, self.model.source.config.depth).train_layers
+
+
+def _logits_and_features(network: Network, params: Params, batch: Batch) -> Array:
+    hidden = network.hidden(params, batch)
+    return jnp.concatenate([network.classify(params, hidden, batch), hidden[:, 0]], axis=1)
+
+
+def _features(network: Network, params: Params, batch: Batch) -> Array:
+    return network.hidden(params, batch)[:, 0]

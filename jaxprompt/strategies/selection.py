@@ -1,0 +1,38 @@
+"""Choosing the strategy for some options. This is the only place that knows the default method."""
+
+from jaxprompt.errors import JaxpromptError
+from jaxprompt.methods.core.composition import compose
+from jaxprompt.options import Options
+from jaxprompt.strategies.auto.strategy import Auto, tuning_options
+from jaxprompt.strategies.base import Strategy
+from jaxprompt.strategies.ensemble import Ensemble, is_ensemble
+from jaxprompt.strategies.tuning import Tuning
+
+
+def choose_strategy(options: Options, labelled: bool, several_labels: bool = False) -> Strategy:
+    """Return the strategy that `options.method` names, or else the default.
+
+    The default is `auto` if there are labelled rows and the options ask for no tuning. A named model is tuned, unless
+    rows have `several_labels`, which only `auto` can learn.
+    """
+    if labelled and not (options.method or tuning_options(options)) and (several_labels or not options.model):
+        return Auto()
+    method = compose(options.method)
+    if (algorithm := method.algorithm) is None:
+        return method.find(Ensemble) or (Ensemble() if is_ensemble(options) else Tuning())
+    if not isinstance(algorithm, Strategy):
+        kind = "a generator (--kind generator)" if algorithm.writes else "a tagger (--kind ner)"
+        raise JaxpromptError(f"The method {algorithm.name!r} is for {kind}.")
+    return algorithm
+
+
+def require_data(strategy: Strategy, options: Options, labelled: bool, unlabelled: bool) -> None:
+    """Raise an error unless the strategy can be fitted with the kinds of data that there are."""
+    if strategy.needs_labels and not labelled:
+        raise JaxpromptError(
+            f"The method {strategy.name!r} needs labelled rows. With none, use 'retrieval', 'cotrain' or 'pet'."
+        )
+    if strategy.needs_unlabelled and not unlabelled:
+        raise JaxpromptError(
+            f"The method {strategy.name!r} needs unlabelled texts. Fit it with --unlabeled (in Python, unlabeled=)."
+        )

@@ -1,0 +1,106 @@
+"""From one point of a grid to its strategy, its options and its training data."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jaxprompt.data.benchmarks.corpora import Corpus
+from jaxprompt.data.benchmarks.presets import Preset
+from jaxprompt.errors import JaxpromptError, listing
+from jaxprompt.estimators.mentions import options_for
+from jaxprompt.methods.core.composition import compose
+from jaxprompt.methods.core.method import Method
+from jaxprompt.metrics.scores import score
+from jaxprompt.options import MASKED_MODEL, Options, check_options
+from jaxprompt.strategies import prompting
+from jaxprompt.strategies.base import Strategy
+from jaxprompt.strategies.selection import choose_strategy, require_data
+from jaxprompt.strategies.training_data import TrainingData, classes_to_learn, refuse_joined_labels
+from jaxprompt.sweep.grid import DEFAULT_SHOTS, OPTIONS, Point
+from jaxprompt.sweep.inputs import Inputs, TrialRows
+
+
+def trial_options(inputs: Inputs, settings: Mapping[str, Any], preset: Preset | None) -> tuple[Strategy, Options]:
+    method = compose([_configured(part, settings) for part in compose(settings.get("method")).parts])
+    given = {key: settings[key] for key in OPTIONS if key in settings}
+    given |= {"model": inputs.model(settings.get("model")), "method": list(method.parts), "verbose": False}
+    if not isinstance(given.get("optimizer"), str | None):
+        raise JaxpromptError("In a sweep, optimizer is a name such as 'adamw', so that each trial can be identified.")
+    strategy = choose_strategy(Options(**given), labelled=True)
+    unused = [*strategy.unused_options, *["views"] * (not any(part.uses_views for part in method))]
+    given = {key: value for key, value in given.items() if key not in unused}
+    if preset and strategy.writes_prompts:
+        given = {"words": preset.words} | given
+    elif preset:
+        length = preset.max_length_with_demonstrations if method.filling("context") else preset.max_length
+        longest = inputs.backbone(given["model"] or MASKED_MODEL)[0].config.max_length
+        given = {"template": preset.template, "words": preset.words, "max_length": min(length, longest)} | given
+    check_options(options := Options(**given))
+    if (kind := settings.get("kind", "classifier")) != "classifier":
+        options = options_for(kind, options)
+    prompting.given_words(options)
+    return strategy, options
+
+
+def trial_rows(
+    inputs: Inputs, point: Point, preset: Preset | None, strategy: Strategy, options: Options
+) -> tuple[Corpus, TrialRows]:
+    """Find a trial's rows. With no shots, `TrialRows.train` has the texts to learn from without their labels."""
+    settings, extra = point.settings, strategy.training_fields
+    labelled = settings.get("shots", DEFAULT_SHOTS) != 0
+    corpus = inputs.corpus(settings, preset, prompting.given_fields(options), extra)
+    named = "unlabeled" in settings and strategy.takes_unlabelled(options, labelled)
+    # Calibration also works with no texts, and gets them only if the task names some.
+    learns = any(part.learns_unlabelled and part.name != "calibrate" for part in compose(options.method))
+    data = inputs.data(corpus, point, not named and (learns or strategy.needs_unlabelled))
+    if extra and labelled:
+        if preset:
+            raise JaxpromptError(f"The method {strategy.name!r} needs the column {listing(extra)}, which presets lack.")
+        train, dev = inputs.corpus(settings, None, (*data.test.fields, *extra)).split(
+            settings.get("shots", DEFAULT_SHOTS), point.split_seed
+        )
+        if settings.get("shots") == "all":
+            train = train.sample(settings.get("train_rows"), point.split_seed)
+        data = data._replace(train=train, dev=dev)
+    if named:
+        return corpus, data._replace(unlabeled=inputs.unlabelled_file(settings, data.test.fields))
+    if labelled and strategy.needs_unlabelled:
+        return corpus, data._replace(unlabeled=inputs.unused_rows(corpus, data, point))
+    return corpus, data
+
+
+def training_data(
+    inputs: Inputs, settings: Mapping[str, Any], strategy: Strategy, options: Options, data: TrialRows, dev_metric: str
+) -> TrainingData:
+    labelled, kind = settings.get("shots", DEFAULT_SHOTS) != 0, settings.get("kind", "classifier")
+    fields, words = inputs.dataset(data.test, prompting.given_fields(options)).fields, prompting.given_words(options)
+    texts = data.unlabeled if labelled else data.unlabeled or data.train
+    unlabelled = inputs.once(("texts", texts, fields), lambda: texts.texts(fields)) if texts else []
+    require_data(strategy, options, labelled, bool(unlabelled))
+    if not (labelled and data.train):
+        if words is None:
+            raise JaxpromptError("With shots = 0, each class needs a label word, and the method needs a mask.")
+        return TrainingData(fields, list(words), words, {}, None, None, unlabelled=unlabelled)
+    fields, open_classes = (*fields, *strategy.training_fields), kind != "classifier"
+    classes, words = classes_to_learn(inputs.dataset(data.train, fields), words)
+    if strategy.several_labels:
+        raise JaxpromptError("A sweep takes one label a row. Leave out multi_label.")
+    if strategy.several_labels is None:
+        refuse_joined_labels(inputs.dataset(data.train, fields), classes, "a sweep cannot score")
+    train = inputs.labelled(data.train, fields, classes, open_classes)
+    dev = inputs.labelled(data.dev, fields, classes, open_classes) if data.dev and strategy.takes_dev else None
+    dev = dev.only(np.flatnonzero(dev.labels < len(classes))) if dev and open_classes else dev
+    metric = partial(score, dev_metric, classes=classes if kind == "relation" else ())
+    return TrainingData(fields, classes, words, {}, train, dev, metric=metric, unlabelled=unlabelled)
+
+
+def _configured(part: Method, settings: Mapping[str, Any]) -> Method:
+    prefix = f"{part.name}."
+    own = {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
+    for name in own:
+        if getattr(part, name) != getattr(type(part), name):
+            raise JaxpromptError(f"{prefix}{name} is set in two places: by itself, and in method. Keep one.")
+    return replace(part, **own)
