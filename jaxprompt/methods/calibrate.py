@@ -1,4 +1,4 @@
-"""Calibrate Before Use (Zhao et al. 2021): divide out what the prompt predicts for an input that says nothing."""
+"""Calibrate Before Use (Zhao et al. 2021): divide out what the prompt predicts for a content-free input."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ _MOST_KEPT = 4096
 
 @dataclass(frozen=True)
 class Calibrate(Component):
+    """Removes the prompt's bias from predictions, as measured on content-free inputs or on unlabelled texts."""
+
     name = "calibrate"
     needs_mask = needs_words = learns_unlabelled = True
     needs_labels = needs_weights = False
@@ -35,7 +37,11 @@ class Calibrate(Component):
             model.set_state({_BIAS: logits.mean(axis=0).astype(np.float32)}, None)
 
     def correct(self, predictor: PredictorLike, rows: Sequence[Row], chosen: Chosen, logits: np.ndarray) -> np.ndarray:
-        """Each distinct list of demonstrations has a prior of its own."""
+        """Return the logits with the bias removed.
+
+        Unless the bias was measured on unlabelled texts, each distinct list of demonstrations gets its own content-free
+        prior.
+        """
         if _BIAS in predictor.trained_params:
             return logits - to_host(predictor.trained_params[_BIAS])
         priors, contexts = (

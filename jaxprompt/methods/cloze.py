@@ -11,6 +11,8 @@ _GENERIC = {1: "{text} It was {mask}.", 2: "{text|drop_punctuation}? {mask}, {te
 
 @dataclass(frozen=True)
 class Cloze(Framing):
+    """The default framing, in which the row is put into a template and the label words are scored at its mask."""
+
     name = "cloze"
     uses_mask = writes = True
     needs_weights = False

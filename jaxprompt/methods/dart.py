@@ -1,4 +1,4 @@
-"""Methods that give each of the template's own tokens a trained embedding."""
+"""Methods that give each literal token of the template a trained embedding."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -27,10 +27,14 @@ _MOST_MASKED = 8
 
 @dataclass(frozen=True)
 class _TrainedTemplate(TrainedPrompt):
+    """The base class of components that turn the template's literal text into trained tokens."""
+
     def soften(self, template: Template, tokenizer: Tokenizer) -> Template:
-        self.require(not template.soft, "the template's own words are trained, so it cannot have {soft}")
+        self.require(
+            not template.soft, "the template's words are trained, so it cannot have {soft}. Remove each {soft}"
+        )
         literals = {piece: tokenizer.encode_literal(piece) for piece in template.pieces if isinstance(piece, str)}
-        self.require(any(literals.values()), "the template needs some words to train")
+        self.require(any(literals.values()), "the template needs some words to train, besides its fields and {mask}")
         pieces = (
             Soft(len(literals[piece]), origin=tuple(literals[piece])) if isinstance(piece, str) else piece
             for piece in template.pieces
@@ -44,7 +48,7 @@ class _TrainedTemplate(TrainedPrompt):
 
 @dataclass(frozen=True)
 class Offsets(_TrainedTemplate):
-    """Qin and Eisner (2021): the template's own tokens are moved, at the embeddings and between the layers."""
+    """Qin and Eisner (2021): train the template tokens' embeddings, and offsets to their states between layers."""
 
     name = "offsets"
     needs_mask = needs_masked_model = True
@@ -57,7 +61,7 @@ class Offsets(_TrainedTemplate):
 
 @dataclass(frozen=True)
 class Dart(_TrainedTemplate):
-    """DART (Zhang et al. 2022): the label words are trained too."""
+    """DART (Zhang et al. 2022), which trains the embeddings of the template's tokens and of the label words."""
 
     name = "dart"
     needs_mask = needs_masked_model = needs_words = soft_verbalizer = True
@@ -65,7 +69,7 @@ class Dart(_TrainedTemplate):
 
     learning_rate: float = 1e-4
     fluency: float = 0.0
-    """The weight of the fluency loss; 0 leaves it out."""
+    """The weight of the fluency loss. With 0, that loss is not computed."""
 
     @property
     def slots(self) -> set[str]:
@@ -82,9 +86,10 @@ class Dart(_TrainedTemplate):
 
 
 def draw_masked_texts(model: ModelLike, data: LabelledRows, visits: Sequence[Visit]) -> Labelled:
-    """Prompts with a random class at the mask and some of the text masked.
+    """Return prompts for the fluency loss, with a random class at the mask and some tokens of the text masked.
 
-    A target row says whether that class is right, then lists the masked tokens, padded with -1.
+    Each row of targets starts with 1 if that class is correct and 0 if not. The ids of the masked tokens follow, padded
+    with -1.
     """
     template_encoder, mask, examples = model.template_encoder, model.tokenizer.mask, []
     targets = np.full((len(visits), 1 + _MOST_MASKED), -1)
@@ -107,6 +112,8 @@ def draw_masked_texts(model: ModelLike, data: LabelledRows, visits: Sequence[Vis
 
 @dataclass(frozen=True)
 class _Fluency:
+    """DART's weighted fluency loss, on a batch from `draw_masked_texts`."""
+
     weight: float
 
     def __call__(self, network: Network, params: Params, batch: Batch, targets: Array, key: Array) -> Array:

@@ -20,19 +20,21 @@ _MOST_SIMILAR = 256  # per class, so that a large training set does not make eve
 
 @dataclass(frozen=True)
 class Demonstrations(Component):
+    """Appends one randomly drawn training example of each class, with its label word, to every prompt."""
+
     name = "demonstrations"
     needs_mask = needs_masked_model = needs_words = keeps_examples = True
 
     samples: int = 4
-    """Draws whose logits a prediction averages. Each costs one more pass."""
+    """The number of draws of demonstrations that a prediction averages over. Each costs one forward pass."""
     dev_samples: int = 1
-    """The same, when choosing the checkpoint."""
+    """The number of draws during validation, when the best checkpoint is chosen."""
     similar_share: float = 1.0
-    """Draw only from this share of each class, the most similar to the row. LM-BFF's filter is 0.5."""
+    """The fraction of each class to draw from, taking the examples most similar to the row. LM-BFF uses 0.5."""
     encoder: str = DEFAULT_ENCODER
-    """What measures similarity."""
+    """The sentence encoder that measures similarity when `similar_share` is below 1."""
     encoder_revision: str | None = None
-    """Its commit on the hub. Fitting fills this in, so that a saved model keeps its encoder."""
+    """The encoder's commit on the hub. Fitting fills this in, so that a saved model keeps its encoder."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -51,36 +53,40 @@ class Demonstrations(Component):
     def demonstrate(
         self, predictor: PredictorLike, rows: Sequence[Row], randoms: Sequence[Generator]
     ) -> list[list[int]]:
-        """A row is never shown itself, nor a copy of itself. A class with nothing else to show is left out."""
+        """Return, for each row, the index of one stored example of each class.
+
+        A row never gets itself or a duplicate, and a class that has no other example is left out.
+        """
         memory, texts = predictor.remembered(), [row_text(row) for row in rows]
         classes = memory.places_by_class
         ranked = self._ranked(memory, classes, texts) if self.similar_share < 1 else None
         shown = []
         for number, (text, random) in enumerate(zip(texts, randoms, strict=True)):
-            own, pools = memory.places_by_text.get(text, set()), classes
+            excluded, pools = memory.places_by_text.get(text, set()), classes
             if ranked is not None:
-                keep = self.kept_per_class(len(memory.rows) - len(own), len(predictor.task.classes))
-                pools = [[at for at in nearest[number].tolist() if at not in own][:keep] for nearest in ranked]
-            drawn = (_draw(pool, own, random) for pool in pools)
+                keep = self.kept_per_class(len(memory.rows) - len(excluded), len(predictor.task.classes))
+                pools = [[at for at in nearest[number].tolist() if at not in excluded][:keep] for nearest in ranked]
+            drawn = (_draw(pool, excluded, random) for pool in pools)
             shown.append([at for at in drawn if at is not None])
         return shown
 
     def kept_per_class(self, candidates: int, classes: int) -> int:
+        """Return how many of each class's most similar examples a demonstration is drawn from."""
         return min(max(1, int(candidates // classes * self.similar_share)), _MOST_SIMILAR)
 
     def _ranked(self, memory: Memory, classes: list[list[int]], texts: list[str]) -> list[np.ndarray]:
-        """For each class and text, the class's rows, most similar first."""
+        """Return, for each class and each text, the indices of that class's rows, most similar first."""
         queries, keys = embed_with_memory(self.encoder, self.encoder_revision, memory, texts)
         return [
             np.array(pool)[knn_search(queries, keys[pool], _MOST_SIMILAR + 1, metric="cosine")[1]] for pool in classes
         ]
 
 
-def _draw(pool: list[int], own: set[int], random: Generator) -> int | None:
-    """One of `pool` that is not in `own`, without reading a large pool through."""
-    if len(pool) <= 2 * len(own):
-        pool = [at for at in pool if at not in own]
+def _draw(pool: list[int], excluded: set[int], random: Generator) -> int | None:
+    """Return a random index from `pool` that is not in `excluded`, or None. A large pool is sampled, not scanned."""
+    if len(pool) <= 2 * len(excluded):
+        pool = [at for at in pool if at not in excluded]
     while pool:
-        if (at := pool[int(random.integers(len(pool)))]) not in own:
+        if (at := pool[int(random.integers(len(pool)))]) not in excluded:
             return at
     return None

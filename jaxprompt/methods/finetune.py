@@ -9,12 +9,15 @@ from jaxprompt.prompts.template import Template, parse_template
 
 @dataclass(frozen=True)
 class Finetune(Framing):
-    """Of a template it uses only the names of the fields, so that one set-up can compare it with `cloze`."""
+    """Standard fine-tuning, with no prompt.
+
+    Only the field names of a template are used, so the same options can be run with `cloze` for comparison.
+    """
 
     name = "finetune"
     uses_mask = False
 
     def template(self, given: Template | None, fields: Sequence[str]) -> Template:
         if given and not given.masks and any(getattr(piece, "keeps", None) == "all" for piece in given.pieces):
-            return given  # the pieces of one sentence, around its entities
+            return given  # These fields are the pieces of one sentence around its entities, so no {sep} is added.
         return parse_template("{sep}".join(f"{{{field}}}" for field in fields))

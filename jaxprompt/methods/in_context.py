@@ -17,30 +17,38 @@ from jaxprompt.methods.core.sentence_encoder import DEFAULT_ENCODER, embed_with_
 from jaxprompt.prompts.encoding import Answered, Preamble, Row
 
 CHOSEN_IDS = "demonstrations.ids"
-"""Among a scorer's changes: the stored examples that a search chose, from the one next to the row."""
+"""The key, in `trained_params`, of the ids of the demonstrations that a search chose. The first is next to the row."""
 _RIGHT, _WRONG = "Correct example:\n", "Wrong example:\n"
 
 
 @dataclass(frozen=True)
 class InContext(Component):
+    """In-context learning, which puts stored examples and their answers before each row's prompt."""
+
     name = "in-context"
     needs_mask = needs_words = keeps_examples = freezes_backbone = True
     needs_weights = False
 
     shots: int = 4
-    """Demonstrations in each prompt."""
+    """The number of demonstrations in each prompt."""
     select: Literal["random", "nearest"] = "random"
-    """One draw for all rows, even over the classes; or each row's most similar examples (KATE, Liu et al. 2022)."""
+    """How the demonstrations are selected.
+
+    "random" draws one class-balanced set for all rows. "nearest" takes each row's most similar examples (KATE, Liu et
+    al. 2022).
+    """
     order: Literal["nearest-last", "nearest-first", "random"] = "nearest-last"
-    """Where the first one selected stands. The last place is next to the row."""
+    """The order of the demonstrations. "nearest-last" puts the first one selected last, next to the row."""
     instruction: str = ""
-    """Text that opens the prompt."""
+    """The text that opens the prompt, before the demonstrations."""
     negatives: int | None = None
-    """Further examples that are shown with a wrong answer, and marked as wrong (Mishra et al. 2022)."""
+    """The number of extra examples that are shown with a wrong answer, and marked as wrong (Mishra et al. 2022)."""
     separator: str = "\n\n"
+    """The text that follows the instruction and each demonstration."""
     encoder: str = DEFAULT_ENCODER
-    """What measures similarity."""
+    """The sentence encoder that measures similarity when `select` is "nearest"."""
     encoder_revision: str | None = None
+    """The encoder's commit on the hub. Fitting fills this in, so that a saved model keeps its encoder."""
 
     @property
     def slots(self) -> set[str]:
@@ -56,13 +64,16 @@ class InContext(Component):
     def demonstrate(
         self, predictor: PredictorLike, rows: Sequence[Row], randoms: Sequence[Generator]
     ) -> list[list[int]]:
-        """Best first. A row is never shown itself, nor a copy of itself."""
+        """Return the indices of each row's demonstrations, best first. A row never gets itself or a duplicate."""
         memory, texts, wanted = (
             predictor.remembered(),
             [row_text(row) for row in rows],
             self.shots + (self.negatives or 0),
         )
-        self.require(not self.negatives or wanted <= len(memory.rows), f"shots and negatives need {wanted} rows")
+        self.require(
+            not self.negatives or wanted <= len(memory.rows),
+            f"shots and negatives need {wanted} rows. Lower them, or give more labelled rows",
+        )
         copies = [memory.places_by_text.get(text, set()) for text in texts]
         if self.select == "nearest":
             queries, keys = embed_with_memory(self.encoder, self.encoder_revision, memory, texts)
@@ -72,12 +83,15 @@ class InContext(Component):
                 predictor.cache[self.name] = _preferred_order(predictor)
             ranked = [predictor.cache[self.name]] * len(rows)
         return [
-            list(islice((at for at in places if at not in own), wanted))
-            for places, own in zip(ranked, copies, strict=True)
+            list(islice((at for at in places if at not in duplicates), wanted))
+            for places, duplicates in zip(ranked, copies, strict=True)
         ]
 
     def present(self, predictor: PredictorLike, places: Sequence[int]) -> list[Answered]:
-        """Wrong examples come first. A negative place keeps its rank, and is not shown."""
+        """Return the demonstrations in prompt order, with the wrong examples first.
+
+        A negative index marks a dropped demonstration, which keeps its rank but is not shown.
+        """
         memory, right, wrong = predictor.remembered(), [], []
         for rank, at in enumerate(places):
             if rank < self.shots:
@@ -96,8 +110,15 @@ class InContext(Component):
 
 
 def _preferred_order(predictor: PredictorLike) -> list[int]:
-    """Others make up for chosen examples that have since been removed."""
+    """Return all the stored rows' indices: first those that a search chose, then the rest, balanced by class.
+
+    The rest stand in for any chosen examples that have been removed from the memory.
+    """
     memory = predictor.remembered()
-    places = {own: at for at, own in enumerate(memory.ids.tolist())}
-    chosen = [places[own] for own in np.asarray(predictor.trained_params.get(CHOSEN_IDS, [])).tolist() if own in places]
+    places = {row_id: at for at, row_id in enumerate(memory.ids.tolist())}
+    chosen = [
+        places[row_id]
+        for row_id in np.asarray(predictor.trained_params.get(CHOSEN_IDS, [])).tolist()
+        if row_id in places
+    ]
     return list(dict.fromkeys([*chosen, *even_order(memory, predictor.task.seed)]))

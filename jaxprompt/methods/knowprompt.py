@@ -30,7 +30,7 @@ _USUAL_TYPES = " person organization location date country"
 
 @dataclass(frozen=True)
 class VirtualWords(Component):
-    """Each class is a new word, which starts as the mean of its name's tokens. Classes may share some of those."""
+    """Gives each class a trained word, initialised as the mean of its name's tokens. Names may share tokens."""
 
     name = "virtual-words"
     needs_mask = needs_masked_model = soft_verbalizer = supplies_words = True
@@ -45,7 +45,10 @@ class VirtualWords(Component):
         return given or tuple((name + f" {at}" * (name in names[:at]),) for at, name in enumerate(names))
 
     def spelled(self, label: Label) -> str:
-        """A relation's two directions have the same words, so the subject's counts twice."""
+        """Return the words of a class's name.
+
+        A relation's two directions have the same words, so the subject's word is repeated to tell them apart.
+        """
         words = type_words(label)
         return " ".join(words + words[:1] * str(label).endswith(")"))
 
@@ -57,10 +60,11 @@ class KnowPrompt(VirtualWords):
     name = "knowprompt"
 
     type_words: bool = True
-    """A trained token stands on each side of each entity. Without them, frozen layers run only once."""
+    """Whether to put a trained token on each side of each entity. Without these, frozen layers run only once."""
     structure: float = 0.001
-    """The weight of the structured loss, which is read at the type words; 0 leaves it out."""
+    """The weight of the structured loss, which needs `type_words`. With 0, that loss is not computed."""
     margin: float = 0.3
+    """The margin of the structured loss."""
 
     @property
     def slots(self) -> set[str]:
@@ -74,7 +78,9 @@ class KnowPrompt(VirtualWords):
         return "no relation" if is_no_relation(label) else super().spelled(label)
 
     def soften(self, template: Template, tokenizer: Tokenizer) -> Template:
-        rule = "the template needs one {mask}, and a {soft} on each side of each entity, or else type_words=false"
+        rule = (
+            "the template needs one {mask}, and a {soft} on each side of each entity. Add them, or set type_words=false"
+        )
         self.require(not self.type_words or (template.soft == [Soft(1)] * 4 and template.masks == 1), rule)
         return template
 
@@ -95,7 +101,7 @@ class KnowPrompt(VirtualWords):
 
 
 def _with_entities_read(model: ModelLike, task: Term, visits: Sequence[Visit]) -> Labelled:
-    """After the mask: the two type words, and two tokens at random."""
+    """Return the task's prompts with five output positions: the mask, the two type words and two random tokens."""
     drawn, examples = task.draw(visits), []
     for (prompt,), random in zip(drawn.examples, model.visit_randoms(visits, stream=3), strict=True):
         others = random.integers(len(prompt.ids), size=2).tolist()
@@ -111,6 +117,8 @@ def _with_entities_read(model: ModelLike, task: Term, visits: Sequence[Visit]) -
 
 @dataclass(frozen=True)
 class _Structured:
+    """The classification loss plus KnowPrompt's weighted structured loss, from one forward pass."""
+
     weight: float
     margin: float
 

@@ -1,4 +1,4 @@
-"""KPT (Hu et al. 2022): many words for each class, thinned and calibrated on some unlabelled texts."""
+"""KPT (Hu et al. 2022): many label words for each class, filtered and calibrated on some unlabelled texts."""
 
 import json
 import os
@@ -31,11 +31,13 @@ from jaxprompt.prompts.template import Template
 from jaxprompt.prompts.tokenizer import Tokenizer
 
 PRIOR, KEPT, WEIGHTS = "kpt.prior", "kpt.kept", "kpt.weights"
-_MOST_WORDS = 1000  # of a class
+_MOST_WORDS = 1000  # for each class
 
 
 @dataclass(frozen=True)
 class _KnowledgeHead(WordHead):
+    """A head that scores each class by a weighted mean over the calibrated label words that were kept."""
+
     def __call__(self, transformer: Transformer, params: Params, hidden: Array, precision: Precision) -> Array:
         logits = transformer.word_logits(hidden, params[WORD_IDS], precision)[:, 0]
         members = (params[WORD_WEIGHTS][0] > 0) & (params[KEPT] > 0)[:, None]
@@ -44,23 +46,27 @@ class _KnowledgeHead(WordHead):
 
 @dataclass(frozen=True)
 class Kpt(Component):
-    """A class's first word is its name."""
+    """Knowledgeable prompt tuning. The first label word of each class is treated as the class's name."""
 
     name = "kpt"
     needs_mask = needs_masked_model = supplies_words = first_tokens = learns_unlabelled = takes_support = True
 
     file: str = ""
-    """More words: a line for each class, of its name and then its words with commas between; or a JSON object."""
+    """The path of a file of more label words.
+
+    Each line has a class's name and then its words, separated by commas. The file can also be a JSON object from names
+    to lists of words.
+    """
     wordnet: bool = False
-    """Add the words that WordNet relates to each name."""
+    """Whether to add the words that WordNet relates to each class's name."""
     support: int = 200
-    """The most texts to refine and calibrate on."""
+    """The maximum number of texts on which the words are filtered and calibrated."""
     rare: float = 0.5
-    """A word is dropped if it is in this least likely share of the vocabulary."""
+    """A word is dropped if its mean logit is in this lowest fraction of the vocabulary."""
     relevance: float = 1.0
-    """A word is dropped if its relevance is under this; 0 keeps them all."""
+    """A word is dropped if its relevance to its class is below this value. With 0, relevance is not checked."""
     learning_rate: float = 0.06
-    """Of the words' weights."""
+    """The learning rate of the words' weights."""
 
     @property
     def slots(self) -> set[str]:
@@ -80,13 +86,19 @@ class Kpt(Component):
         return template
 
     def label_words(self, classes: Sequence[Label], given: ClassWords | None, tokenizer: Tokenizer) -> ClassWords:
-        """A word stands for its first token. One that several classes have is kept only where it is the name."""
+        """Return each class's name, followed by its other words from the user, the file and WordNet.
+
+        Words are compared by their first token. A word that several classes share is kept only where it is the name.
+        """
         listed = given or _named_apart(classes, tokenizer)
-        self.require(bool(listed), "the classes' names say nothing, so each needs a word. Give words")
-        filed = self._filed_words([(label, own[0]) for label, own in zip(classes, listed, strict=True)])
+        self.require(
+            bool(listed),
+            "the class names cannot serve as label words, so each needs a word. Give words with the `words` option",
+        )
+        filed = self._filed_words([(label, class_words[0]) for label, class_words in zip(classes, listed, strict=True)])
         by_token: list[dict[int, str]] = [{} for _ in classes]
-        for known, own, more in zip(by_token, listed, filed, strict=True):
-            words = [*own, *more, *(wordnet_relatives(own[0]) if self.wordnet else ())][:_MOST_WORDS]
+        for known, class_words, more in zip(by_token, listed, filed, strict=True):
+            words = [*class_words, *more, *(wordnet_relatives(class_words[0]) if self.wordnet else ())][:_MOST_WORDS]
             for word, ids in zip(words, tokenizer.encode([f" {word}" for word in words]), strict=True):
                 if not known or (ids and tokenizer.unknown not in ids):
                     known.setdefault(ids[0] if ids else -1, word)
@@ -100,6 +112,7 @@ class Kpt(Component):
         return {WEIGHTS: np.zeros(model.label_tokens)}
 
     def prepare(self, model: ModelLike, rows: Sequence[Row], progress: Progress) -> Params:
+        """Return each label word's mean logit on a sample of `rows`, and a mask of the words that pass the filters."""
         assert model.verbalizer is not None
         drawn = np.random.default_rng([model.task.seed, 13]).permutation(len(rows))[: self.support].tolist()
         logits = model.run(model.examples([rows[at] for at in drawn]), vocabulary_logits, progress)
@@ -112,7 +125,11 @@ class Kpt(Component):
         return {PRIOR: prior[ids], KEPT: kept.astype(np.float32)}
 
     def learn_unlabelled(self, model: ModelLike, rows: Sequence[Row], progress: Progress) -> None:
-        """Calibration makes every class equally common. For imbalanced texts, the prompt's own shares are put back."""
+        """Filter and calibrate the words on `rows`.
+
+        Calibration makes every class equally common, so for imbalanced texts the class proportions that the plain
+        prompt predicts are restored.
+        """
         assert model.verbalizer is not None and model.task.words is not None
         model.set_state(arrays := self.prepare(model, rows, progress), None)
         plain, sample = (
@@ -124,6 +141,7 @@ class Kpt(Component):
             model.set_state(arrays | {PRIOR: arrays[PRIOR] - offsets[model.verbalizer.weights[0].argmax(axis=1)]}, None)
 
     def _filed_words(self, classes: Sequence[tuple[Label, str]]) -> list[list[str]]:
+        """Return the words that `file` lists for each class, which is looked up by its label and then by its name."""
         if not self.file:
             return [[] for _ in classes]
         self.require((path := Path(os.path.expanduser(self.file))).is_file(), f"there is no file {self.file}")
@@ -132,15 +150,20 @@ class Kpt(Component):
             lists = [[key, *words] for key, words in json.loads(text).items() if isinstance(words, list)]
         except (ValueError, AttributeError):
             lists = [re.split(r"[,;\t]", line) for line in text.splitlines() if line.strip()]
-        by_name = {label_key(own[0]): [word for word in map(str.strip, map(str, own[1:])) if word] for own in lists}
+        by_name = {
+            label_key(entry[0]): [word for word in map(str.strip, map(str, entry[1:])) if word] for entry in lists
+        }
         found = [by_name.get(label_key(label), by_name.get(label_key(name))) for label, name in classes]
-        missing = [name for (_, name), own in zip(classes, found, strict=True) if own is None]
+        missing = [name for (_, name), file_words in zip(classes, found, strict=True) if file_words is None]
         self.require(not missing, f"{self.file} has no list that starts with {listing(missing)}")
-        return [own or [] for own in found]
+        return [file_words or [] for file_words in found]
 
 
 def _named_apart(classes: Sequence[Label], tokenizer: Tokenizer) -> list[tuple[str, ...]]:
-    """Each class's name. If some start alike, each leads with the rarest of its words that is still free."""
+    """Return label words from the class names, trying to start each class with a different token.
+
+    If some names start with the same token, each class leads with the rarest word of its name that is not yet taken.
+    """
 
     def first_token(word: str) -> tuple[int, ...]:
         return tuple(tokenizer.encode([f" {word}"])[0][:1])
@@ -149,10 +172,10 @@ def _named_apart(classes: Sequence[Label], tokenizer: Tokenizer) -> list[tuple[s
     if len(set(map(first_token, names))) == len(names):
         return [(name,) for name in names]
     parts, taken, listed = list(map(type_words, classes)), set(), []
-    uses = Counter(word for own in parts for word in set(own))
-    for own in parts:
-        choices = sorted([*own, *map(str.title, own)], key=lambda word: uses[word.lower()])
-        name = next((word for word in choices if first_token(word) not in taken), own[0])
+    uses = Counter(word for name_words in parts for word in set(name_words))
+    for name_words in parts:
+        choices = sorted([*name_words, *map(str.title, name_words)], key=lambda word: uses[word.lower()])
+        name = next((word for word in choices if first_token(word) not in taken), name_words[0])
         taken.add(first_token(name))
-        listed.append((name, *own))
+        listed.append((name, *name_words))
     return listed

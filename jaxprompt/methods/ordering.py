@@ -21,19 +21,21 @@ from jaxprompt.prompts.encoding import Answered, Preamble, Prompt, Row
 from jaxprompt.prompts.template import Field
 
 Order = tuple[int, ...]
-"""Places in the memory, from the demonstration next to the row."""
+"""The indices of some stored examples, starting with the demonstration next to the row."""
 _PROBING = Decoding(most_tokens=32, temperature=2.0, top_k=20, no_repeat=3)
 _MARK = 2**30  # above any token id
 
 
 @dataclass(frozen=True)
 class SearchedContext(Component):
-    """`in-context`, with the demonstrations and their order left to `arrange`."""
+    """The base class of in-context methods whose `arrange` hook searches for the demonstrations and their order."""
 
     needs_mask = needs_words = keeps_examples = freezes_backbone = True
 
     shots: int = 4
+    """The number of demonstrations in each prompt."""
     instruction: str = ""
+    """The text that opens the prompt, before the demonstrations."""
 
     @property
     def slots(self) -> set[str]:
@@ -49,22 +51,32 @@ class SearchedContext(Component):
 
 
 def logits_in_order(predictor: PredictorLike, rows: Sequence[Row], chosen: Sequence[Order]) -> np.ndarray:
+    """Return the corrected `[N, C]` logits of `rows`, each with its demonstrations from `chosen`."""
     return predictor.corrected(rows, chosen, predictor.score(rows, chosen, no_progress))
 
 
 @dataclass(frozen=True)
 class Ordered(SearchedContext):
+    """In-context learning with the order of demonstrations whose predictions on probe texts have the most entropy."""
+
     name = "ordered"
     needs_weights = False
 
     by: Literal["global", "local"] = "global"
-    """The entropy of the predicted labels' counts, or the predictions' mean entropy. The other breaks ties."""
+    """The entropy that ranks the orders.
+
+    The other one breaks ties. "global" is the entropy of the predicted labels' counts, and "local" is the mean entropy
+    of the predictions.
+    """
     orders: int = 24
-    """The most orders to try."""
+    """The maximum number of orders to try."""
     probes: int = 48
-    """The texts that they are tried on."""
+    """The number of probe texts that each order is tried on."""
     probe: Literal["auto", "generated", "stored"] = "auto"
-    """The model writes them, or they are other stored rows. "auto" is the first for a causal model that runs here."""
+    """Where the probe texts come from: the model generates them, or they are other stored rows.
+
+    "auto" generates them if the model is causal and runs on this machine.
+    """
     separator: str = "\n\n"
 
     @property
@@ -77,7 +89,7 @@ class Ordered(SearchedContext):
         return {CHOSEN_IDS: predictor.remembered().ids[list(best)].astype(np.int32)}
 
     def entropies(self, predictor: Any) -> dict[Order, tuple[float, float]]:
-        """GlobalE and LocalE of each order that is tried."""
+        """Return the paper's GlobalE and LocalE scores for each order that is tried."""
         memory, random = predictor.remembered(), np.random.default_rng([predictor.task.seed, 6])
         places = even_order(memory, predictor.task.seed)
         shown, others = places[: self.shots], places[self.shots :]
@@ -86,10 +98,12 @@ class Ordered(SearchedContext):
             orders[tuple(random.permutation(shown).tolist())] = None
         causal = hasattr(predictor, "source") and predictor.source.config.kind == "causal"
         if self.probe == "generated" or (causal and self.probe == "auto"):
-            self.require(causal, "only a causal model that runs here can generate the probes")
+            self.require(causal, "only a causal model on this machine can generate the probes. Set probe=stored")
             rows = _generated_rows(predictor, [list(orders)[at % len(orders)] for at in range(self.probes)], random)
         else:
-            self.require(bool(others), f"the orders are tried on other rows, so it needs more than {self.shots}")
+            self.require(
+                bool(others), f"the orders are tried on other rows, so it needs more than {self.shots} labelled rows"
+            )
             rows = [memory.rows[at] for at in others[: self.probes]]
         each = {order: logits_in_order(predictor, rows, [order] * len(rows)) for order in orders}
         return {
@@ -99,7 +113,7 @@ class Ordered(SearchedContext):
 
 
 def _generated_rows(model: ModelLike, orders: Sequence[Order], random: Generator) -> list[Row]:
-    """After each order's demonstrations the model writes one more row, a field at a time."""
+    """Return one row for each order, which the model generates field by field after those demonstrations."""
     template_encoder, tokenizer, pieces = (
         model.template_encoder,
         model.tokenizer,

@@ -26,18 +26,23 @@ _PARENTS, _ELITE, _MUTATION = 0.25, 0.1, 0.1
 
 @dataclass(frozen=True)
 class Pero(SearchedContext):
+    """PERO, which alternates a genetic search over ordered demonstrations with training the token between them."""
+
     name = "pero"
     needs_frozen_backbone = True
 
     population: int = 12
-    """The paper has 100, and as many generations."""
+    """The number of orders in each generation. The paper uses 100, and 100 generations."""
     generations: int = 4
     rows: int = 10
-    """How many stored rows it draws demonstrations from, and judges them on; one of each class at least."""
+    """How many stored rows the search draws demonstrations from and scores the orders on.
+
+    It is raised, if necessary, to the number of classes and to `shots + 1`.
+    """
     separator_steps: int = 4
-    """In each generation."""
+    """The number of training steps for the separator between one generation and the next."""
     learning_rate: float = 1e-3
-    """Of the separator."""
+    """The learning rate of the separator."""
 
     @property
     def slots(self) -> set[str]:
@@ -52,11 +57,15 @@ class Pero(SearchedContext):
         return Preamble(self.instruction, None)
 
     def soften(self, template: Template, tokenizer: Tokenizer) -> Template:
-        self.require(not template.soft, "the template cannot have {soft}")
+        self.require(not template.soft, "the template cannot have {soft}, because only the separator is trained")
         return template
 
     def arrange(self, model: Any, dev: LabelledRows | None) -> Params:
-        """Each generation's best order, with that generation's separator, is a candidate for dev to choose."""
+        """Run the search, and return the best order's example ids and its separator.
+
+        Each generation's best order is a candidate, with that generation's separator. The dev rows choose among the
+        candidates. Without dev rows, the lowest loss on the stored rows wins.
+        """
         memory, seed, tokenizer = model.remembered(), model.task.seed, model.tokenizer
         pool = even_order(memory, seed)[: max(self.rows, self.shots + 1, len(model.task.classes))]
         random, rows = np.random.default_rng([seed, 7]), [memory.rows[at] for at in pool]
@@ -67,7 +76,7 @@ class Pero(SearchedContext):
             model.set_state(separator, memory)
             orders = list(dict.fromkeys(population))
             # A row is left out of its own prompt.
-            chosen = [tuple(at for at in order if at != own) for order in orders for own in pool]
+            chosen = [tuple(at for at in order if at != scored) for order in orders for scored in pool]
             each = np.split(logits_in_order(model, rows * len(orders), chosen), len(orders))
             losses = [accuracy_and_loss(logits, memory.labels[pool])[1] for logits in each]
             ranked, rank = [orders[at] for at in np.argsort(losses, kind="stable")], (0.0, min(losses))
@@ -88,6 +97,7 @@ class Pero(SearchedContext):
 
 
 def next_generation(ranked: Sequence[Order], size: int, pool: Sequence[int], random: Generator) -> list[Order]:
+    """Return `size` orders: the best of `ranked` (which is sorted best first), then mutated children of good ones."""
     parents, population = ranked[: max(2, int(_PARENTS * size))], list(ranked[: max(1, int(_ELITE * size))])
     while len(population) < size:
         first, second = (parents[at] for at in random.choice(len(parents), 2, replace=len(parents) < 2).tolist())
@@ -101,10 +111,10 @@ def next_generation(ranked: Sequence[Order], size: int, pool: Sequence[int], ran
 
 
 def crossover(first: Order, second: Order, cut: int) -> list[Order]:
-    """Each parent's head, then each one's tail, completed from the other parent."""
+    """Return four children: each parent's part before `cut`, then each one's part after, completed from the other."""
     heads, tails = [], []
-    for own, other in ((first, second), (second, first)):
-        unused = [at for at in other if at not in own[:cut]]
-        heads.append((*own[:cut], *unused[len(unused) - len(own[cut:]) :]))
-        tails.append((*[at for at in other if at not in own[cut:]][:cut], *own[cut:]))
+    for parent, other in ((first, second), (second, first)):
+        unused = [at for at in other if at not in parent[:cut]]
+        heads.append((*parent[:cut], *unused[len(unused) - len(parent[cut:]) :]))
+        tails.append((*[at for at in other if at not in parent[cut:]][:cut], *parent[cut:]))
     return [*heads, *tails]

@@ -16,13 +16,16 @@ _ENCODER = "prefix_mlp"
 
 @dataclass(frozen=True)
 class Prefix(TrainedPrompt):
+    """Prefix tuning, which prepends trained keys and values to the attention of every layer."""
+
     name = "prefix"
     writes = True
 
     learning_rate: float = 5e-4
     length: int = 5
+    """The number of prefix positions."""
     hidden_width: int = 512
-    """Of the MLP that produces the prefixes during training."""
+    """The hidden width of the MLP that produces the prefixes during training."""
 
     @property
     def slots(self) -> set[str]:

@@ -23,6 +23,8 @@ _UNRELATED = "entity is irrelevant to entity"
 
 @dataclass(frozen=True)
 class _SummedHead(WordHead):
+    """A head that combines the scores of a relation's words at all of the masks."""
+
     def __call__(self, transformer: Transformer, params: Params, hidden: Array, precision: Precision) -> Array:
         return F.ptr_scores(transformer.word_logits(hidden, params[WORD_IDS], precision), _word_at_each_mask(params))
 
@@ -37,7 +39,7 @@ class Ptr(Component):
 
     @property
     def slots(self) -> set[str]:
-        return {WORDS_SLOT, CORRECTION_SLOT}  # retrieval would weigh the loss that this replaces
+        return {WORDS_SLOT, CORRECTION_SLOT}  # The second slot excludes retrieval, which reweights the same loss.
 
     @property
     def head(self) -> WordHead:
@@ -45,7 +47,8 @@ class Ptr(Component):
 
     def label_words(self, classes: Sequence[Label], given: ClassWords | None, tokenizer: Tokenizer) -> ClassWords:
         self.require(
-            all(len(own) == 1 for own in given or ()), "each relation has one phrase, with a word for each mask"
+            all(len(phrases) == 1 for phrases in given or ()),
+            "each relation must have exactly one phrase, with a word for each mask",
         )
         return given or tuple(
             (_UNRELATED if is_no_relation(label) else " ".join(sub_prompt_words(label)),) for label in classes
@@ -59,4 +62,5 @@ class Ptr(Component):
 
 
 def _word_at_each_mask(params: Params) -> Array:
+    """Return `[C, masks]` indices into the label tokens: each class's word at each mask."""
     return jnp.argmax(params[WORD_WEIGHTS], axis=1).T

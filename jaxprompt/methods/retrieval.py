@@ -31,27 +31,32 @@ _FIRST_SLOT = -(2**20)  # class c's retrieved vector has the id _FIRST_SLOT - c,
 
 @dataclass(frozen=True)
 class Retrieval(Component):
+    """RetroPrompt's kNN-guided loss, neural demonstrations and kNN interpolation, over the stored examples."""
+
     name = "retrieval"
     needs_mask = needs_masked_model = keeps_examples = reads_features = learns_unlabelled = True
 
     k: int | None = None
-    """Neighbours that vote. By default 16, or 256 with no labels."""
+    """The number of neighbours that vote. The default is 16, or 256 with no labels."""
     weight: float | None = None
-    """Their share of the prediction. By default 0.2, or 0.7 with no labels."""
+    """The weight of the neighbours' vote in the prediction. The default is 0.2, or 0.7 with no labels."""
     temperature: float | None = None
-    """Divides the inner products before they vote. By default 1, or 10 with no labels."""
+    """The temperature that divides the neighbours' inner products. The default is 1, or 10 with no labels."""
     beta: float = 1e-4
-    """How much more an example counts in the loss, per nat by which its neighbours miss its label."""
+    """How much an example's weight in the loss grows for each nat of the kNN vote's loss on that example."""
     cap: float = 100.0
-    """The most nats that count."""
+    """The value, in nats, at which the kNN vote's loss is clipped."""
     neural: bool | None = None
-    """Neural demonstrations, which cost a second pass. By default on only with label words and all layers tuned."""
+    """Whether to add neural demonstrations, which cost a second forward pass.
+
+    By default they are used only when there are labelled rows and label words, and all layers are tuned.
+    """
     per_class: int = 8
-    """Neighbours in each class's neural demonstration."""
+    """The number of neighbours that are averaged in each class's neural demonstration."""
     standardise: bool = False
-    """Weigh those neighbours by standardised scores, as the authors' code does, and not by raw ones."""
+    """Whether those neighbours are weighted by standardised scores, as in the authors' code, rather than raw ones."""
     centre: bool = True
-    """With no labels, remove the prompt's bias before it labels the texts. False is the published rule."""
+    """Whether to remove the prompt's bias before pseudo-labelling unlabelled texts. The paper does not."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,11 +85,11 @@ class Retrieval(Component):
         )
 
     def learn_unlabelled(self, model: ModelLike, rows: Sequence[Row], progress: Progress) -> None:
-        """Store the rows under the untrained model's own predictions. No parameter changes."""
+        """Store the rows, pseudo-labelled by the untrained model. The model's weights do not change."""
         both = model.run(model.examples(rows), keys_and_logits, progress)
         keys, logits = np.split(both, [model.source.config.width], axis=1)
         imbalanced = self.centre and is_imbalanced(model.plain(), rows, logits)
-        # The vote favours common classes by itself, so even imbalanced texts lose half of their mean logits.
+        # The kNN vote already favours common classes, so half of the mean logit is removed even for imbalanced texts.
         removed = 0.5 if imbalanced else float(self.centre)
         memory = new_memory(LabelledRows(rows, (logits - removed * logits.mean(axis=0)).argmax(axis=1)))
         model.set_state({}, memory := replace(memory, arrays={STORE_KEYS: keys.copy()}))
@@ -94,7 +99,7 @@ class Retrieval(Component):
                 model.set_state({_OFFSETS: offsets_for_shares(voted, shares)}, memory)
 
     def tail(self, answers: Sequence[Sequence[list[int]]]) -> list[int]:
-        """A slot for each class's retrieved vector, then the first token of its label word."""
+        """Return, for each class, a placeholder id for its retrieved vector and the first token of its label word."""
         pairs = ((_FIRST_SLOT - label, word[0][0]) for label, word in enumerate(answers))
         return [token for pair in pairs for token in pair] if self.neural else []
 
@@ -115,8 +120,8 @@ class Retrieval(Component):
 
         keys, per_class = params[STORE_KEYS], min(self.per_class, len(params[STORE_LABELS]))
         queries = store_keys(network, lax.stop_gradient(params), batch)
-        own = batch.indices if training else None
-        scores, found = network.placement.over_rows(by_class, (queries, own), (keys, _padded_labels(params)))
+        excluded = batch.indices if training else None
+        scores, found = network.placement.over_rows(by_class, (queries, excluded), (keys, _padded_labels(params)))
         vectors = F.neural_demonstrations(scores, keys[found], standardise=self.standardise)
         slots = jnp.asarray(batch.tokens.ids) <= _FIRST_SLOT
         places = batch.owners, jnp.where(slots, _FIRST_SLOT - batch.tokens.ids, 0)
@@ -135,6 +140,10 @@ class Retrieval(Component):
     def search(
         self, network: Network, params: Params, hidden: Array, exclude: ArrayLike | None = None
     ) -> tuple[Array, Array]:
+        """Return the scaled scores and the indices of each example's `k` nearest stored examples.
+
+        `exclude` has one stored index for each example to skip, so that a training example does not retrieve itself.
+        """
         assert self.k is not None and self.temperature is not None, "the settings have not been settled"
         keys, size = params[STORE_KEYS], len(params[STORE_LABELS])
         k, real = min(self.k, size), None if len(keys) == size else _padded_labels(params) >= 0
@@ -148,24 +157,25 @@ class Retrieval(Component):
         return scores / self.temperature, found
 
     def _votes(self, network: Network, params: Params, hidden: Array, exclude: ArrayLike | None = None) -> Array:
+        """Return the `[B, C]` log-probabilities of the nearest neighbours' vote."""
         scores, found = self.search(network, params, hidden, exclude)
         return F.knn_log_probs(scores, params[STORE_LABELS][found], class_count(params))
 
 
 def store_keys(network: Network, params: Params, batch: Batch) -> Array:
-    """`[B, D]` each example's key, from a pass that sees no retrieved vector."""
+    """Return each example's retrieval key, `[B, D]`, from a forward pass without neural demonstrations."""
     slots = jnp.asarray(batch.tokens.ids) <= _FIRST_SLOT
     return _features(network, params, network.read(params, _hide(batch, slots)))
 
 
 def keys_and_logits(network: Network, params: Params, batch: Batch) -> Array:
-    """`[B, D + C]`, both from one pass."""
+    """Return each example's key and class logits from one forward pass, concatenated as `[B, D + C]`."""
     hidden = network.read(params, batch)
     return jnp.concatenate([_features(network, params, hidden), network.classify(params, hidden, batch)], axis=1)
 
 
 def _padded_labels(params: Params) -> Array:
-    """-1 for the keys that only make the store divide among the devices."""
+    """Return the stored labels, with -1 for the padding keys that let the store divide evenly among the devices."""
     labels = params[STORE_LABELS]
     return jnp.pad(labels, (0, len(params[STORE_KEYS]) - len(labels)), constant_values=-1)
 
@@ -175,6 +185,6 @@ def _features(network: Network, params: Params, hidden: Array) -> Array:
 
 
 def _hide(batch: Batch, slots: Array) -> Batch:
-    """Turn `slots`, and the label word after each, into padding."""
+    """Return the batch with the positions in `slots`, and the label word after each, turned into padding."""
     sequences = jnp.where(slots | jnp.roll(slots, 1, axis=1), 0, batch.tokens.sequences)
     return batch._replace(tokens=batch.tokens._replace(sequences=sequences))

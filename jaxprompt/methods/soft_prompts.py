@@ -1,4 +1,4 @@
-"""Methods that train vectors in the input: prompt tuning, P-tuning and WARP."""
+"""Methods that train soft tokens in the input: prompt tuning, P-tuning and WARP."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -23,10 +23,12 @@ _LSTM = [(f"forward{level}", f"backward{level}") for level in range(2)]
 
 @dataclass(frozen=True)
 class TrainedPrompt(Component):
+    """The base class of components that train prompt vectors. By default the backbone stays frozen."""
+
     freezes_backbone = True
 
     learning_rate: float = 1e-3
-    """Of the prompt. The backbone, if it is tuned too, keeps its own."""
+    """The learning rate of the prompt. If the backbone is tuned too, it keeps its own rate."""
 
     @property
     def slots(self) -> set[str]:
@@ -43,16 +45,20 @@ class TrainedPrompt(Component):
 
 @dataclass(frozen=True)
 class SoftPrompt(TrainedPrompt):
-    """Prompt tuning (Lester, Al-Rfou and Constant 2021): trained tokens before the prompt."""
+    """Prompt tuning (Lester, Al-Rfou and Constant 2021), which puts trained tokens before the prompt."""
 
     name = "soft-prompt"
     writes = True
 
     learning_rate: float = 1e-2
     length: int = 10
-    """Ignored if the template has `{soft}` tokens of its own."""
+    """The number of trained tokens. It is ignored if the template already has `{soft}` tokens."""
     start: Literal["vocabulary", "words", "random"] = "vocabulary"
-    """Common tokens' embeddings; the label words' and then those; or uniform noise."""
+    """How the trained tokens are initialised.
+
+    "vocabulary" copies the embeddings of random common tokens, "words" copies those of the label words first and then
+    of common tokens, and "random" draws uniform noise.
+    """
 
     def soften(self, template: Template, tokenizer: Tokenizer) -> Template:
         return (
@@ -76,7 +82,7 @@ class Warp(TrainedPrompt):
     needs_mask = needs_masked_model = soft_verbalizer = True
 
     length: int = 10
-    """Ignored if the template has `{soft}` tokens of its own."""
+    """The number of trained tokens. It is ignored if the template already has `{soft}` tokens."""
 
     def soften(self, template: Template, tokenizer: Tokenizer) -> Template:
         return _surround(template, self.length)
@@ -95,7 +101,7 @@ class PTuning(TrainedPrompt):
     needs_masked_model = True
 
     length: int = 6
-    """Ignored if the template has `{soft}` tokens of its own."""
+    """The number of trained tokens. It is ignored if the template already has `{soft}` tokens."""
 
     def soften(self, template: Template, tokenizer: Tokenizer) -> Template:
         return _surround(template, self.length)
@@ -118,11 +124,15 @@ class PTuning(TrainedPrompt):
 
 
 def soft_count(model: ModelLike) -> int:
+    """Return the number of trained tokens in the model's template."""
     return sum(piece.count for piece in model.template_encoder.template.soft)
 
 
 def _surround(template: Template, count: int) -> Template:
-    """Share `count` trained tokens between the places before each field and the end."""
+    """Return the template with `count` trained tokens, divided evenly among the start of each field and the end.
+
+    A template that already has `{soft}` tokens is returned unchanged.
+    """
     if template.soft:
         return template
     gaps = sum(isinstance(piece, Field) for piece in template.pieces) + 1

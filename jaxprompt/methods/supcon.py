@@ -25,7 +25,7 @@ from jaxprompt.prompts.packing import Batch
 from jaxprompt.prompts.template import Template, parse_template
 
 PROJECTION, PROJECTION_BIAS = "supcon.weight", "supcon.bias"
-# A stands for a row's text, and B for its second text.
+# In these templates, A stands for a row's first text and B for its second text.
 _SINGLE_VIEWS: tuple[str, ...] = (
     "{A} This is {mask}.",
     "{A} In a word: {mask}.",
@@ -45,22 +45,29 @@ _PAIR_VIEWS: tuple[str, ...] = (
 
 @dataclass(frozen=True)
 class SupCon(Component):
+    """Adds a supervised contrastive loss on the hidden state at the mask, over two views of each example."""
+
     name = "supcon"
     needs_mask = needs_masked_model = only_trains = uses_views = True
 
     temperature: float = 0.07
+    """The temperature of the contrastive loss."""
     augment: Literal["templates", "sr", "ri", "rs", "rd", "eda"] = "templates"
-    """What makes the second view: another template and other demonstrations, or an edit of the words."""
+    """How the second view is made.
+
+    "templates" uses another template and other demonstrations. The others edit the words: by synonym replacement
+    ("sr"), random insertion ("ri"), swap ("rs") or deletion ("rd"), or all four ("eda").
+    """
     edit_rate: float = 0.1
-    """The share of the words that an edit touches."""
+    """The fraction of the words that an edit changes."""
     supervised: bool = True
-    """False gives SimCLR's loss, in which an example's only positive is its own second view."""
+    """Whether examples of the same class are positives. False gives SimCLR's loss, which pairs only the two views."""
     summed: bool = False
-    """One optimiser step on the sum of the two losses, instead of one step on each."""
+    """Whether to take one optimizer step on the sum of the two losses, instead of one step on each."""
     rate_factor: float = 1.0
     """The contrastive step's learning rate, as a multiple of the cloze step's."""
     decay: Decay = "cosine"
-    """How that rate falls."""
+    """The schedule by which the contrastive step's learning rate decays."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,7 +92,7 @@ class SupCon(Component):
         return {name: array for name, array in trained_params.items() if name not in (PROJECTION, PROJECTION_BIAS)}
 
     def draw_views(self, model: ModelLike, data: LabelledRows, visits: Sequence[Visit]) -> Labelled:
-        """The first view is the prompt of the cloze loss."""
+        """Return two prompts for each visited example. The first is the prompt that the cloze loss uses."""
         chosen = [visit.example for visit in visits]
         rows, randoms = [data.rows[at] for at in chosen], model.visit_randoms(visits, stream=1)
         shown = model.demonstrations(rows, model.visit_randoms(visits))
@@ -107,15 +114,18 @@ class SupCon(Component):
         return Labelled(views, data.labels[chosen] if self.supervised else np.array(chosen))
 
     def _other_templates(self, model: ModelLike, rows: list[Row], randoms: Sequence[Generator]) -> list[Example]:
+        """Return each row's second view, under a randomly chosen template and with new demonstrations."""
         pool = model.task.views or generic_views(model.task.template.fields)
         choices = [random.integers(len(pool)) for random in randoms]
         shown = model.demonstrations(rows, randoms)
         examples: dict[int, Example] = {}
         for number, template in enumerate(pool):
-            own = [at for at, choice in enumerate(choices) if choice == number]
-            own_shown = [[_for_masks(item, template.masks) for item in shown[at]] for at in own if shown]
-            made = model.encoder_for(template).examples([rows[at] for at in own], [[1] * template.masks], own_shown)
-            examples.update(zip(own, made, strict=True))
+            indices = [at for at, choice in enumerate(choices) if choice == number]
+            view_shown = [[_for_masks(item, template.masks) for item in shown[at]] for at in indices if shown]
+            made = model.encoder_for(template).examples(
+                [rows[at] for at in indices], [[1] * template.masks], view_shown
+            )
+            examples.update(zip(indices, made, strict=True))
         return [examples[at] for at in range(len(rows))]
 
     def _edit(self, row: Row, random: Generator) -> Row:
@@ -124,6 +134,8 @@ class SupCon(Component):
 
 @dataclass(frozen=True)
 class Contrast:
+    """The contrastive loss, on a batch from `SupCon.draw_views`."""
+
     temperature: float
 
     def __call__(self, network: Network, params: Params, batch: Batch, labels: Array, key: Array) -> Array:
@@ -134,11 +146,12 @@ class Contrast:
 
 
 def _for_masks(item: Answered, masks: int) -> Answered:
-    """A view may have another number of masks than the main template."""
+    """Return the demonstration with one answer for each of a view's masks, which may be more or fewer than usual."""
     return item if len(item.answers) == masks else item._replace(answers=[item.answers[0]] * masks)
 
 
 def generic_views(fields: Sequence[str]) -> list[Template]:
+    """Return the built-in templates for second views, which are used when the user gives no `views`."""
     if len(fields) == 2:
         names, pool = {"A": fields[0], "B": fields[1]}, _PAIR_VIEWS
     else:

@@ -1,4 +1,4 @@
-"""A generative model whose texts name classes."""
+"""A generative model that scores candidate answers which name classes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,11 +20,14 @@ from jaxprompt.prompts.template import parse_template
 
 
 class AnswerScorer(TextGenerator):
-    """It composes the whole of each input itself, so the task's template only names its fields."""
+    """The base class of predictors that score given answers to each input.
+
+    Subclasses build the whole input text themselves, so the task's template only names the fields.
+    """
 
     def __init__(self, source: Source, task: Task) -> None:
         super().__init__(source, replace(task, words=None), [parse_template("{text}")])
-        self.task, self.names = task, [own[0] for own in task.words or ()]
+        self.task, self.names = task, [words[0] for words in task.words or ()]
 
     def describe(self) -> dict[str, Any]:
         return PromptModel.describe(self)
@@ -43,7 +46,7 @@ class AnswerScorer(TextGenerator):
     def answer_scores(
         self, inputs: Sequence[str], answers: Sequence[Sequence[tuple[int, ...]]], progress: Progress
     ) -> list[np.ndarray]:
-        """For each input, the summed log-probability of each of its answers."""
-        longest = max((len(answer) for own in answers for answer in own), default=1)
+        """Return, for each input, the summed token log-probability of each of its answers."""
+        longest = max((len(answer) for candidates in answers for answer in candidates), default=1)
         prompts = self.template_encoders[0].openings([{"text": text} for text in inputs], longest)
         return answer_log_probs(self.network, self.prediction_params(), prompts, answers, progress)

@@ -1,4 +1,4 @@
-"""A model behind an API as a scorer: prompts as text, and label words among its likeliest next tokens."""
+"""A predictor for a model behind an OpenAI-compatible API."""
 
 import warnings
 from collections import Counter
@@ -29,6 +29,8 @@ _ROWS_TO_JUDGE_WORDS = 8
 
 
 class ApiPredictor(ProbabilityPredictor):
+    """A predictor that sends prompts as text, and looks for the label words among the likeliest next tokens."""
+
     name = "api"
 
     def __init__(self, task: Task, endpoint: Endpoint) -> None:
@@ -40,11 +42,13 @@ class ApiPredictor(ProbabilityPredictor):
         self.endpoint = endpoint
         self.answers = [[f" {words[0].strip()}"] for words in task.words]
         self.one_shot: list[Answered] = []
-        """With these, a label model sees one prompt for each, and not the scorer's own."""
+        """Demonstrations for a label model. If there are any, `views` uses a one-shot prompt for each of them."""
         self._words = [list(dict.fromkeys(f" {word.strip()}" for word in words)) for words in task.words]
         self._columns: dict[str, int] | None = None
         if shared := [
-            word for word, count in Counter(word for own in self._words for word in own).items() if count > 1
+            word
+            for word, count in Counter(word for class_words in self._words for word in class_words).items()
+            if count > 1
         ]:
             raise JaxpromptError(f"Two classes have the label word {shared[0].strip()!r}. Give one of them another.")
 
@@ -96,7 +100,7 @@ class ApiPredictor(ProbabilityPredictor):
             totals: Counter[str] = Counter()
             for reply in (reply for replies in by_prompt for reply in replies):
                 totals.update(reply)
-            words = {word: label for label, own in enumerate(self._words) for word in own}
+            words = {word: label for label, class_words in enumerate(self._words) for word in class_words}
             others = [
                 token for token, _ in totals.most_common(min(len(totals) // 4, _MOST_TOKENS)) if token not in words
             ]
@@ -116,13 +120,14 @@ class ApiPredictor(ProbabilityPredictor):
         return np.exp(F.content_free_prior(np.array(scores)))
 
     def _contexts(self, rows: Sequence[Row]) -> list[list[list[Answered]]]:
+        """Return the demonstrations of each row, for each of the prompts that a label model sees."""
         return [[[item]] * len(rows) for item in self.one_shot] or [self.demonstrations(rows)]
 
     def _replies(
         self, rows: Sequence[Row], shown: Sequence[Sequence[Answered]], progress: Progress, judge_words: bool = False
     ) -> list[Reply]:
         prompts = [self._prompt(row, items) for row, items in zip(rows, shown or [[]] * len(rows), strict=True)]
-        if judge_words and len(prompts) > _PROBE_ROWS:  # so that a bad word costs little
+        if judge_words and len(prompts) > _PROBE_ROWS:  # Check a sample first, so that a bad word costs little.
             self._judge_words(self._ask(prompts[:: len(prompts) // _PROBE_ROWS], no_progress))
         replies = self._ask(prompts, progress)
         if judge_words:
@@ -134,13 +139,13 @@ class ApiPredictor(ProbabilityPredictor):
         if not self.endpoint.chat:
             return replies
         # A chat reply opens a new message, so its first word may lack its space and have a capital.
-        words = {word for own in self._words for word in own}
+        words = {word for class_words in self._words for word in class_words}
         by_case = {word.casefold(): word for word in words}
         merged: list[Counter[str]] = [Counter() for _ in replies]
-        for own, reply in zip(merged, replies, strict=True):
+        for totals, reply in zip(merged, replies, strict=True):
             for token, share in reply.items():
                 spaced = f" {token.strip()}"
-                own.update({spaced if spaced in words else by_case.get(spaced.casefold(), spaced): share})
+                totals.update({spaced if spaced in words else by_case.get(spaced.casefold(), spaced): share})
         return list(map(dict, merged))
 
     def _prompt(self, row: Row, shown: Sequence[Answered]) -> str:
@@ -148,10 +153,13 @@ class ApiPredictor(ProbabilityPredictor):
         return "".join([opening, *kept.values(), query])
 
     def _fit(self, row: Row, shown: Sequence[Answered]) -> tuple[str, dict[int, str], str]:
-        """The server's tokenizer is not known, so lengths are estimated from characters."""
+        """Return the instruction, the demonstrations that fit (by rank) and the row's prompt, as texts.
+
+        The server's tokenizer is not known, so lengths are estimated from characters.
+        """
         template, budget = self.task.template, self.task.max_length * CHARACTERS_PER_TOKEN
         instruction, separator = self.preamble or ("", "\n\n")
-        assert separator is not None, "a trained one needs weights"
+        assert separator is not None, "a trained separator needs the model's weights"
         opening = instruction and instruction + separator
         share = max(budget - len(opening) - len(template.as_text(dict.fromkeys(row, ""))), len(row)) // len(row)
         query = template.as_text(row)
@@ -161,20 +169,30 @@ class ApiPredictor(ProbabilityPredictor):
         return opening, fit_whole(texts, shown, budget - len(opening + query)), query
 
     def _class_scores(self, reply: Reply) -> list[float]:
-        """A word that is not listed gets the last listed token's share or, if less, an even share of what is left."""
+        """Return each class's mean log-probability over its label words.
+
+        A word that the reply does not list gets the smallest listed probability or, if that is less, an equal share of
+        the remaining probability.
+        """
         if self._lacks_words(reply):
             return [float(np.log(_LEAST_MASS / len(self._words)))] * len(self._words)
-        absent = sum(word not in reply for own in self._words for word in own)
+        absent = sum(word not in reply for class_words in self._words for word in class_words)
         bound = max(min([*reply.values(), (1 - sum(reply.values())) / max(absent, 1)]), FLOOR)
-        return [float(np.mean([np.log(max(reply.get(word, bound), FLOOR)) for word in own])) for own in self._words]
+        return [
+            float(np.mean([np.log(max(reply.get(word, bound), FLOOR)) for word in class_words]))
+            for class_words in self._words
+        ]
 
     def _lacks_words(self, reply: Reply) -> bool:
-        """Whether the label words are so unlikely that their order says nothing about the row."""
-        return sum(reply.get(word, 0.0) for own in self._words for word in own) < _LEAST_MASS
+        """Return whether the label words are so unlikely that their order says nothing about the row."""
+        return sum(reply.get(word, 0.0) for class_words in self._words for word in class_words) < _LEAST_MASS
 
     def _judge_words(self, replies: Sequence[Reply]) -> None:
-        """A word of several tokens is never listed, and would silently lose every time."""
-        name, words = repr(self.endpoint.model), [word for own in self._words for word in own]
+        """Raise an error or warn if label words are missing from the replies.
+
+        A word of several tokens is never listed, so without this check its class would silently lose every time.
+        """
+        name, words = repr(self.endpoint.model), [word for class_words in self._words for word in class_words]
         seen = self.cache.setdefault("listed words", set())
         seen.update(word for word in words if any(word in reply for reply in replies))
         blank = sum(map(self._lacks_words, replies))
@@ -183,7 +201,7 @@ class ApiPredictor(ProbabilityPredictor):
             for word in (word for word in words if word not in seen):
                 if starts := [token for token in likeliest if len(token.strip()) > 1 and word.startswith(token)]:
                     raise JaxpromptError(
-                        f"{name} never offers the label word {word.strip()!r}, which may be several tokens to it. "
+                        f"{name} never offers the label word {word.strip()!r}, which its tokenizer may split. "
                         f"Use its start, {max(starts, key=len).strip()!r}, or another word."
                     )
         if 2 * blank > len(replies):
@@ -192,7 +210,10 @@ class ApiPredictor(ProbabilityPredictor):
                 f"template, or choose others. It answers: {listing(dict(likeliest.most_common(5))) or 'nothing'}."
             )
         if len(replies) >= _ROWS_TO_JUDGE_WORDS and (unseen := [word.strip() for word in words if word not in seen]):
-            warnings.warn(f"{name} has not offered {listing(unseen)}. Each must be one token to it.", stacklevel=2)
+            warnings.warn(
+                f"{name} has not offered {listing(unseen)}. Each label word must be a single token for this model.",
+                stacklevel=2,
+            )
         if blank:
             warnings.warn(
                 f"For some rows {name} offers no label word, so their classes are equally likely.", stacklevel=2

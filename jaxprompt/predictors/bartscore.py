@@ -13,12 +13,15 @@ from jaxprompt.predictors.text_generator import Pairs, TextGenerator
 def bartscore(
     generator: TextGenerator, pairs: Pairs, direction: str, phrases: Sequence[str], progress: Progress
 ) -> np.ndarray:
-    """The mean token log-probability, averaged over templates, directions and the `phrases` that open a target."""
+    """Return each pair's mean token log-probability, averaged over templates, directions and `phrases`.
+
+    Each phrase is put at the start of the target. The "backward" direction scores the source given the target.
+    """
     sides = [] if direction == "backward" else [pairs]
     if direction != "forward":
         field, *others = generator.fields
         if others:
-            raise JaxpromptError("Only templates of one field can be scored backward.")
+            raise JaxpromptError("Only templates of one field can be scored backward. Use the direction 'forward'.")
         sides.append(Pairs([{field: target} for target in pairs.targets], [row[field] for row in pairs.rows]))
     openings = [f"{phrase}, " for phrase in phrases] or [""]
     rows = [row for side in sides for _ in openings for row in side.rows]

@@ -24,26 +24,29 @@ from jaxprompt.predictors.task import Task
 from jaxprompt.prompts.encoding import Answered, Preamble, Row
 
 FLOOR = 1e-12
-"""The least probability whose logarithm is taken."""
+"""The smallest probability whose logarithm is taken. Smaller ones are raised to this value."""
 DROPPED = -1
-"""Stands for one that did not fit."""
+"""The index that replaces a demonstration which did not fit in the prompt."""
 
 
 class PureFunction(NamedTuple):
+    """A predictor as a pure JAX function, with its parameters and its input encoder."""
+
     apply: Callable[..., Array]
     """`apply(params, inputs, dropout_key=None)` returns `[N, C]` logits."""
     params: Params
     encode: Callable[[Sequence[Row]], Any]
-    """Turns rows into the `inputs` of `apply`."""
+    """The function that turns rows into the `inputs` of `apply`."""
 
 
 def require_finite(output: np.ndarray | float) -> None:
+    """Raise an error if a model's output contains NaN or infinity."""
     if not np.isfinite(output).all():
         raise JaxpromptError("The model's output is not finite: its weights are damaged, or training diverged.")
 
 
 PREDICTORS: dict[str, type["Predictor"]] = {}
-"""Every subclass of `Predictor` that has a `name`, which a saved folder refers to it by."""
+"""Every subclass of `Predictor` that has a `name`, by that name. A saved folder refers to its predictor by name."""
 
 
 class Predictor:
@@ -55,7 +58,7 @@ class Predictor:
 
     name: ClassVar[str]
     explanation: dict[str, Any] | None = None
-    """How the predictor was chosen, if its strategy explains itself."""
+    """An account of how the predictor was chosen, if its strategy gives one."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -64,21 +67,22 @@ class Predictor:
     def __init__(self, task: Task) -> None:
         self.task, self.history = task, History()
         self.options: Options | None = None
-        """The options that describe it, if they differ from the estimator's, as those of a distilled student do."""
+        """The predictor's options, if they differ from the estimator's, as those of a distilled student do."""
         self.precision: PredictionPrecision = "float32"
         self.placement = Placement()
         self.preamble: Preamble | None = next(filter(None, (part.preamble for part in task.method)), None)
         self.answers: Sequence[Sequence[Any]] = []
-        """For each class, what stands at each mask of a demonstration."""
+        """For each class, the token ids (or, for an API, the text) that fill each mask of a demonstration."""
         self.set_state({}, None)
 
     @property
     def fields(self) -> tuple[str, ...]:
+        """The names of the text fields that each row must have."""
         return self.task.template.fields
 
     @property
     def members(self) -> Sequence["Predictor"]:
-        """Those that do its work."""
+        """The predictors that this one is made of. A single model is its own only member."""
         return [self]
 
     @property
@@ -87,7 +91,7 @@ class Predictor:
         return None if self.members[0] is self else self.members[0].model_name
 
     def describe(self) -> dict[str, Any]:
-        """Return this predictor's own entries for the manifest. The task, arrays and stored rows are saved for it."""
+        """Return this predictor's entries for the manifest. The task, arrays and stored rows are saved separately."""
         raise JaxpromptError(
             "Saved probabilities and label models cannot be saved. Co-train a small model, and save that."
         )
@@ -98,7 +102,7 @@ class Predictor:
         raise NotImplementedError
 
     def place(self, options: Options, layers: Layers = 0) -> None:
-        """Apply the options that say where it runs. `layers` are the layers that are about to be trained."""
+        """Apply the options that say where the predictor runs. `layers` are the layers that are about to be trained."""
         for member in self.members:
             if member is not self:
                 member.place(options, layers)
@@ -124,64 +128,76 @@ class Predictor:
         raise NotImplementedError
 
     def for_task(self, task: Task) -> Self:
-        """The same model, untrained, under another prompt."""
+        """Return an untrained predictor for `task` that uses the same underlying model."""
         raise NotImplementedError
 
     def score(
         self, rows: Sequence[Row], chosen: Chosen, progress: Progress, whole_vocabulary: bool = False
     ) -> np.ndarray:
-        """`[N, C]` logits for one prompt a row. With `whole_vocabulary` they are the label words' log-probabilities."""
+        """Return uncorrected `[N, C]` logits from one prompt for each row, with the demonstrations in `chosen`.
+
+        With `whole_vocabulary`, the logits are the label words' log-probabilities over the whole vocabulary.
+        """
         raise NotImplementedError
 
     def fitting_ranks(self, rows: Sequence[Row], shown: Sequence[Sequence[Answered]]) -> Iterable[Container[int]]:
-        """For each row, the ranks of the demonstrations that there is room for before it."""
+        """Return, for each row, the ranks of those demonstrations in `shown` that fit before its prompt."""
         raise NotImplementedError
 
     def truncates(self, rows: Sequence[Row]) -> list[bool]:
-        """For each row, whether it loses text to fit `max_length`."""
+        """Return, for each row, whether its text is cut to fit `max_length`."""
         return [False] * len(rows)
 
     def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
-        """Each row's `prompt`, its `tokens`, what was `truncated`, and the `top_words` at each mask."""
+        """Return each row's `prompt`, its `tokens`, what was `truncated`, and the `top_words` at each mask."""
         raise NotImplementedError
 
     def logits(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
+        """Return the final `[N, C]` logits of `rows`, corrected and averaged over the draws of demonstrations."""
         chosen = self.choose(rows, draws=self.draws())
         return self.concluded(rows, chosen, self.score(list(rows) * self.draws(), chosen, progress))
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """Return the `[N, C]` probabilities for `logits`: a softmax, or a sigmoid if the task is multi-label."""
         require_finite(logits.max(axis=1))
         return expit(logits.astype(np.float64)) if self.task.sets else softmax(logits.astype(np.float64), axis=1)
 
     def concluded(self, rows: Sequence[Row], chosen: Chosen, scores: np.ndarray) -> np.ndarray:
-        """From the scores of every draw to one prediction a row."""
+        """Return the final `[N, C]` logits, by correcting the `[draws * N, C]` scores and averaging over the draws."""
         draws = self.draws()
         logits = self.corrected(list(rows) * draws, chosen, scores)
         return logits if draws == 1 else np.asarray(average_log_probs(logits.reshape(draws, len(rows), -1)))
 
     def corrected(self, rows: Sequence[Row], chosen: Chosen, logits: np.ndarray) -> np.ndarray:
+        """Return the `[N, C]` logits after every component's `correct` hook has been applied."""
         for part in self.task.method:
             logits = part.correct(self, rows, chosen, logits)
         return logits
 
     def set_state(self, trained_params: Params, memory: Memory | None) -> None:
-        """`trained_params` is what training made."""
+        """Replace the trained parameters and the stored examples, and clear the cache."""
         self.trained_params, self.memory = trained_params, memory
         self.cache: dict[Any, Any] = {}
-        """What has been worked out from these two, and holds until they change."""
+        """Values computed from the trained parameters and stored examples, which are valid until those change."""
 
     def remembered(self) -> Memory:
+        """Return the stored examples. One of the components must have `keeps_examples` set."""
         assert self.memory is not None, "no component of this method keeps examples"
         return self.memory
 
     def draws(self, dev: bool = False) -> int:
+        """Return how many random prompts a prediction averages over. `dev` is true during validation."""
         return max(part.draws(dev) for part in self.task.method)
 
     def prompts_per_row(self) -> int:
+        """Return how many prompts are run to predict one row, for progress bars."""
         return self.draws()
 
     def choose(self, rows: Sequence[Row], randoms: Sequence[Generator] | None = None, draws: int = 1) -> Chosen:
-        """For each of `rows`, repeated `draws` times. Without `randoms`, a row's text decides."""
+        """Return the indices of the demonstrations for each row of `list(rows) * draws`.
+
+        Without `randoms`, each choice is seeded by the task's seed, the number of the draw and the row's text.
+        """
         if (context := self.task.method.filling("context")) is None:
             return [()] * (len(rows) * draws)
         if randoms is None:
@@ -192,7 +208,7 @@ class Predictor:
         return context.demonstrate(self, list(rows) * draws, randoms)
 
     def as_fitted(self, rows: Sequence[Row], chosen: Chosen) -> Chosen:
-        """`chosen`, as the rows' prompts really have it."""
+        """Return `chosen`, with `DROPPED` in place of each demonstration that does not fit in its row's prompt."""
         if not (self.preamble and any(chosen)):
             return chosen
         return [
@@ -201,24 +217,29 @@ class Predictor:
         ]
 
     def present(self, chosen: Chosen) -> list[list[Answered]]:
+        """Return the chosen examples with their answers, in prompt order, or `[]` if the method shows none."""
         context = self.task.method.filling("context")
         return [context.present(self, places) for places in chosen] if context else []
 
     def demonstrations(self, rows: Sequence[Row], randoms: Sequence[Generator] | None = None) -> list[list[Answered]]:
+        """Choose each row's demonstrations and return them with their answers, or `[]` if the method shows none."""
         return self.present(self.choose(rows, randoms))
 
     def arrays_for(self, rows: Sequence[Row]) -> Params:
-        """What the components keep beside each of these rows."""
+        """Return the arrays that the components store with these rows, each with one entry for each row."""
         return {}
 
 
 class ProbabilityPredictor(Predictor):
-    """For a label model, it also gives several prompts' probabilities: of the label words, then of other tokens."""
+    """A predictor that also gives the token probabilities of several prompts, for co-training's label model."""
 
     def views(self, rows: Sequence[Row], progress: Progress) -> np.ndarray:
-        """`[N, K, V]`. The first call fixes the set of tokens."""
+        """Return the `[N, K, V]` probabilities of K prompts: first of each class's words, then of other tokens.
+
+        The first call fixes the set of tokens.
+        """
         raise NotImplementedError
 
     def priors(self) -> np.ndarray:
-        """`[K, C]` each prompt's content-free probabilities."""
+        """Return the `[K, C]` class probabilities that each prompt gives to content-free inputs."""
         raise NotImplementedError

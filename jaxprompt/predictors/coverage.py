@@ -18,7 +18,7 @@ _ROWS_JUDGED = 1000
 
 @dataclass
 class Coverage:
-    """Counts over the rows of one call."""
+    """Running counts of the rows in one call that are truncated, or that the tokenizer cannot read."""
 
     predictor: Predictor
     rows: int = 0
@@ -26,12 +26,14 @@ class Coverage:
     unreadable: int = 0
 
     def add(self, rows: Sequence[Row]) -> None:
+        """Add `rows` to the counts."""
         members = self.predictor.members
         self.rows += len(rows)
         self.truncated += int(np.any([member.truncates(rows) for member in members], axis=0).sum())
         self.unreadable += int(unreadable(self.predictor, rows).sum())
 
     def report(self, verbose: bool) -> None:
+        """If `verbose` is true, print the counts that are above zero."""
         limit = min(member.task.max_length for member in self.predictor.members)
         cut = f"{self.truncated:,} of {self.rows:,} rows were cut to fit the {limit:,} tokens that the model reads."
         say(verbose and self.truncated > 0, cut)
@@ -40,17 +42,19 @@ class Coverage:
 
 
 def unreadable(predictor: Predictor, rows: Sequence[Row]) -> np.ndarray:
-    """For each row, say whether every model of `predictor` turns much of it into the unknown token."""
+    """Return, for each row, whether every local model of `predictor` turns much of it into the unknown token."""
     each = [model.tokenizer.unreadable(list(map(row_text, rows))) for model in local_models(predictor)]
     return np.all(each, axis=0) if each else np.zeros(len(rows), bool)
 
 
 def can_read(predictor: Predictor, rows: Sequence[Row]) -> bool:
+    """Return whether few enough of the rows are unreadable, judging by an evenly spaced sample."""
     sample = rows[:: len(rows) // _ROWS_JUDGED + 1]
     return sum(unreadable(predictor, sample)) <= _MOST_UNREADABLE * len(sample)
 
 
 def require_readable(predictor: Predictor, rows: Sequence[Row]) -> None:
+    """Raise an error if any local model of `predictor` cannot read enough of the rows."""
     for member in local_models(predictor):
         if not can_read(member, rows):
             example = next(row_text(row) for row in rows if unreadable(member, [row])[0])
@@ -61,7 +65,7 @@ def require_readable(predictor: Predictor, rows: Sequence[Row]) -> None:
 
 
 def check_training_rows(verbose: bool, predictor: Predictor, rows: Sequence[Row]) -> None:
-    """Refuse rows that a model cannot read, and say how many are cut."""
+    """Raise an error if a model cannot read the rows, and report how many rows are truncated."""
     require_readable(predictor, rows)
     (counts := Coverage(predictor)).add(rows)
     counts.report(verbose)

@@ -24,7 +24,10 @@ _SENTINEL = -9000.0  # servers give -9999 for a token whose probability they do 
 
 
 class Endpoint:
-    """The key is read from OPENAI_API_KEY for each batch of requests, and is never kept."""
+    """A client for one model on an OpenAI-compatible server.
+
+    The API key is read from OPENAI_API_KEY for each batch of requests, and is never stored.
+    """
 
     def __init__(self, url: str, model: str, concurrency: int) -> None:
         try:
@@ -43,14 +46,20 @@ class Endpoint:
         self._settings: dict[str, Any] = {"max_tokens": 1, "temperature": 0}
 
     def at(self, url: str, concurrency: int) -> "Endpoint":
-        """The same model at `url`. If that is where it is already, it remembers which requests the server takes."""
+        """Return a client for the same model at `url`.
+
+        If the address is unchanged, the new client keeps the request settings that the server is known to accept.
+        """
         other = Endpoint(url, self.model, concurrency)
         if (other.url, other.chat) == (self.url, self.chat):
             other._tokens, other._settings = self._tokens, self._settings
         return other
 
     def replies(self, prompts: Sequence[str], progress: Callable[[int], object]) -> list[Reply]:
-        """Each reply is written to the cache as it arrives, so an interrupted run pays for none again."""
+        """Return the reply to each prompt.
+
+        Each reply is cached on disk as it arrives, so a run that is interrupted and restarted pays for none twice.
+        """
         digests = [
             hashlib.sha256(json.dumps([self.url, self.chat, self.model, prompt]).encode()).hexdigest()
             for prompt in prompts
@@ -73,6 +82,7 @@ class Endpoint:
         return [found[digest] for digest in digests]
 
     def _fetch(self, prompts: dict[str, str], keep: Callable[[str, Reply], None]) -> None:
+        """Send the prompts, which are keyed by digest, concurrently. Call `keep(digest, reply)` for each reply."""
         try:
             import openai
         except ImportError:
@@ -80,9 +90,11 @@ class Endpoint:
 
         key = os.environ.get("OPENAI_API_KEY", "").strip()
         if not (key.isascii() and key.isprintable()):
-            raise JaxpromptError("OPENAI_API_KEY holds a character that no key has, such as a curly quote.")
-        # The client waits as long as Retry-After says. A redirect would take the text to an address nobody gave.
-        # So would a proxy that the environment names, unless it only relays what is encrypted.
+            raise JaxpromptError(
+                "OPENAI_API_KEY holds a character that no key has, such as a curly quote. Set it again."
+            )
+        # The client obeys Retry-After. Redirects are off, since they would send the text to an address that the user
+        # did not give. For the same reason, a proxy from the environment is used only for encrypted (https) traffic.
         transport = openai.DefaultHttpxClient(follow_redirects=False, trust_env=self.url.lower().startswith("https:"))
         client = openai.OpenAI(
             base_url=self.url, api_key=key or "none", max_retries=_RETRIES, timeout=_SECONDS, http_client=transport
@@ -99,11 +111,12 @@ class Endpoint:
                 ) from None
             finally:
                 pool.shutdown(cancel_futures=True)
-                for future, digest in waiting.items():  # those that were under way have been paid for
+                for future, digest in waiting.items():  # Requests that were in flight are paid for, so keep them.
                     if not future.cancelled() and future.exception() is None:
                         keep(digest, future.result())
 
     def _ask(self, client: Any, prompt: str) -> Reply:
+        """Return the reply to one prompt. If the server rejects a request setting, change the setting and retry."""
         import openai
 
         prompt, tokens, settings = prompt.encode(errors="replace").decode(), self._tokens, self._settings
@@ -118,7 +131,7 @@ class Endpoint:
                 raw = client.completions.with_raw_response.create(prompt=prompt, logprobs=tokens, **common)
         except openai.BadRequestError as error:
             if self.chat and "max_tokens" in settings and "max_tokens" in str(error):
-                # Newer models have another name for it, and refuse a limit as low as one token.
+                # Newer models have another name for max_tokens, and refuse a limit as low as one token.
                 self._settings = _without(settings, "max_tokens") | {"max_completion_tokens": 16}
             elif "temperature" in settings and "temperature" in str(error):
                 self._settings = _without(settings, "temperature")
@@ -134,11 +147,12 @@ class Endpoint:
         try:
             given = json.loads(text)["choices"][0]["logprobs"]
             # There is no entry if the model ended its text at once.
-            if "content" in given and not given.get(
-                "top_logprobs"
-            ):  # the chat form, which some use for completions too
+            # "content" marks the chat format, which some servers use for completions too.
+            if "content" in given and not given.get("top_logprobs"):
                 pairs = [
-                    (own["token"], own["logprob"]) for entry in given["content"][:1] for own in entry["top_logprobs"]
+                    (candidate["token"], candidate["logprob"])
+                    for entry in given["content"][:1]
+                    for candidate in entry["top_logprobs"]
                 ]
             else:
                 pairs = [pair for entry in given["top_logprobs"][:1] for pair in entry.items()]
@@ -153,6 +167,7 @@ class Endpoint:
         return reply
 
     def _cure(self, error: Exception) -> str:
+        """Return advice for the user on a failed request."""
         status = getattr(error, "status_code", None) or 0
         if status in (401, 403):
             return "Check OPENAI_API_KEY."
@@ -160,7 +175,7 @@ class Endpoint:
             return "Check the model's name" + ("." if self.chat else ", or end endpoint in /chat/completions.")
         if 300 <= status < 400:
             return "Redirects are not followed: give the final address."
-        return "Replies so far are kept, so running it again resumes."
+        return "The replies so far are cached, so running the same command again resumes from here."
 
 
 def _without(settings: dict[str, Any], name: str) -> dict[str, Any]:
@@ -168,7 +183,7 @@ def _without(settings: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def _open_cache() -> sqlite3.Connection:
-    """It holds digests of prompts, and never their text."""
+    """Open the database of cached replies. It holds the digests of prompts, and never their text."""
     path = cache_folder() / "replies.sqlite"
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

@@ -1,4 +1,4 @@
-"""Several prompts as one scorer."""
+"""An ensemble of prompts that acts as one predictor."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,24 +24,28 @@ _WEIGHTS, _SCORES = "ensemble.weights", "ensemble.scores"
 
 
 class EnsemblePredictor(Predictor):
-    """Its changes and its memory are all of its members', so that it is saved and edited as one scorer is."""
+    """A predictor that combines the predictions of one member for each prompt.
+
+    Its trained parameters and stored examples include those of all members, so it is saved and edited like any other
+    predictor.
+    """
 
     name = "ensemble"
 
     def __init__(self, model: Predictor, settings: EnsembleRule, prompts: Sequence[Member]) -> None:
-        """Members that do not share a model take consecutive seeds."""
+        """Build a member from `model` for each prompt. Members that do not share a model get consecutive seeds."""
         task, shared = replace(model.task, method=model.task.method.only_components()), bool(settings.shared)
         shared_words = tuple(words for _, words in prompts) if shared else ()
         self.settings, self._members = settings, []
         for at, (template, words) in enumerate(prompts):
             seed = (task.seed + at * (not shared)) % 2**32
-            own = replace(task, template=template, words=words, seed=seed, member=at, shared_words=shared_words)
-            self._members.append(model.for_task(own))
+            member_task = replace(task, template=template, words=words, seed=seed, member=at, shared_words=shared_words)
+            self._members.append(model.for_task(member_task))
         for prompt_model in self.models[1:] if shared else ():
             prompt_model.lead = self.models[0]
         if settings.rule == "input":
             can_judge = self.models and self.models[0].source.config.kind != "encoder-decoder"
-            settings.require(bool(can_judge), "the rule 'input' needs a masked or a causal model that runs here")
+            settings.require(bool(can_judge), "the rule 'input' needs a masked or a causal model on this machine")
         super().__init__(replace(task, method=compose([*task.method, settings])))
         self.placement = model.placement
 
@@ -51,7 +55,7 @@ class EnsemblePredictor(Predictor):
 
     @property
     def models(self) -> list[PromptModel]:
-        """All of the members, or none."""
+        """The members if their weights are on this machine, and otherwise an empty list."""
         return local_models(self)
 
     @property
@@ -60,6 +64,7 @@ class EnsemblePredictor(Predictor):
 
     @property
     def weights(self) -> np.ndarray:
+        """The weight of each member. The weights are uniform unless they have been fitted."""
         return to_host(self.trained_params.get(_WEIGHTS, np.full(len(self.members), 1 / len(self.members))))
 
     def describe(self) -> dict[str, Any]:
@@ -77,7 +82,7 @@ class EnsemblePredictor(Predictor):
         return self.combined(rows, each := self.member_logits(rows, progress)), each
 
     def describe_members(self) -> list[dict[str, Any]]:
-        """Each member's `template`, `words`, `weight` and `score`."""
+        """Return each member's `template`, `words`, `weight` and `score`."""
         scores = to_host(self.trained_params.get(_SCORES, np.full(len(self.members), np.nan)))
         return [
             {
@@ -99,14 +104,19 @@ class EnsemblePredictor(Predictor):
                 member.set_state(_part(trained, at), memory and replace(memory, arrays=_part(memory.arrays, at)))
 
     def gather(self, weights: np.ndarray | None = None, scores: np.ndarray | None = None) -> None:
-        """Take up what the members have learned. If they share a model, the first holds it."""
+        """Copy the members' trained parameters and stored examples into the ensemble, with their weights and scores.
+
+        If the members share a model, the state is taken from the first member.
+        """
         lead = self.members[0]
         trained_params, memory = lead.trained_params, lead.memory
         if not self.settings.shared:
             trained_params = _joined([member.trained_params for member in self.members])
-            memory = memory and replace(memory, arrays=_joined([own.remembered().arrays for own in self.members]))
-        own = {name: np.float32(array) for name, array in ((_WEIGHTS, weights), (_SCORES, scores)) if array is not None}
-        self.set_state(trained_params | own, memory)
+            memory = memory and replace(memory, arrays=_joined([member.remembered().arrays for member in self.members]))
+        ensemble_params = {
+            name: np.float32(array) for name, array in ((_WEIGHTS, weights), (_SCORES, scores)) if array is not None
+        }
+        self.set_state(trained_params | ensemble_params, memory)
 
     def arrays_for(self, rows: Sequence[Row]) -> Params:
         return _joined([member.arrays_for(rows) for member in self.members])
@@ -115,19 +125,25 @@ class EnsemblePredictor(Predictor):
         return sum(member.prompts_per_row() for member in self.members)
 
     def member_logits(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
-        """`[K, N, C]`. Members that share a model share its batches, unless each has a prefix to keep."""
+        """Return the `[members, N, C]` logits of the members.
+
+        Members that share a model run in the same batches, unless each has a causal prompt prefix to cache.
+        """
         models = self.models
         if not self.settings.shared or (self.preamble and models[0].source.config.kind == "causal"):
             return np.stack([member.logits(rows, progress) for member in self.members])
         lead, repeated = models[0], list(rows) * self.draws()
         chosen = lead.choose(rows, draws=self.draws())
         examples = [
-            one for own in models for one in own.template_encoder.examples(repeated, own.passes, own.present(chosen))
+            one
+            for model in models
+            for one in model.template_encoder.examples(repeated, model.passes, model.present(chosen))
         ]
         scores = np.split(lead.run(examples, Network.adjusted_logits, progress), len(models))
-        return np.stack([own.concluded(rows, chosen, part) for own, part in zip(models, scores, strict=True)])
+        return np.stack([model.concluded(rows, chosen, part) for model, part in zip(models, scores, strict=True)])
 
     def combined(self, rows: Sequence[Row], logits: np.ndarray) -> np.ndarray:
+        """Return the ensemble's `[N, C]` logits, given the `[members, N, C]` logits of its members."""
         by_input = self.settings.rule == "input"
         likelihoods = np.stack([model.input_log_probs(rows) for model in self.models]) if by_input else None
         return self.settings.combine(logits, self.weights, likelihoods)
@@ -136,7 +152,7 @@ class EnsemblePredictor(Predictor):
         return self.combined(rows, self.member_logits(rows, progress))
 
     def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
-        """The first member's reports, each with every member's under `members`."""
+        """Return the first member's report on each row, with all the members' reports under the key `members`."""
         each = [member.inspect(rows, top_words) for member in self.members]
         for reports, weight, logits in zip(each, self.weights.tolist(), self.member_logits(rows), strict=True):
             for report, shares in zip(reports, softmax(logits, axis=1).tolist(), strict=True):
@@ -148,8 +164,10 @@ class EnsemblePredictor(Predictor):
 
 
 def _joined(each: Sequence[Params]) -> Params:
-    return {f"member.{at}/{name}": array for at, own in enumerate(each) for name, array in own.items()}
+    """Merge the members' arrays into one dictionary, with each name prefixed by its member's index."""
+    return {f"member.{at}/{name}": array for at, params in enumerate(each) for name, array in params.items()}
 
 
 def _part(joined: Params, at: int) -> Params:
+    """Return the arrays of member `at` from a dictionary that `_joined` made."""
     return {name.partition("/")[2]: array for name, array in joined.items() if name.startswith(f"member.{at}/")}

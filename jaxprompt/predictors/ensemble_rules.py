@@ -1,4 +1,4 @@
-"""The rules by which several prompts' predictions become one."""
+"""The rules that combine the predictions of an ensemble's members."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -23,19 +23,28 @@ class EnsembleRule(Method):
 
     rule: Literal["uniform", "top-k", "accuracy", "learned", "soft", "input", "vote"] = "uniform"
     form: Literal["auto", "log-linear", "mixture"] = "auto"
-    """Average log-probabilities, or probabilities. "auto" is the mixture for the rules "soft" and "input"."""
+    """Whether to average log-probabilities ("log-linear") or probabilities ("mixture").
+
+    "auto" means "mixture" for the rules "soft" and "input", and "log-linear" for the others.
+    """
     top: int = 3
     """How many members "top-k" keeps."""
     temperature: float = 1.0
-    """Divides the log-likelihoods by which "input" weighs the members."""
+    """The temperature that divides the log-likelihoods by which the rule "input" weights the members."""
     shared: bool | None = None
-    """Tune one model for all the templates. By default, wherever the method allows it."""
+    """Whether to tune one model for all the templates. By default a model is shared wherever the method allows it."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require(self.temperature > 0, "temperature must be above 0")
-        self.require(self.rule == "top-k" or self.top == EnsembleRule.top, "top is for the rule 'top-k'")
-        self.require(self.rule == "input" or self.temperature == 1, "temperature is for the rule 'input'")
+        self.require(
+            self.rule == "top-k" or self.top == EnsembleRule.top,
+            "top is for the rule 'top-k'. Set rule=top-k, or remove top",
+        )
+        self.require(
+            self.rule == "input" or self.temperature == 1,
+            "temperature is for the rule 'input'. Set rule=input, or remove temperature",
+        )
 
     @property
     def slots(self) -> set[str]:
@@ -43,10 +52,11 @@ class EnsembleRule(Method):
 
     @property
     def learns(self) -> bool:
-        """Whether its weights follow from labelled rows."""
+        """Whether the rule fits the members' weights on labelled rows."""
         return self.rule not in ("uniform", "vote")
 
     def settled(self, context: FitContext) -> Self:
+        """Return a copy with `form` decided. Raise an error if the rule needs labels and there are none."""
         self.require(
             context.labelled or self.rule in ("uniform", "vote", "input"),
             f"the rule {self.rule!r} needs labelled rows",
@@ -57,7 +67,7 @@ class EnsembleRule(Method):
     def choose_weights(
         self, accuracies: np.ndarray | None, logits: np.ndarray | None, labels: np.ndarray
     ) -> np.ndarray:
-        """From whichever the rule needs: the members' accuracies, or their `[K, N, C]` logits."""
+        """Return the members' weights, from their accuracies or their `[K, N, C]` logits, as the rule requires."""
         if self.rule in ("learned", "input"):
             return np.asarray(_learn_weights(logits, labels, form=self.form))
         assert accuracies is not None
@@ -66,7 +76,7 @@ class EnsembleRule(Method):
         )
 
     def combine(self, logits: np.ndarray, weights: np.ndarray, input_log_probs: np.ndarray | None = None) -> np.ndarray:
-        """`[K, N, C]` to `[N, C]`."""
+        """Combine the `[K, N, C]` logits of K members into `[N, C]` logits."""
         if self.rule == "vote":
             return np.asarray(F.vote_log_probs(logits))
         if input_log_probs is not None:

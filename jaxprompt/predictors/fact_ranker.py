@@ -21,18 +21,20 @@ from jaxprompt.prompts.encoding import TemplateEncoder
 from jaxprompt.prompts.template import Marker, parse_template
 
 _PROMPTS_AT_ONCE = 1024
-_RIVALS = 64  # the words besides a fact's object that its weights are fitted against
+_RIVALS = 64  # how many wrong words are kept for each fact when the templates' weights are fitted
 
 
 class FactRanker(PromptModel):
+    """A masked language model that predicts the object of a subject and a relation, by ensembling templates."""
+
     name = "fact-ranker"
 
     def __init__(self, source: Source, task: Task, prompts: Mapping[str, Sequence[str]]) -> None:
-        """`prompts` has each relation's templates."""
+        """Build the ranker. `prompts` maps each relation to its templates."""
         if source.config.kind != "masked":
             raise JaxpromptError(f"Facts are probed in a masked language model, and {source.name} is generative.")
         super().__init__(source, task)
-        self.prompts = {relation: list(own) for relation, own in prompts.items()}
+        self.prompts = {relation: list(templates) for relation, templates in prompts.items()}
         self.settings = task.method.get(EnsembleRule)
 
     @classmethod
@@ -43,12 +45,12 @@ class FactRanker(PromptModel):
 
     @cached_property
     def candidates(self) -> dict[str, int]:
-        """Each word that is one token, and its column in the scores."""
+        """A mapping from each single-token word of the vocabulary to its column in the scores."""
         return {word: at for at, word in enumerate(self.tokenizer.whole_words.values())}
 
     @cached_property
     def _openers(self) -> tuple[list[int], list[int]]:
-        """The candidates that are another token when they open a text, with no space before, and those tokens."""
+        """The columns of the candidates that are a different token at the start of a text, and those tokens' ids."""
         spellings = self.tokenizer.encode([word[0].upper() + word[1:] for word in self.candidates])
         other = {
             at: ids[0] for at, ids in enumerate(spellings) if len(ids) == 1 and ids[0] not in self.tokenizer.whole_words
@@ -56,22 +58,27 @@ class FactRanker(PromptModel):
         return list(other), list(other.values())
 
     def column(self, word: str) -> int | None:
-        """None if the model cannot give it as one token."""
+        """Return the word's column in the scores, or None if the word is not a single-token candidate."""
         (ids,) = self.tokenizer.encode([f" {word.strip()}"])
         return self.candidates.get(self.tokenizer.whole_words.get(ids[0], "")) if len(ids) == 1 else None
 
     def weights(self, relation: str) -> np.ndarray:
+        """Return the weights of a relation's templates, which are uniform until `weigh` has fitted them."""
         count = len(self.prompts[relation])
         return to_host(self.trained_params.get(self._name(relation), np.full(count, 1 / count, np.float32)))
 
     def ranked(self, relation: str, subjects: Sequence[str], progress: Progress) -> Iterator[np.ndarray]:
-        """For each subject, the candidates' log-probabilities. Prompts of no weight are not run."""
+        """Yield the candidates' log-probabilities for each subject. Templates with zero weight are not run."""
         used = np.flatnonzero(weights := self.weights(relation))
         for scores in self._scores([self.prompts[relation][at] for at in used], subjects, progress):
             yield from log_softmax(self.settings.combine(scores, weights[used]), axis=1)
 
     def weigh(self, relation: str, subjects: Sequence[str], objects: Sequence[int], progress: Progress) -> None:
-        """Fit a relation's weights. A row keeps its object, its likeliest rivals and, in a mixture, the rest."""
+        """Fit the weights of a relation's templates.
+
+        `objects` has the column of each subject's correct object. To save memory, only the scores of the correct object
+        and of its likeliest rivals are kept. For a mixture, one more column holds the total of all other words.
+        """
         right, narrowed, left = [], [], np.array(objects)
         for scores in self._scores(self.prompts[relation], subjects, progress):
             gold, left = left[: scores.shape[1]], left[scores.shape[1] :]
@@ -91,7 +98,7 @@ class FactRanker(PromptModel):
         return f"probe.weights.{list(self.prompts).index(relation)}"
 
     def _scores(self, templates: Sequence[str], subjects: Sequence[str], progress: Progress) -> Iterator[np.ndarray]:
-        """`[K, n, candidates]` for a few subjects at a time."""
+        """Yield `[templates, subjects, candidates]` log-probabilities, for one chunk of subjects at a time."""
         template_encoders = [
             TemplateEncoder(parse_template(text), self.tokenizer, self.task.max_length) for text in templates
         ]
@@ -104,8 +111,8 @@ class FactRanker(PromptModel):
             every = self.run(examples, vocabulary_logits).reshape(len(template_encoders), len(rows), -1)
             require_finite(every)
             logits, (columns, openers) = every[..., ids], self._openers
-            for own, whole, template_encoder in zip(logits, every, template_encoders, strict=True):
+            for candidate_logits, whole, template_encoder in zip(logits, every, template_encoders, strict=True):
                 if template_encoder.template.pieces[0] is Marker.MASK:
-                    own[:, columns] = np.logaddexp(own[:, columns], whole[:, openers])
+                    candidate_logits[:, columns] = np.logaddexp(candidate_logits[:, columns], whole[:, openers])
             yield log_softmax(logits, axis=2)
             progress(len(rows))

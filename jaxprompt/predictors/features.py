@@ -1,7 +1,8 @@
-"""What a frozen model makes of a row: two vectors, side by side.
+"""The features that a frozen model (a reader) gives for a row, which are two vectors concatenated.
 
-A prompted model gives the vector that it would choose its answer with, and the mean of its last states.
-A sentence encoder gives its embedding, and the mean of its states two thirds of the way up, which show more form.
+A prompted model gives the vector from which it predicts the word at the mask, and the mean of its last hidden states. A
+sentence encoder gives its embedding, and the mean of its hidden states at two thirds of its depth, which keep more of
+the text's surface form.
 """
 
 from collections.abc import Sequence
@@ -30,13 +31,14 @@ _ROWS_ASKED = 256
 
 
 def is_prompted(reader: PromptModel) -> bool:
+    """Return whether the reader is a prompted model, rather than a sentence encoder."""
     return reader.task.method.framing.uses_mask
 
 
 def read_features(
     readers: Sequence[PromptModel], rows: Sequence[Row], progress: Progress = no_progress
 ) -> list[np.ndarray]:
-    """`[N, D]` for each reader. Those of one model share its batches, and so their compilation."""
+    """Return the `[N, D]` features of each reader. Readers of the same model share batches, and so compile once."""
     groups: dict[tuple[str, int], list[PromptModel]] = {}
     for reader in readers:
         groups.setdefault((reader.source.name, reader.task.template.masks), []).append(reader)
@@ -56,12 +58,16 @@ def read_features(
 
 
 def split_features(reader: PromptModel, features: np.ndarray) -> list[np.ndarray]:
-    """The reader's two vectors. The second is as wide as the model."""
+    """Split a reader's features into its two vectors. The second is as wide as the model."""
     return np.split(features, [features.shape[1] - reader.source.config.width], axis=1)
 
 
 def word_vectors(reader: PromptModel, words: Sequence[str]) -> np.ndarray:
-    """`[W, D]` what the reader's first vector meets to score each word. A word of several tokens takes their mean."""
+    """Return `[W, D]` vectors whose dot products with the reader's first vector score the words.
+
+    For a prompted reader, a word's vector is the mean output embedding of its tokens. For a sentence encoder, it is the
+    embedding of the word.
+    """
     if not is_prompted(reader):
         blank = dict.fromkeys(reader.fields, "")
         return split_features(reader, read_features([reader], [blank | {reader.fields[0]: word} for word in words])[0])[
@@ -69,11 +75,13 @@ def word_vectors(reader: PromptModel, words: Sequence[str]) -> np.ndarray:
         ]
     spellings = [ids or [reader.tokenizer.mask] for ids in reader.tokenizer.encode([f" {word}" for word in words])]
     vectors = to_host(_decoder(reader)[0][np.concatenate(spellings)])
-    return np.stack([own.mean(axis=0) for own in np.split(vectors, np.cumsum(list(map(len, spellings)))[:-1])])
+    return np.stack(
+        [token_vectors.mean(axis=0) for token_vectors in np.split(vectors, np.cumsum(list(map(len, spellings)))[:-1])]
+    )
 
 
 def likeliest_answers(reader: PromptModel, features: np.ndarray, count: int) -> tuple[list[str], np.ndarray, float]:
-    """The tokens that a prompted reader most often answers with, their vectors, and their share of its answers."""
+    """Return a prompted reader's `count` likeliest answer tokens, their vectors, and their total mean probability."""
     table, biases = _decoder(reader)
     asked = features[:: len(features) // _ROWS_ASKED + 1, : table.shape[1]]
     shares, ids, vectors = map(to_host, _likeliest(asked, table, biases, int(count)))
@@ -81,7 +89,7 @@ def likeliest_answers(reader: PromptModel, features: np.ndarray, count: int) -> 
 
 
 def middle_layer(depth: int) -> int:
-    """Counted from 1."""
+    """Return the number of the layer at two thirds of `depth`, counting from 1."""
     return max(1, 2 * depth // 3)
 
 
@@ -98,6 +106,8 @@ def _likeliest(features: Array, table: Array, biases: Array, count: int) -> tupl
 
 @dataclass(frozen=True)
 class _Features:
+    """An output function that computes a reader's two vectors for each example, and concatenates them."""
+
     pooling: tuple[str, ...]
 
     def __call__(self, network: Network, params: Params, batch: Batch) -> Array:

@@ -1,4 +1,4 @@
-"""What the model is shown, and what it makes of it."""
+"""Reports of the prompts that a model is given, and of the words that it predicts at their masks."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from jaxprompt.prompts.packing import Batch
 
 
 def inspect_rows(model: ModelLike, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
-    """Each row's prompt, with one token at each mask, and the likeliest words there."""
+    """Return a report for each row: its prompt with one token at each mask, and the likeliest words at the masks."""
     template_encoder, tokenizer, masks = model.template_encoder, model.tokenizer, model.template_encoder.template.masks
     reports: list[dict[str, Any]] = []
     examples = []

@@ -1,4 +1,4 @@
-"""From the options to the devices and the precision that a scorer runs with."""
+"""Choosing a predictor's devices and precision from the options."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,15 +16,17 @@ from jaxprompt.models.config import PredictionPrecision
 from jaxprompt.options import Options, check_options
 
 _ASSIGNED: ContextVar[Placement | None] = ContextVar("placement", default=None)
-_STATE_SHARE = 0.6  # of a device's memory; batches need the rest
+_STATE_SHARE = 0.6  # the fraction of a device's memory for the training state; batches need the rest
 
 
 def choose_precision(options: Options) -> PredictionPrecision:
+    """Return the precision for prediction. "auto" means the fastest one on this hardware."""
     check_options(options)
     return hardware.fastest_precision() if options.precision == "auto" else options.precision
 
 
 def choose_devices(options: Options) -> tuple[int, ...]:
+    """Return the ids of the devices that the `devices` option asks for."""
     check_options(options)
     if options.devices == "all":
         return tuple(device.id for device in jax.devices())

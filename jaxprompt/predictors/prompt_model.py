@@ -46,11 +46,14 @@ from jaxprompt.prompts.tokenizer import Tokenizer
 from jaxprompt.prompts.verbalizer import Verbalizer, build_verbalizer
 
 Rewrite: TypeAlias = Callable[[Network, Params, Sequence[Example]], tuple[Network, Params, Sequence[Example]]]
-"""Turns a prediction into a cheaper one with the same result."""
+"""A function that replaces a prediction's network, parameters and examples with cheaper ones of the same result."""
 
 
 class PromptModel(Predictor):
-    """Making one checks the prompt against the tokenizer. The weights are read when they are first needed."""
+    """A predictor made of a local backbone, a prompt and components.
+
+    The constructor checks the prompt against the tokenizer. The weights are loaded when they are first needed.
+    """
 
     name = "prompt-model"
 
@@ -60,11 +63,11 @@ class PromptModel(Predictor):
         self.source, self.tokenizer = source, tokenizer or Tokenizer(source)
         self.rewrite: Rewrite | None = None
         self.lead: PromptModel | None = None
-        """The member of an ensemble whose weights it shares."""
+        """The ensemble member whose weights this model shares, if there is one."""
         self.support: Sequence[Row] = ()
-        """Unlabelled texts for the method to prepare on, in place of the training rows."""
+        """Unlabelled texts that the components' `prepare` hooks get in place of the training rows."""
         self.sentence_modules: SentenceModules | None = None
-        """How it makes an embedding, if it serves as a sentence encoder. None is the mean of its last states."""
+        """The pooling and projection of a sentence encoder. With None, the last hidden states are averaged."""
         self._read: list[Backbone] = []
 
         method, template = task.method, task.template
@@ -78,7 +81,9 @@ class PromptModel(Predictor):
         self.passes: Passes = [[1] * template.masks]
         self.verbalizer: Verbalizer | None = None
         if task.words is not None:
-            members = [dict(zip(task.classes, own, strict=True)) for own in task.shared_words or [task.words] if own]
+            members = [
+                dict(zip(task.classes, words, strict=True)) for words in task.shared_words or [task.words] if words
+            ]
             features = any(part.reads_features for part in method)
             first_tokens = any(part.first_tokens for part in method)
             self.verbalizer = build_verbalizer(
@@ -87,8 +92,11 @@ class PromptModel(Predictor):
             if any(part.soft_verbalizer for part in method):
                 self.head = VectorHead(uses_mlm=True)
             else:
-                own = next(filter(None, (part.head for part in method)), None)
-                self.head, self.passes = own or WordHead(self.verbalizer.needs_vocabulary), self.verbalizer.passes
+                custom_head = next(filter(None, (part.head for part in method)), None)
+                self.head, self.passes = (
+                    custom_head or WordHead(self.verbalizer.needs_vocabulary),
+                    self.verbalizer.passes,
+                )
         member, classes = task.member if task.shared_words else 0, len(task.classes)
         self.answers = self.verbalizer.answers[member * classes :][:classes] if self.verbalizer else []
 
@@ -106,20 +114,23 @@ class PromptModel(Predictor):
 
     @cached_property
     def backbone(self) -> Backbone:
+        """The pretrained config and weights, which are loaded on first use."""
         if not self._read:
             self._read.append(read_backbone(self.source, self.task.method.framing.uses_mask, self.placement.put_array))
         return self._read[0]
 
     @property
     def network(self) -> Network:
+        """The static description of the forward pass: config, head, precision, components and devices."""
         config = replace(self.source.config, mlm_head=self.task.method.framing.uses_mask)
         plugins, members = self.task.method.components, len(self.task.shared_words) or 1
-        # int8 is a property of the weights. The products that have none run as fast as they can.
+        # int8 applies only to products with quantised weights. The others use the fastest precision.
         precision = hardware.fastest_precision() if self.precision == "int8" else self.precision
         return Network(config, self.head, precision, plugins, self.placement, members=members)
 
     @property
     def label_tokens(self) -> int:
+        """The number of distinct tokens in the label words, or 0 if the head does not score words."""
         return len(self.verbalizer.word_ids) if self.verbalizer and isinstance(self.head, WordHead) else 0
 
     @property
@@ -177,18 +188,24 @@ class PromptModel(Predictor):
         return model
 
     def untrained_copy(self, seed: int, views: tuple[Template, ...]) -> Self:
-        """It shares the tokenizer, the memory and, if it has been read, the backbone."""
+        """Return an untrained copy with this seed and these views.
+
+        The copy shares the tokenizer, the stored examples and, if it is already loaded, the backbone.
+        """
         other = copy(self)
         other.task, other._read = replace(self.task, seed=seed, views=views), []
         other.set_state({}, self.memory)
         return other
 
     def for_task(self, task: Task) -> Self:
-        """It shares the tokenizer and the backbone, whichever of the two reads that."""
+        """Return an untrained model for `task`. The two share the tokenizer, and load the backbone only once."""
         return self._sharing(type(self)(self.source, task, self.tokenizer))
 
     def plain(self, words: ClassWords | None = None) -> "PromptModel":
-        """The untrained model under the same prompt, with no method and no trained tokens."""
+        """Return the untrained model with the same prompt, but no added components and no trained tokens.
+
+        `words` replaces the label words, if it is given.
+        """
         template, words = parse_template(fill_soft(self.task.template.text)), words or self.task.words
         plain = self.for_task(replace(self.task, method=compose(None), template=template, words=words))
         plain.backbone = self.backbone
@@ -199,7 +216,7 @@ class PromptModel(Predictor):
         return other
 
     def params(self) -> Params:
-        """Every array of the model, in float32 and on its devices."""
+        """Return every array of the model on its devices, with the weights in float32 and the trained ones applied."""
         fixed = self.memory.params() if self.memory else {}
         if self.verbalizer and isinstance(self.head, WordHead):
             fixed |= {WORD_IDS: self.verbalizer.word_ids, WORD_WEIGHTS: self.verbalizer.weights}
@@ -207,7 +224,10 @@ class PromptModel(Predictor):
         return put(with_trained_params(put(self.backbone.params), put(self.trained_params)) | fixed)
 
     def encoder_for(self, view: Template) -> TemplateEncoder:
-        """For another template of the same fields. It shares only the trained tokens that open the prompt."""
+        """Return a template encoder for `view`, which is another template with the same fields.
+
+        Of the main template's trained tokens, it keeps only those that open the prompt.
+        """
         leading = [piece for piece in self.template_encoder.template.soft if piece.leads]
         return TemplateEncoder(
             replace(view, pieces=(*leading, *view.pieces)),
@@ -218,16 +238,20 @@ class PromptModel(Predictor):
         )
 
     def visit_randoms(self, visits: Sequence[Visit], stream: int = 0) -> list[Generator]:
-        """Randomness for training. It follows the example and the step, and not the batch."""
+        """Return a random generator for each visit, which is one use of an example in training.
+
+        The seeds depend on the example and the step, but not on the batch. Each `stream` gives independent numbers.
+        """
         return [np.random.default_rng([self.task.seed, 0, stream, *visit]) for visit in visits]
 
     def examples(self, rows: Sequence[Row], draws: int = 1) -> list[Example]:
-        """The prompts of `rows`, draw after draw."""
+        """Return the tokenised prompts of `rows` with their demonstrations: all rows for each draw in turn."""
         return self.template_encoder.examples(
             list(rows) * draws, self.passes, self.present(self.choose(rows, draws=draws))
         )
 
     def prediction_params(self) -> Params:
+        """Return the parameters converted to the precision for prediction. The result is cached."""
         if self.cache.get("made for") != (purpose := (self.network, self.precision)):
             self.cache.clear()
             params = self.lead.prediction_params() if self.lead else for_prediction(self.params(), self.precision)
@@ -235,6 +259,7 @@ class PromptModel(Predictor):
         return self.cache["params"]
 
     def run(self, examples: Sequence[Example], output: Output, progress: Progress = no_progress) -> np.ndarray:
+        """Run the model over `examples` in batches, and return `output(network, params, batch)` for each example."""
         network, params = self.network, self.prediction_params()
         if self.rewrite:
             network, params, examples = self.rewrite(network, params, examples)
@@ -249,7 +274,10 @@ class PromptModel(Predictor):
         return self.run(examples, _word_log_probs if normalise else Network.adjusted_logits, progress)
 
     def input_log_probs(self, rows: Sequence[Row]) -> np.ndarray:
-        """How likely each row's own tokens are within the template. A masked model guesses them all at once."""
+        """Return the log-probability of each row's text within the template.
+
+        A masked model predicts all of the text's tokens at once.
+        """
         every = range(self.task.max_length)
         examples = [
             (self.template_encoder.hiding(fields, every),) for fields, _ in self.template_encoder.fit(rows, self.passes)
@@ -266,7 +294,7 @@ class PromptModel(Predictor):
         return inspect_rows(self, rows, top_words)
 
     def arrays_for(self, rows: Sequence[Row]) -> Params:
-        """What the components keep beside each of these rows."""
+        """Return the arrays that the components store with these rows, each with one entry for each row."""
         return {name: array for part in self.task.method for name, array in part.remember(self, rows).items()}
 
 
@@ -276,4 +304,5 @@ def local_models(predictor: Predictor) -> list[PromptModel]:
 
 
 def _word_log_probs(network: Network, params: Params, batch: Batch) -> Array:
+    """Return class scores made from the label words' log-probabilities over the whole vocabulary."""
     return replace(network, head=WordHead(needs_vocabulary=True)).logits(params, batch)

@@ -19,6 +19,8 @@ _CURE = "Pass --backbone with the folder or name of the original (in Python, loa
 
 
 class _LocalModel(Protocol):
+    """A model that can be placed on devices, and whose backbone has a fingerprint."""
+
     def place(self, options: Options) -> None: ...
     def fingerprint(self) -> str: ...
 
@@ -28,6 +30,8 @@ Made = TypeVar("Made", bound=_LocalModel)
 
 @dataclass(frozen=True)
 class SavedModel:
+    """The contents of a saved folder, which are passed to `Predictor.restore`."""
+
     folder: Path
     manifest: Mapping[str, Any]
     """The contents of jaxprompt.json, migrated to the current format."""

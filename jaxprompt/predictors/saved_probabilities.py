@@ -1,4 +1,4 @@
-"""Files of what a model once said, standing in for it. docs/models.md has their form."""
+"""A predictor that reads a model's saved probabilities from files. docs/models.md describes their format."""
 
 import json
 import os
@@ -23,32 +23,37 @@ Paths = Sequence[str | os.PathLike[str]]
 
 
 class SavedHeader(NamedTuple):
+    """The classes, each prompt's content-free probabilities, and the paths of the files that hold the rows."""
+
     classes: list[Label]
     content_free: np.ndarray
     row_files: list[Path]
 
 
 def read_header(paths: Paths) -> SavedHeader:
-    """Of the files, the one that ends in .json says what the others' probabilities mean."""
+    """Read the one .json file among `paths`, which describes the probabilities in the other files."""
     files = [Path(os.path.expanduser(path)) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     headers = [path for path in files if path.suffix.lower() == ".json"]
     form = 'one .json file, with "classes" and "content_free", and files of rows with "probs"'
     if len(headers) != 1 or len(files) < 2:
-        raise JaxpromptError(f"probabilities needs {form}.")
+        raise JaxpromptError(f"The option probabilities needs {form}.")
     try:
         header = json.loads(headers[0].read_bytes())
         classes, priors = list(header["classes"]), np.array(header["content_free"], float)
     except FileNotFoundError:
         raise JaxpromptError(f"There is no file {headers[0]}.") from None
     except (ValueError, KeyError, TypeError):
-        raise JaxpromptError(f"{headers[0]} cannot be read: probabilities needs {form}.") from None
+        raise JaxpromptError(f"{headers[0]} cannot be read. The option probabilities needs {form}.") from None
     if priors.ndim != 2 or priors.shape[1] != len(classes) or not (priors > 0).all():
         raise JaxpromptError(f"In {headers[0]}, content_free needs a positive number for each prompt and class.")
     return SavedHeader(classes, priors, [path for path in files if path not in headers])
 
 
 class SavedProbabilities(ProbabilityPredictor):
-    """It knows only the rows in its files, which it finds by their text. A prediction is the mean of its prompts'."""
+    """A predictor that looks up rows by their text in files of saved probabilities, and averages over the prompts.
+
+    It cannot predict a row that is not in the files.
+    """
 
     def __init__(self, task: Task, paths: Paths) -> None:
         super().__init__(task)
@@ -74,10 +79,10 @@ class SavedProbabilities(ProbabilityPredictor):
                 self._known[_key(item.fields)] = np.concatenate([probs[:, order], probs[:, len(order) :]], axis=1)
 
     def for_task(self, task: Task) -> Self:
-        """Of the saved prompts, the one that `task.member` numbers."""
-        other, own = copy(self), slice(task.member, task.member + 1)
-        other.task, other._priors = task, self._priors[own]
-        other._known = {key: probs[own] for key, probs in self._known.items()}
+        """Return a copy that uses only the saved prompt with the index `task.member`."""
+        other, member_slice = copy(self), slice(task.member, task.member + 1)
+        other.task, other._priors = task, self._priors[member_slice]
+        other._known = {key: probs[member_slice] for key, probs in self._known.items()}
         return other
 
     def views(self, rows: Sequence[Row], progress: Progress) -> np.ndarray:

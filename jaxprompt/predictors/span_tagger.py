@@ -1,4 +1,4 @@
-"""Template-based NER (Cui et al. 2021): the model is asked to say of every span what kind of entity it is."""
+"""Template-based NER (Cui et al. 2021): a generative model scores a sentence that gives each span's entity type."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -28,20 +28,22 @@ class Spans(Method):
     stands_alone = True
 
     longest: int | None = None
-    """The most words in an entity. By default as many as in the longest training entity, from 8 to 32."""
+    """The maximum number of words in an entity. The default is the longest training entity's, clipped to 8 to 32."""
     negatives: float = 1.5
-    """For each entity, how many other spans are trained on. A sentence has one at least."""
+    """The number of non-entity spans to train on for each entity. Every sentence contributes at least one."""
 
     @property
     def slots(self) -> set[str]:
         return {STRATEGY_SLOT}
 
     def covering(self, words: int) -> "Spans":
-        """A copy with `longest` decided, given the number of words in the longest training entity."""
+        """Return a copy with `longest` decided, given the number of words in the longest training entity."""
         return replace(self, longest=self.longest or min(max(words, 8), 32))
 
 
 class Passage(NamedTuple):
+    """A text to tag, and the start and end character offsets of each of its words."""
+
     text: str
     words: list[Span]
 
@@ -53,11 +55,11 @@ class Window(NamedTuple):
     end: int
     words: list[Span]
     first_words: int
-    """How many of `words` an entity may start at. The rest let it finish, and also open the next window."""
+    """How many of `words` can start an entity. The rest can only finish one, and also open the next window."""
 
 
 def resolve_overlaps(spans: Sequence[Span], scores: Sequence[float]) -> list[int]:
-    """The places of the spans to keep, in the order of the text. Of two that overlap, the higher score wins.
+    """Return the indices of the spans to keep, in text order. Of two spans that overlap, the higher score wins.
 
     >>> resolve_overlaps([(0, 2), (1, 3), (3, 4)], [-1.0, -0.5, -2.0])
     [1, 2]
@@ -71,6 +73,8 @@ def resolve_overlaps(spans: Sequence[Span], scores: Sequence[float]) -> list[int
 
 
 class SpanTagger(AnswerScorer):
+    """A predictor that finds entities by scoring "SPAN is a TYPE" against "SPAN is not" for each candidate span."""
+
     name = "span-tagger"
 
     @property
@@ -78,7 +82,11 @@ class SpanTagger(AnswerScorer):
         return self.task.method.get(Spans)
 
     def verdicts(self) -> list[str]:
-        """What follows a span: for each type, and last for none. A name that starts another needs its closing word."""
+        """Return the phrases that can follow a span: one for each entity type, and lastly one for no entity.
+
+        If one type's name is a prefix of another's, every type's phrase ends in "entity", so that the shorter name does
+        not always win.
+        """
         closing = any(other.startswith(name) and other != name for name in self.names for other in self.names)
         kinds = (
             f" is {'an' if name[0].lower() in 'aeiou' else 'a'} {name}{' entity' * closing}" for name in self.names
@@ -86,27 +94,27 @@ class SpanTagger(AnswerScorer):
         return [*kinds, " is not"]
 
     def pairs(self, passages: Sequence[Passage], entities: Sequence[Sequence[Entity]]) -> Pairs:
-        """The texts to learn: one for each entity, and some for other spans."""
+        """Return the training pairs: one for each entity, and some for randomly chosen non-entity spans."""
         random, verdicts = np.random.default_rng([self.task.seed, 16]), self.verdicts()
         rows, targets = [], []
         for passage, known in zip(passages, entities, strict=True):
             for window in self._windows(passage):
                 start, end, words, first_words = window
                 inside = {
-                    own[:2]: own.label
-                    for own in known
-                    if start <= own.start < words[first_words - 1][1] and own.end <= end
+                    entity[:2]: entity.label
+                    for entity in known
+                    if start <= entity.start < words[first_words - 1][1] and entity.end <= end
                 }
                 others = [span for _, span in self._spans(window) if span not in inside]
                 count = max(1, int(self.settings.negatives * len(inside) + random.random()))
-                lessons = [(span, self.task.classes.index(label)) for span, label in inside.items()]
-                lessons += [(others[at], -1) for at in random.permutation(len(others))[:count].tolist()]
-                targets += [passage.text[first:last] + verdicts[label] for (first, last), label in lessons]
-                rows += [{"text": passage.text[start:end]}] * len(lessons)
+                labelled_spans = [(span, self.task.classes.index(label)) for span, label in inside.items()]
+                labelled_spans += [(others[at], -1) for at in random.permutation(len(others))[:count].tolist()]
+                targets += [passage.text[first:last] + verdicts[label] for (first, last), label in labelled_spans]
+                rows += [{"text": passage.text[start:end]}] * len(labelled_spans)
         return Pairs(rows, targets)
 
     def find(self, passages: Sequence[Passage], progress: Progress) -> list[list[tuple[Entity, float]]]:
-        """Each passage's entities, with the probability of each one's type among the verdicts on its span."""
+        """Return each passage's entities, each with the probability of its type among the verdicts on its span."""
         found: list[list[tuple[Entity, float, float]]] = [[] for _ in passages]
         windows = [(at, window) for at, passage in enumerate(passages) for window in self._windows(passage)]
         verdicts, done = list(map(tuple, self.tokenizer.encode(self.verdicts()))), 0
@@ -116,25 +124,32 @@ class SpanTagger(AnswerScorer):
                 [
                     (*ids, *verdict)
                     for ids in self.template_encoders[0].encode_targets(
-                        [passages[at].text[start:end] for _, (start, end) in own]
+                        [passages[at].text[start:end] for _, (start, end) in window_spans]
                     )
                     for verdict in verdicts
                 ]
-                for (at, *_), own in zip(group, spans, strict=True)
+                for (at, *_), window_spans in zip(group, spans, strict=True)
             ]
             inputs = [passages[at].text[window.start : window.end] for at, window in group]
             scores = self.answer_scores(inputs, answers, lambda count: None)
-            for (at, *_), own, scored in zip(group, spans, scores, strict=True):
+            for (at, *_), window_spans, scored in zip(group, spans, scores, strict=True):
                 require_finite(scored)
-                found[at] += self._entities(own, scored.reshape(len(own), len(verdicts)))
+                found[at] += self._entities(window_spans, scored.reshape(len(window_spans), len(verdicts)))
             progress(group[-1][0] - done)
             done = group[-1][0]
         progress(len(passages) - done)
-        kept = (resolve_overlaps([entity[:2] for entity, *_ in own], [score for *_, score in own]) for own in found)
-        return [[own[at][:2] for at in places] for own, places in zip(found, kept, strict=True)]
+        kept = (
+            resolve_overlaps([entity[:2] for entity, *_ in candidates], [score for *_, score in candidates])
+            for candidates in found
+        )
+        return [[candidates[at][:2] for at in places] for candidates, places in zip(found, kept, strict=True)]
 
     def _windows(self, passage: Passage) -> Iterator[Window]:
-        """A long text is read in parts, which end with a sentence where they can, and then overlap by an entity."""
+        """Yield the windows that a passage is read in.
+
+        A window's first words end at the end of a sentence if possible. Windows overlap enough for the longest entity
+        to fit.
+        """
         words, done = passage.words, 0
         while part := words[done : done + _WORDS_AT_ONCE]:
             stops = [at for at, (start, end) in enumerate(part, 1) if passage.text[start:end] in _FULL_STOPS]
@@ -145,11 +160,11 @@ class SpanTagger(AnswerScorer):
 
     @property
     def _longest(self) -> int:
-        assert self.settings.longest is not None, "a fit decides it"
+        assert self.settings.longest is not None, "fitting sets `longest`"
         return self.settings.longest
 
     def _spans(self, window: Window) -> list[tuple[int, Span]]:
-        """Each with its first word's number."""
+        """Return the window's candidate spans, each with the index of its first word."""
         return [
             (first, (start, end))
             for first, (start, _) in enumerate(window.words[: window.first_words])
@@ -158,7 +173,10 @@ class SpanTagger(AnswerScorer):
         ]
 
     def _entities(self, spans: Sequence[tuple[int, Span]], scores: np.ndarray) -> list[tuple[Entity, float, float]]:
-        """Each with its probability and its score. Of the spans that start at one word, only the likeliest counts."""
+        """Return the entities among `spans`, each with its probability and its score.
+
+        Of the spans that start at the same word, only the likeliest is considered.
+        """
         best: dict[int, int] = {}
         tops, labels = scores.max(axis=1), scores.argmax(axis=1)
         for at in np.argsort(-tops, kind="stable").tolist():

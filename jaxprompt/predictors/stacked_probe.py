@@ -1,4 +1,4 @@
-"""What `auto` makes: frozen models' features, side by side, under one linear layer."""
+"""The predictor that `auto` fits: one linear layer on the concatenated features of frozen models."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -25,7 +25,7 @@ from jaxprompt.prompts.template import parse_template
 
 
 class StackedProbe(Predictor):
-    """A linear layer on the joined features of some frozen models, which are called its readers."""
+    """A linear layer on the concatenated features of some frozen models, which are called its readers."""
 
     name = "stacked-probe"
 
@@ -37,7 +37,7 @@ class StackedProbe(Predictor):
         explanation: dict[str, Any],
         model_was_named: bool,
     ) -> None:
-        """`head` has the class vectors and biases. A reader with a prompt comes first, if there is one."""
+        """Build the probe. `head` has the class vectors and biases. A reader with a prompt, if any, comes first."""
         super().__init__(task)
         self.readers, self.explanation, self.placement = list(readers), explanation, readers[0].placement
         self._model_was_named = model_was_named
@@ -104,6 +104,6 @@ class StackedProbe(Predictor):
         return features @ to_host(self.trained_params[CLASS_VECTORS]).T + to_host(self.trained_params[CLASS_BIASES])
 
     def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
-        """The first reader's reports, each with every reader's under `members`."""
+        """Return the first reader's report on each row, with all the readers' reports under the key `members`."""
         each = zip(*(reader.inspect(rows, top_words) for reader in self.readers), strict=True)
         return [reports[0] | {"members": list(reports)} for reports in each]

@@ -13,22 +13,23 @@ from jaxprompt.prompts.template import Template, parse_template
 
 @dataclass(frozen=True)
 class Task:
-    """What is asked of the model."""
+    """The method, prompt and classes that define what a predictor does."""
 
     method: Composition
     template: Template
     classes: tuple[Label, ...]
     words: ClassWords | None
-    """Each class's label words; None for learned class vectors."""
+    """Each class's label words, or None if the classes have trained vectors instead."""
     max_length: int
     seed: int = 0
     views: tuple[Template, ...] = ()
+    """The alternative templates from which `supcon` makes second views."""
     member: int = 0
-    """Its place in an ensemble."""
+    """The predictor's index in its ensemble."""
     shared_words: tuple[ClassWords | None, ...] = ()
-    """Every member's `words`, if they share one model."""
+    """Every ensemble member's `words` if the members share one model, and otherwise empty."""
     sets: SetRule | None = None
-    """None if each row has exactly one class."""
+    """The rule that picks a row's labels in a multi-label task, or None if each row has exactly one class."""
 
 
 class Member(NamedTuple):
@@ -39,4 +40,5 @@ class Member(NamedTuple):
 
     @classmethod
     def from_manifest(cls, entry: Mapping[str, Any]) -> Self:
+        """Return the member that one entry of a saved manifest's `members` describes."""
         return cls(parse_template(entry["template"]), entry["words"] and tuple(map(tuple, entry["words"])))

@@ -1,4 +1,4 @@
-"""A generative backbone under one or more templates: it writes texts, scores them, and learns from them."""
+"""Generating and scoring texts with a generative backbone and one or more templates."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,17 +25,23 @@ from jaxprompt.prompts.writing import TargetTemplateEncoder, open_ended
 
 
 class Pairs(NamedTuple):
+    """Input rows, and the target text of each row."""
+
     rows: Sequence[Row]
     targets: Sequence[str]
 
 
 class Text(NamedTuple):
+    """A generated text."""
+
     text: str
     whole: bool
-    """False if it was cut off at the most tokens."""
+    """Whether the text ended by itself, rather than being cut off at the token limit."""
 
 
 class TextGenerator(PromptModel):
+    """A generative model with one or more templates, which can generate texts, score them and train on them."""
+
     name = "text-generator"
 
     def __init__(
@@ -43,7 +49,8 @@ class TextGenerator(PromptModel):
     ) -> None:
         if source.config.kind == "masked":
             raise JaxpromptError(
-                f"{source.name} is a masked language model, which cannot write. Use one such as google/flan-t5-base."
+                f"{source.name} is a masked language model, which cannot write text. "
+                "Use a generative model, such as google/flan-t5-base."
             )
         super().__init__(source, replace(task, template=open_ended(templates[0], source)), tokenizer)
         self.head, self.templates = WordHead(needs_vocabulary=True), templates
@@ -55,7 +62,8 @@ class TextGenerator(PromptModel):
                 "The templates share their trained tokens, so each needs as many {soft} as the others."
             )
         self.template_encoders = [
-            TargetTemplateEncoder(own, self.tokenizer, task.max_length, source.config.max_length) for own in softened
+            TargetTemplateEncoder(template, self.tokenizer, task.max_length, source.config.max_length)
+            for template in softened
         ]
 
     def describe(self) -> dict[str, Any]:
@@ -89,7 +97,7 @@ class TextGenerator(PromptModel):
         template_encoders: Sequence[TargetTemplateEncoder] | None = None,
         progress: Progress = no_progress,
     ) -> list[Text]:
-        """One text a row, each token from all the templates' predictions together."""
+        """Generate one text for each row. Each token is chosen from the combined predictions of all the templates."""
         template_encoders, tokenizer = template_encoders or self.template_encoders, self.tokenizer
         problems = list(
             zip(
@@ -111,19 +119,27 @@ class TextGenerator(PromptModel):
     def candidates(
         self, rows: Sequence[Row], decoding: Decoding, stop: str | None, seed: int, progress: Progress = no_progress
     ) -> list[dict[Text, float]]:
-        """What each template writes, with its mean over the templates of the summed log-probability (GenPET)."""
+        """Return, for each row, the text that each template generates, mapped to its score (as in GenPET).
+
+        The score is the text's summed log-probability, averaged over all the templates.
+        """
         each = [
             self.write(rows, decoding, stop, seed, [template_encoder], progress)
             for template_encoder in self.template_encoders
         ]
-        # A sum of no tokens would beat every real text.
-        texts = [list(dict.fromkeys(one for one in own if one.text) or own[:1]) for own in zip(*each, strict=True)]
-        repeated = [row for row, own in zip(rows, texts, strict=True) for _ in own]
-        scores = iter(self.log_probs(Pairs(repeated, [one.text for own in texts for one in own]))[..., 0].mean(axis=0))
-        return [{one: float(next(scores)) for one in own} for own in texts]
+        # Empty texts are dropped if possible, because their summed log-probability would beat every real text's.
+        texts = [
+            list(dict.fromkeys(one for one in row_texts if one.text) or row_texts[:1])
+            for row_texts in zip(*each, strict=True)
+        ]
+        repeated = [row for row, row_texts in zip(rows, texts, strict=True) for _ in row_texts]
+        scores = iter(
+            self.log_probs(Pairs(repeated, [one.text for row_texts in texts for one in row_texts]))[..., 0].mean(axis=0)
+        )
+        return [{one: float(next(scores)) for one in row_texts} for row_texts in texts]
 
     def log_probs(self, pairs: Pairs, progress: Progress = no_progress) -> np.ndarray:
-        """`[templates, N, 2]` each target's summed log-probability, and its number of tokens."""
+        """Return a `[templates, N, 2]` array of each target's summed log-probability and its number of tokens."""
         examples = [
             example for template_encoder in self.template_encoders for example in template_encoder.answered(*pairs)
         ]

@@ -1,4 +1,4 @@
-"""A component adds something to one model's input, parameters, loss or logits. See docs/new-method.md."""
+"""The base class of components, which add to one model's input, parameters, loss or logits. See docs/new-method.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,114 +28,131 @@ WORDS_SLOT = "label words"
 
 @dataclass(frozen=True)
 class Component(Method, Plugin):
-    """Its fields are its settings. Every hook does nothing by default; `Plugin` has those that run on the device."""
+    """A method that adds to one model's input, parameters, loss or logits, and can be combined with others.
+
+    The dataclass fields are the settings. A subclass overrides only the hooks and flags that it needs. The hooks below
+    run on the host, and those inherited from `Plugin` run on the device.
+    """
 
     needs_words: ClassVar[bool] = False
+    """Whether every class must have a label word."""
     keeps_examples: ClassVar[bool] = False
-    """Prediction uses the training rows, so they are saved with the model."""
+    """Whether prediction uses the training rows, which are then saved with the model."""
     freezes_backbone: ClassVar[bool] = False
-    """Unless `train_layers` is given."""
+    """Whether the backbone stays frozen when the user does not set `train_layers`."""
     only_trains: ClassVar[bool] = False
-    """Prediction is the same without it, so the model can be exported."""
+    """Whether the component affects only training, so that the trained model can be exported without it."""
     reads_features: ClassVar[bool] = False
-    """It needs a first pass with one token at each mask, whatever the label words' lengths."""
+    """Whether the first forward pass must have one token at each mask, however long the label words are."""
     soft_verbalizer: ClassVar[bool] = False
-    """Label words only start off class vectors, which are then trained."""
+    """Whether classes are scored by trained vectors, which the label words only initialise."""
     learns_unlabelled: ClassVar[bool] = False
+    """Whether the component implements `learn_unlabelled`, and so can be fitted on unlabelled texts alone."""
     uses_views: ClassVar[bool] = False
+    """Whether the component uses the alternative templates of the `views` option."""
     needs_weights: ClassVar[bool] = True
-    """It cannot work with a model that only reports probabilities."""
+    """Whether the component needs the model's weights, and so cannot work with a model behind an API."""
     needs_masked_model: ClassVar[bool] = False
+    """Whether the backbone must be a masked language model."""
     needs_frozen_backbone: ClassVar[bool] = False
+    """Whether the backbone must stay frozen, so that it is an error to ask for its layers to be trained."""
     supplies_words: ClassVar[bool] = False
-    """It has `label_words`."""
+    """Whether the component implements `label_words`."""
     first_tokens: ClassVar[bool] = False
-    """A label word stands for its first token."""
+    """Whether each label word is scored by its first token only."""
     takes_support: ClassVar[bool] = False
-    """It can `prepare` on unlabelled texts, and then train on labelled ones."""
+    """Whether `prepare` can run on unlabelled texts before the model is trained on the labelled rows."""
 
     @property
     def prompt_rate(self) -> float | None:
-        """The learning rate of the parameters that it adds; None for the backbone's."""
+        """The learning rate of the parameters that the component adds, or None to use the backbone's rate."""
         return None
 
     @property
     def preamble(self) -> Preamble | None:
-        """What puts demonstrations before the prompt."""
+        """The instruction and separator of a component that puts demonstrations before the prompt, or else None."""
         return None
 
     @property
     def head(self) -> Head | None:
-        """What scores the label words, if not their mean."""
+        """The head that turns label-word logits into class logits, or None to average each class's words."""
         return None
 
     def label_words(self, classes: Sequence[Label], given: ClassWords | None, tokenizer: Tokenizer) -> ClassWords:
+        """Return each class's label words. `given` holds the user's words, if there are any."""
         raise NotImplementedError
 
     def draws(self, dev: bool) -> int:
-        """How many random prompts a prediction averages over."""
+        """Return how many random prompts a prediction averages over. `dev` is true during validation."""
         return 1
 
     def settled(self, context: FitContext) -> Self:
-        """A copy with every setting decided."""
+        """Return a copy of the component, with the defaults that depend on the data filled in."""
         return self
 
     def soften(self, template: Template, tokenizer: Tokenizer) -> Template:
-        """Add trained tokens to the template."""
+        """Return the template with the component's trained (soft) tokens added."""
         return template
 
     def tail(self, answers: Sequence[Sequence[list[int]]]) -> list[int]:
-        """Tokens to follow the whole prompt, given each class's label word."""
+        """Return the token ids to put after the prompt, given the token ids of each class's label word at each mask."""
         return []
 
     def demonstrate(
         self, predictor: PredictorLike, rows: Sequence[Row], randoms: Sequence[Generator]
     ) -> list[list[int]]:
-        """For each row, the places in `predictor.memory` of the examples to show with it."""
+        """Return, for each row, the indices in `predictor.memory` of its demonstrations.
+
+        `randoms` has one random generator for each row.
+        """
         raise NotImplementedError
 
     def present(self, predictor: PredictorLike, places: Sequence[int]) -> list[Answered]:
-        """Those examples, as they are to appear."""
+        """Return the stored examples at the indices `places` with their answers, in the order to show them."""
         memory = predictor.remembered()
         return [Answered(memory.rows[at], predictor.answers[memory.labels[at]]) for at in places]
 
     def correct(self, predictor: PredictorLike, rows: Sequence[Row], chosen: Chosen, logits: np.ndarray) -> np.ndarray:
-        """Change a prediction's logits on the host, for any kind of scorer."""
+        """Return the `[N, C]` logits of a prediction, corrected on the host.
+
+        This works with any kind of predictor. `chosen` has the indices of each row's demonstrations.
+        """
         return logits
 
     def initial_params(self, model: ModelLike, random: Generator) -> Params:
-        """The parameters that it adds and trains."""
+        """Return the initial values of the parameters that the component adds and trains, by name."""
         return {}
 
     def prepare(self, model: ModelLike, rows: Sequence[Row], progress: Progress) -> Params:
-        """Arrays that it works out from some texts with the untrained model, and that are then fixed."""
+        """Return arrays that are computed from `rows` with the untrained model, and stay fixed during training."""
         return {}
 
     def learn_unlabelled(self, model: ModelLike, rows: Sequence[Row], progress: Progress) -> None:
-        """The whole of a fit that has no labels."""
+        """Fit `model` in place on unlabelled rows. This hook replaces training when there are no labels."""
 
     def shape_objective(self, model: ModelLike, data: LabelledRows, objective: Objective) -> Objective:
-        """Add losses or stages."""
+        """Return the training objective with the component's loss terms or optimizer stages added."""
         return objective
 
     def finish(self, trained_params: Params) -> Params:
-        """Drop what only training needed."""
+        """Return the trained parameters, without those that only training needed."""
         return trained_params
 
     def arrange(self, predictor: PredictorLike, dev: LabelledRows | None) -> Params:
-        """After training, search among the stored examples. The result is saved with what was trained."""
+        """Search among the stored examples after training, and return arrays to save with the trained parameters."""
         return {}
 
     def remember(self, model: ModelLike, rows: Sequence[Row]) -> Params:
-        """Arrays with one entry per row, to be kept beside the stored examples."""
+        """Return arrays that have one entry for each row, to be kept with the stored examples."""
         return {}
 
 
 @dataclass(frozen=True)
 class Framing(Component):
-    """Decides how a row is put to the model. Every method has exactly one."""
+    """A component that decides how a row is shown to the model: `cloze` or `finetune`. Every fit has exactly one."""
 
     uses_mask: ClassVar[bool]
+    """Whether the model answers at a `{mask}`, with its language-model head."""
     only_trains = True
     needs_labels = False
 
@@ -144,5 +161,5 @@ class Framing(Component):
         return {"framing"}
 
     def template(self, given: Template | None, fields: Sequence[str]) -> Template:
-        """The template to run, from the user's if there is one."""
+        """Return the template to use for rows with these fields. `given` is the user's template, if there is one."""
         raise NotImplementedError

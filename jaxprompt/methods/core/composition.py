@@ -54,12 +54,16 @@ class Composition:
         return next((part for part in self if slot in part.slots), None)
 
     def only_components(self) -> "Composition":
+        """Return a composition of the components alone, without any strategy."""
         return Composition(self.components)
 
     def settled(self, context: FitContext) -> "Composition":
         """Return the components, each with the defaults that depend on the data filled in."""
         for part in self:
-            part.require(context.has_words or not part.needs_words, "each class needs a label word. Give words")
+            part.require(
+                context.has_words or not part.needs_words,
+                "each class needs a label word. Give words with the `words` option",
+            )
         return Composition(tuple(part.settled(context) for part in self))
 
 
@@ -83,7 +87,7 @@ def compose(method: str | Method | Sequence[str | Method] | None) -> Composition
 
 
 def _parsed(item: object) -> Method:
-    """A name may carry settings, as in `supcon:temperature=0.1,summed=true`."""
+    """Return the method for one item of `method`, such as `"supcon:temperature=0.1,summed=true"` or `SupCon()`."""
     if isinstance(item, Method):
         return item
     if isinstance(item, type):

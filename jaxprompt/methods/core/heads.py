@@ -1,4 +1,4 @@
-"""Ways to turn the hidden states that are read into class logits."""
+"""Heads, which turn the hidden states at the output positions into class logits."""
 
 from dataclasses import dataclass
 
@@ -19,9 +19,10 @@ CLASS_BIASES = "head.class_biases"
 
 @dataclass(frozen=True)
 class WordHead:
-    """Scores label words with the model's own MLM head."""
+    """A head that scores the label words with the backbone's language-model head."""
 
     needs_vocabulary: bool = False
+    """Whether the words' scores are log-probabilities over the whole vocabulary, rather than raw logits."""
     uses_mlm = True
 
     def __call__(self, transformer: Transformer, params: Params, hidden: Array, precision: Precision) -> Array:
@@ -34,10 +35,10 @@ class WordHead:
 
 @dataclass(frozen=True)
 class VectorHead:
-    """One trained vector per class, on the mean of what is read."""
+    """A linear head, with one trained vector for each class, on the mean over the output positions."""
 
     uses_mlm: bool = False
-    """Whether the vectors meet the MLM head's features, as words do, or the last hidden states."""
+    """Whether the head's input is the MLM head's features, as for label words, rather than the last hidden states."""
     needs_vocabulary = False
 
     def __call__(self, transformer: Transformer, params: Params, hidden: Array, precision: Precision) -> Array:
@@ -46,9 +47,10 @@ class VectorHead:
 
 
 def class_count(params: Params) -> int:
+    """Return the number of classes, from the shape of the head's parameters."""
     return params[CLASS_BIASES if CLASS_BIASES in params else WORD_WEIGHTS].shape[-1]
 
 
 def vocabulary_logits(network: Network, params: Params, batch: Batch) -> Array:
-    """`[B, V]` at each example's first mask."""
+    """Return the `[B, V]` logits of the whole vocabulary at each example's first mask."""
     return network.transformer(params).word_logits(network.hidden(params, batch), None, network.precision)[:, 0]

@@ -1,4 +1,4 @@
-"""Keeping a component's small linear layers among the flat parameters."""
+"""Helpers that keep a component's small linear layers in the flat dictionary of parameters."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,7 @@ from jaxprompt.models import Params
 
 
 def new_layers(group: str, shapes: Mapping[str, tuple[int, int]], random: Generator) -> Params:
-    """A weight and a bias for each `(outputs, inputs)`, uniform within `1 / sqrt(inputs)`."""
+    """Return a weight and a bias for each `(outputs, inputs)` in `shapes`, uniform within `1 / sqrt(inputs)` of 0."""
     return {
         f"{group}.{name}.{part}": random.uniform(-1, 1, shape) * inputs**-0.5
         for name, (outputs, inputs) in shapes.items()
@@ -18,8 +18,10 @@ def new_layers(group: str, shapes: Mapping[str, tuple[int, int]], random: Genera
 
 
 def layer(params: Params, group: str, name: str) -> Layer:
+    """Return the weight and the bias of a layer that `new_layers` made."""
     return params[f"{group}.{name}.weight"], params[f"{group}.{name}.bias"]
 
 
 def without(group: str, params: Params) -> Params:
+    """Return `params` without the entries of `group`."""
     return {name: array for name, array in params.items() if not name.startswith(f"{group}.")}

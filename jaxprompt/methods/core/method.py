@@ -20,8 +20,11 @@ class FitContext(NamedTuple):
     """The facts about a fit that a method may choose its defaults by."""
 
     labelled: bool
+    """Whether the fit has labelled rows."""
     has_words: bool
+    """Whether the classes have label words."""
     tunes_all_layers: bool
+    """Whether every layer of the backbone is trained."""
 
 
 @dataclass(frozen=True)
@@ -29,16 +32,17 @@ class Method:
     """A component or a strategy. Its dataclass fields are its settings, which are checked against their annotations."""
 
     name: ClassVar[str]
+    """The name by which users list the method."""
     needs_mask: ClassVar[bool] = False
     """Whether the template must have a `{mask}`."""
     needs_labels: ClassVar[bool] = True
-    """Whether it must be fitted on labelled rows."""
+    """Whether the method must be fitted on labelled rows."""
     needs_unlabelled: ClassVar[bool] = False
-    """Whether it must be fitted on unlabelled texts."""
+    """Whether the method must be fitted on unlabelled texts."""
     stands_alone: ClassVar[bool] = False
-    """Whether it refuses to be combined with any other method."""
+    """Whether the method can only be used by itself."""
     writes: ClassVar[bool] = False
-    """Whether `PromptGenerator` can use it."""
+    """Whether `PromptGenerator` can use the method."""
 
     def __post_init__(self) -> None:
         check_hooks(type(self))
@@ -48,7 +52,7 @@ class Method:
 
     @property
     def slots(self) -> set[str]:
-        """The names of the things that it decides. Two methods can be combined unless they share a slot."""
+        """The names of the things that the method decides. Two methods can be combined unless they share a slot."""
         raise NotImplementedError
 
     def require(self, holds: bool, rule: str) -> None:
@@ -58,7 +62,10 @@ class Method:
 
 
 def check_hooks(kind: type) -> None:
-    """Refuse a name that nothing uses and that is nearly a hook's, since its code would never run."""
+    """Raise an error if a user's class seems to misspell a hook, since that code would never run.
+
+    A name counts as misspelt if it is close to a hook's name and nothing in the class uses it.
+    """
     if kind.__module__.startswith("jaxprompt."):
         return
     members = {
@@ -79,17 +86,20 @@ def check_hooks(kind: type) -> None:
 
 
 def setting_types(kind: type) -> dict[str, Any]:
-    """Each setting of a component, and its type."""
+    """Return the type of each setting of a method's class, by name."""
     hints = _type_hints(kind)
     return {field.name: hints[field.name] for field in fields(kind)}
 
 
 def _checked(method: str, setting: str, value: Any, annotation: Any, default: Any) -> Any:
-    """`value` as a plain value of its annotated type. Counts start at 1 and numbers at 0, unless `default` is less."""
+    """Return `value` as a plain Python value of its annotated type, or raise an error if it is invalid.
+
+    An int must be at least 1 and a float at least 0, unless `default` is lower.
+    """
     kinds = [annotation] if get_origin(annotation) in (None, Literal) else get_args(annotation)
     least: dict[type, float] = {int: 1, float: 0}
     if isinstance(default, int | float):
-        least = {kind: min(own, default if default >= 0 else -math.inf) for kind, own in least.items()}
+        least = {kind: min(minimum, default if default >= 0 else -math.inf) for kind, minimum in least.items()}
     for kind in kinds:
         if get_origin(kind) is Literal:
             if value in get_args(kind):
@@ -100,7 +110,7 @@ def _checked(method: str, setting: str, value: Any, annotation: Any, default: An
                 return kind(value)
         elif isinstance(value, kind):
             return value
-    names = {int: f"a whole number from {least[int]:g}", float: f"a number from {least[float]:g}"}
+    names = {int: f"a whole number from {least[int]:g} up", float: f"a number from {least[float]:g} up"}
     names |= {bool: "true or false", str: "a name"}
     expected = listing(get_args(kinds[0])) if get_origin(kinds[0]) is Literal else names.get(kinds[0], kinds[0])
     raise JaxpromptError(f"In the method {method!r}, {setting} cannot be {value!r}. It takes {expected}.")

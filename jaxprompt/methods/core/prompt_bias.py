@@ -1,4 +1,4 @@
-"""Telling a prompt's bias from unequal classes, without labels.
+"""Telling a prompt's bias apart from class imbalance, without labels.
 
 A prompt that favours one class and texts that mostly belong to one class both raise that class's mean logit. Removing
 the mean helps in the first case and does great harm in the second. docs/results.md describes how the test was chosen.
@@ -20,42 +20,45 @@ _MOST_TEXTS_JUDGED = 1000
 
 
 def content_free_rows(predictor: PredictorLike) -> list[Row]:
+    """Return one row for each content-free text, such as "N/A", with that text in every field."""
     return [dict.fromkeys(predictor.task.template.fields, text) for text in CONTENT_FREE_TEXTS]
 
 
 def sample_of(rows: Sequence[Row], seed: int) -> list[Row]:
-    """Enough rows to judge the classes' shares by."""
+    """Return a random sample of the rows that is large enough to estimate the class proportions."""
     return [rows[at] for at in np.random.default_rng([seed, 18]).permutation(len(rows))[:_MOST_TEXTS_JUDGED]]
 
 
 def is_imbalanced(
     predictor: PredictorLike, rows: Sequence[Row], logits: np.ndarray, neutral: np.ndarray | None = None
 ) -> bool:
-    """Whether the classes that the `[N, C]` zero-shot `logits` of `rows` favour really are the common ones.
+    """Return whether the classes that the `[N, C]` zero-shot `logits` of `rows` favour really are the common ones.
 
-    Three signs are added. A common class scores higher on the rows than on inputs that favour no class, whose `[C]`
-    logits are `neutral` or else are measured here. Its logits have a long lower tail, made by the few rows of other
-    classes. And a sentence encoder, which does not share the prompt's bias, finds the rows nearest to its word too.
+    The test adds three signs of a common class. First, it scores higher on the rows than on neutral inputs, whose `[C]`
+    logits are `neutral` (computed here if not given). Second, its logits have a long lower tail, made by the few rows
+    of other classes. Third, a sentence encoder, which does not share the prompt's bias, also finds the rows nearest to
+    its label word.
     """
     logits, neutral = _centred(logits), _centred(_neutral_logits(predictor) if neutral is None else neutral)
     mean = logits.mean(axis=0)
     favoured, deviations = mean / (np.linalg.norm(mean) * np.sqrt(len(mean)) + 1e-12), logits - mean
     skewness = (deviations**3).mean(axis=0) / (deviations.std(axis=0) ** 3 + 1e-12)
     evidence = ((mean - neutral) / (deviations.std() + 1e-6) - skewness) @ favoured
-    if evidence <= _IMBALANCE_THRESHOLD and len(predictor.fields) == 1:  # a pair's class is not what it is about
+    # Similarity to a label word measures a text's topic, which says nothing about the class of a text pair.
+    if evidence <= _IMBALANCE_THRESHOLD and len(predictor.fields) == 1:
         evidence += _SIMILARITY_WEIGHT * _mean_similarities(predictor, rows) @ favoured
     return bool(evidence > _IMBALANCE_THRESHOLD)
 
 
 def _neutral_logits(predictor: PredictorLike) -> np.ndarray:
-    """The mean logits of content-free texts, averaged with those of every class's word as a text."""
+    """Return `[C]` logits: the average of the mean over content-free texts and the mean over label words as texts."""
     words = [dict.fromkeys(predictor.fields, words[0]) for words in predictor.task.words or ()]
     logits = predictor.logits([*content_free_rows(predictor), *words])
     return np.mean([part.mean(axis=0) for part in np.split(logits, [len(CONTENT_FREE_TEXTS)])], axis=0)
 
 
 def _mean_similarities(predictor: PredictorLike, rows: Sequence[Row]) -> np.ndarray:
-    """How much nearer the rows are to each class's word than to the others', in standard deviations."""
+    """Return how much nearer the rows are to each class's word than to the other words, in standard deviations."""
     words, template = (
         [words[0] for words in predictor.task.words or ()],
         parse_template(fill_soft(predictor.task.template.text)),
@@ -74,13 +77,13 @@ def _centred(scores: np.ndarray) -> np.ndarray:
 
 
 def predicted_shares(logits: np.ndarray) -> np.ndarray:
-    """The share of the rows that `[N, C]` logits give to each class, with half a row added to each."""
+    """Return the proportion of rows that `[N, C]` logits assign to each class, smoothed by adding 0.5 to each count."""
     counts = np.bincount(logits.argmax(axis=1), minlength=logits.shape[1]) + 0.5
     return counts / counts.sum()
 
 
 def offsets_for_shares(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """The `[C]` offsets to add to `[N, C]` logits so that each class is predicted for its share of the rows."""
+    """Return the `[C]` offsets to add to `[N, C]` logits so that the classes are predicted in the given proportions."""
     offsets = np.zeros(logits.shape[1])
     for label in list(range(logits.shape[1])) * 10:
         shifted = logits + offsets

@@ -1,4 +1,4 @@
-"""What a component's hooks may ask of the predictor that runs them."""
+"""The attributes and methods of a predictor that a component's hooks can use."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias

@@ -38,7 +38,7 @@ BUILT_IN = {
 }
 """Where each built-in method is defined. Its module is imported when the method is first used."""
 REGISTERED: dict[str, type[Method]] = {}
-"""The users' own methods."""
+"""The methods that users have registered, by name."""
 Kind = TypeVar("Kind", bound=type[Method])
 
 
@@ -64,6 +64,7 @@ def register(kind: Kind) -> Kind:
 
 
 def method_names() -> list[str]:
+    """Return the names of all the built-in and registered methods."""
     return [*BUILT_IN, *REGISTERED]
 
 

@@ -25,7 +25,7 @@ _MAX_LENGTH = 256
 
 
 def with_pinned_encoder(component: Any) -> Any:
-    """A copy that names its `encoder`'s commit, so that a saved model keeps it."""
+    """Return a copy of the component with `encoder_revision` filled in, so that a saved model keeps its encoder."""
     source = locate(component.encoder, component.encoder_revision)
     return replace(component, encoder=source.name, encoder_revision=source.revision)
 
@@ -33,14 +33,14 @@ def with_pinned_encoder(component: Any) -> Any:
 def embed_with_memory(
     model: str, revision: str | None, memory: Memory, texts: Sequence[str]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The embeddings of `texts`, and those of the stored rows, which are kept."""
+    """Return the embeddings of `texts` and those of the stored rows. The latter are cached in `memory`."""
     if model not in memory.cache:
         memory.cache[model] = embed_sentences(model, revision, [row_text(row) for row in memory.rows])
     return embed_sentences(model, revision, texts), memory.cache[model]
 
 
 def embed_sentences(model: str, revision: str | None, texts: Sequence[str]) -> np.ndarray:
-    """`[N, D]`, each of length 1."""
+    """Return the `[N, D]` embeddings of `texts`, normalised to unit length."""
     backbone, template_encoder, modules = _load(model, revision)
     places = {text: at for at, text in enumerate(dict.fromkeys(texts))}
     examples = template_encoder.examples([{"text": modules.prefix + text.strip()} for text in places], [[]])
@@ -61,6 +61,8 @@ def _load(model: str, revision: str | None) -> tuple[Backbone, TemplateEncoder, 
 
 @dataclass(frozen=True)
 class _Pooled:
+    """An output function that pools each example's last hidden states into a sentence embedding."""
+
     modes: tuple[str, ...]
 
     def __call__(self, network: Network, params: Params, batch: Batch) -> Array:

@@ -1,4 +1,4 @@
-"""Looking into the code of a user's own method."""
+"""Inspecting the code of a user's method, to find misspelt hooks and to notice when the code changes."""
 
 import hashlib
 import sys
@@ -12,7 +12,7 @@ _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "pureli
 
 
 def code_objects(member: Any) -> Iterator[CodeType]:
-    """The code of a function, a method or a property, with that of the functions inside it."""
+    """Yield the code object of a function, method or property, and those of the functions nested in it."""
     code = member if isinstance(member, CodeType) else getattr(_function_of(member), "__code__", None)
     if code:
         yield code
@@ -22,7 +22,7 @@ def code_objects(member: Any) -> Iterator[CodeType]:
 
 
 def code_digest(kind: type) -> str:
-    """A digest that changes with a class's code, and with the user's functions and constants that the code names."""
+    """Return a digest of a class's code, and of the user's functions and constants that the code refers to."""
     seen: list[Any] = []
 
     def is_users(module: str) -> bool:
