@@ -112,7 +112,7 @@ class EnsemblePredictor(Predictor):
         trained_params, memory = lead.trained_params, lead.memory
         if not self.settings.shared:
             trained_params = _joined([member.trained_params for member in self.members])
-            memory = memory and replace(memory, arrays=_joined([member.remembered().arrays for member in self.members]))
+            memory = memory and replace(memory, arrays=_joined([model.remembered().arrays for model in self.members]))
         ensemble_params = {
             name: np.float32(array) for name, array in ((_WEIGHTS, weights), (_SCORES, scores)) if array is not None
         }

@@ -62,8 +62,8 @@ class TextGenerator(PromptModel):
                 "The templates share their trained tokens, so each needs as many {soft} as the others."
             )
         self.template_encoders = [
-            TargetTemplateEncoder(template, self.tokenizer, task.max_length, source.config.max_length)
-            for template in softened
+            TargetTemplateEncoder(soft_template, self.tokenizer, task.max_length, source.config.max_length)
+            for soft_template in softened
         ]
 
     def describe(self) -> dict[str, Any]:
