@@ -1,4 +1,4 @@
-"""Labels keep the type they were given in, and are compared by their spelling."""
+"""Comparing and sorting labels. Labels keep the type that they were given in, and are compared as text."""
 
 import re
 import unicodedata
@@ -9,14 +9,14 @@ Label: TypeAlias = str | int | float | bool
 
 
 def as_seen(text: str) -> str:
-    """`text` without the differences that nobody can see: invisible characters, kinds of space, split accents."""
+    """Return `text` in Unicode NFC form, with invisible characters removed and whitespace collapsed."""
     if not text.isascii():
         text = "".join(letter for letter in unicodedata.normalize("NFC", text) if unicodedata.category(letter) != "Cf")
     return " ".join(text.split())
 
 
 def spelling(label: Label) -> str:
-    """`1`, `1.0`, `"1"` and `"1.0"` are all "1", and True is "true". `"007"` is not 7."""
+    """Return a label as text: `1`, `1.0`, `"1"` and `"1.0"` all give "1", and True gives "true". "007" is unchanged."""
     if isinstance(label, bool):
         return str(label).lower()
     text = as_seen(str(label))
@@ -24,7 +24,7 @@ def spelling(label: Label) -> str:
 
 
 def label_key(label: Label) -> str:
-    """What labels from two places, such as `words` and a file, must share to be the same class."""
+    """Return the case-insensitive key that matches labels from different sources, such as `words` and a file."""
     return spelling(label).casefold()
 
 
@@ -33,7 +33,7 @@ def sort_labels(labels: Iterable[Label]) -> list[Label]:
 
 
 FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
-"""By `label_key`, what a column that says whether a row has one label may hold."""
+"""The values that a yes/no label column may hold, keyed by `label_key`."""
 
 
 def is_no_relation(label: object) -> bool:

@@ -1,4 +1,4 @@
-"""The sizes beyond which input is refused. docs/data.md states them."""
+"""The maximum sizes of input. Larger input is refused, as docs/limits.md describes."""
 
 CELL_CHARACTERS = 16_000_000
 LINE_CHARACTERS = 64_000_000

@@ -1,11 +1,11 @@
-"""What people call their columns."""
+"""Common column names, which are used to find the texts and labels in a table."""
 
 import re
 from typing import Any
 
 GENERIC_FIELDS = ("text", "text_pair")
 
-# Earlier tiers win. Two columns in one tier are ambiguous.
+# A name in an earlier group is preferred. Two columns with names from the same group are ambiguous.
 LABELS = (
     ("label", "labels", "goldlabel"),
     ("class", "category", "target", "intent", "sentiment", "topic", "isduplicate", "quality", "y"),
@@ -37,7 +37,7 @@ PAIRS = (
     ("passage", "question"),
     ("1string", "2string"),
 )
-# Of a generator's rows.
+# These name the input and target columns of text generation.
 SOURCES = ("text", "source", "input", "prompt", "instruction", "article", "document", "question")
 TARGETS = ("target", "targets", "output", "summary", "reference", "references", "ref", "completion", "answer")
 IDS = ("id", "idx", "index")
@@ -45,5 +45,5 @@ KNOWN = frozenset(name for group in (*LABELS, *TEXTS, *PAIRS, IDS) for name in g
 
 
 def plain(name: Any) -> str:
-    """A column's name without letter case, punctuation, or the number that marks a repeat."""
+    """Return a column name in lower case, without punctuation, spaces or the number that marks a repeated name."""
     return re.sub(r" \(\d+\)$|[\W_]", "", str(name).casefold()) or str(name)

@@ -1,4 +1,4 @@
-"""The columns that a model adds to each row: nested in JSON and Parquet, and flat in tables."""
+"""The columns that a model adds to each row. They are nested in JSON and Parquet, and flat in CSV and Excel."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from jaxprompt.data.labels import Label, spelling
 
 ArrowType = Callable[[Sequence[Any]], Any]
-"""The type that holds some values."""
+"""A function that returns the Arrow type that can hold the given values."""
 
 
 class Results:
-    """One column, of values like `example`."""
+    """The layout of results in an output file. This base class has one column, with values like `example`."""
 
     def __init__(self, name: str, example: Any) -> None:
         self.flat_names, self.reserved, self._example = [name], {name}, example
@@ -27,12 +27,14 @@ class Results:
 
 class Prediction(NamedTuple):
     label: Label | list[Label] | None
-    """A list where rows have several; None for an abstention."""
+    """The predicted label, a list of labels for multi-label data, or None if the model abstained."""
     probabilities: list[float]
     top: list[Label]
 
 
 class Predictions(Results):
+    """The result columns of a classifier: the prediction, the `top_k` best classes and each class's probability."""
+
     def __init__(self, classes: Sequence[Label], top_k: int, sets: bool = False) -> None:
         self.sets = sets
         self.classes, self.top_k, self.reserved = classes, top_k, {"probabilities", "top"}
@@ -56,7 +58,7 @@ class Predictions(Results):
 
 
 class Ranking(Results):
-    """The likeliest of an open set of answers. A result has their probabilities, in order."""
+    """The result columns for an open set of answers. Each result maps answers to probabilities, best first."""
 
     def __init__(self) -> None:
         self.flat_names = ["prediction", "top", "probabilities"]

@@ -1,4 +1,4 @@
-"""The one form that every input takes: named columns, and rows that can be streamed more than once."""
+"""The `Table` class, to which every input is converted: named columns, and rows that can be streamed repeatedly."""
 
 import os
 from collections import Counter
@@ -12,42 +12,44 @@ from jaxprompt.data import limits
 from jaxprompt.errors import JaxpromptError
 
 SAMPLE_ROWS = 1000
-"""How many leading rows decide the header and the columns."""
+"""The number of leading rows that are used to detect the header and choose the columns."""
 
 
 class Gap(Enum):
     ABSENT = "absent"
-    """The cell of a key that this record does not have, which differs from a key that holds null."""
+    """The cell value for a key that a record lacks, as opposed to a key whose value is null."""
 
 
 class Record(NamedTuple):
     number: int
-    """The line or row, from 1, as the user's editor shows it."""
+    """The line or row number, counted from 1, as the user's editor shows it."""
     cells: Sequence[Any]
 
 
 @dataclass
 class Table:
+    """Rows with named columns, as `read` returns them. Each call of `records()` streams the rows from the start."""
+
     name: str
     columns: list[str]
     records: Callable[[], Iterator[Record]]
     named: bool = True
-    """False when there is no header, and the columns were named here."""
+    """Whether the source has a header. If it has none, the column names are generated."""
     notes: list[str] = field(default_factory=list)
-    """What was decided or skipped, for the user to see."""
+    """Notes for the user on what was detected or skipped while reading."""
     arrow_schema: Any = None
-    """The columns' exact types, where the source states them."""
+    """The Arrow schema with the exact column types, if the source has one."""
     number_formats: Callable[[], Iterator[list[str | None]]] | None = None
-    """For a workbook, the Excel format of each cell, for every row of the sheet from the first."""
+    """For an Excel workbook, a function that yields the cells' number formats for every row of the sheet."""
     file: os.stat_result | None = None
-    """The file that it comes from, so that no output replaces it."""
+    """The `os.stat` result of the source file, which is used to stop an output from overwriting that file."""
 
     def fault(self, number: int, problem: str) -> JaxpromptError:
         return JaxpromptError(f"{self.name}, row {number}: {problem}")
 
     @contextmanager
     def in_row(self, number: int) -> Iterator[None]:
-        """Add the file and the row to the message of an error in the block."""
+        """Add the table's name and the row number to the message of an error that is raised in the block."""
         try:
             yield
         except (JaxpromptError, IndexError) as error:
@@ -61,7 +63,7 @@ def is_blank(cell: Any) -> bool:
 
 
 def column_names(cells: Iterable[Any], name: str) -> list[str]:
-    """A distinct name for each header cell, blank and repeated ones included."""
+    """Return a distinct name for each header cell, including blank and repeated cells."""
     names, seen = [], Counter[str]()
     for position, cell in enumerate(cells, 1):
         text = f"column_{position}" if is_blank(cell) else str(cell).strip()
@@ -73,7 +75,7 @@ def column_names(cells: Iterable[Any], name: str) -> list[str]:
 
 
 def table_of_items(name: str, items: Callable[[], Iterable[tuple[int, Any]]]) -> Table:
-    """Numbered items that are all mappings, all lists, or all texts."""
+    """Return a table of `(row number, item)` pairs, whose items are all mappings, all lists or all single values."""
     keys: dict[Any, None] = {}
     kinds: dict[str, int] = {}
     for number, item in items():

@@ -1,4 +1,4 @@
-"""Writing results beside the rows they belong to."""
+"""Writing an output file that holds the input rows and their results."""
 
 import codecs
 import csv
@@ -32,7 +32,10 @@ Chunks = Iterable[Sequence[tuple[Item, Any]]]
 
 
 class Writer:
-    """Making one checks the destination, so that a mistake costs no prediction. `out` None is standard output."""
+    """Writes rows and results to `out`, or to standard output if `out` is None or "-".
+
+    The constructor checks the destination, so that a bad path is reported before anything is predicted.
+    """
 
     def __init__(self, out: str | os.PathLike[str] | None, data: Dataset, results: Results, overwrite: bool) -> None:
         self.path = None if out is None or out == "-" else Path(os.path.expanduser(out))
@@ -92,7 +95,7 @@ class Writer:
             yield from (Record(item.number, [*self._cells(item), *self.results.flat(found)]) for item, found in chunk)
 
     def _jsonl(self, path: Path, chunks: Chunks) -> None:
-        # Half a surrogate pair cannot be UTF-8, and its backslash escape is valid JSON.
+        # An unpaired surrogate cannot be encoded as UTF-8, but its backslash escape is valid JSON.
         with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
             self._json_lines(file, chunks, ascii_only=False)
 
@@ -155,7 +158,7 @@ class Writer:
                 )
 
     def _arrow_types(self) -> list[Any]:
-        """A Parquet file states its types before its rows, so a source that has none is read once more."""
+        """Return the columns' Arrow types. Parquet needs them first, so a source with no schema is read again."""
         import pyarrow as pa
 
         if self.data.table.arrow_schema is not None:
@@ -172,7 +175,7 @@ class Writer:
 
 
 def _arrow_type(values: Sequence[Any], so_far: Any) -> Any:
-    """The type that holds `values` and the earlier ones; text where they have no other in common."""
+    """Return an Arrow type that holds both `values` and the type `so_far`, or the string type if no other does."""
     import pyarrow as pa
 
     try:
@@ -192,7 +195,7 @@ def _fit(values: Sequence[Any], kind: Any) -> list[Any]:
 
 
 def _finite(cell: Any) -> Any:
-    """JSON has no NaN or infinity."""
+    """Return the cell with NaN and infinity replaced by None, because JSON cannot represent them."""
     if isinstance(cell, dict):
         return {key: _finite(value) for key, value in cell.items()}
     if isinstance(cell, list | tuple):
@@ -209,14 +212,14 @@ def _as_text(cell: Any) -> str:
 
 
 def inert(cell: Any) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Plain numbers do not need one."""
+    """Return a cell as text, with a leading apostrophe if a spreadsheet would otherwise run it as a formula."""
     text = _as_text(cell)
     risky = text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
     return "'" + text if risky and not re.fullmatch(r"[-+]?\d+(\.\d+)?([eE][-+]?\d+)?", text) else text
 
 
 def _keep_apart(columns: list[str], results: set[str]) -> list[str]:
-    """An input column with a result's name, such as an earlier `prediction`, becomes `input_prediction`."""
+    """Rename the input columns that clash with result columns, so that `prediction` becomes `input_prediction`."""
     taken, renamed = results | set(columns), []
     for name in columns:
         if name in results:

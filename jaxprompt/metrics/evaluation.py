@@ -1,4 +1,4 @@
-"""What `evaluate` reports of a classifier: its metrics by class, its confusions and its mistakes."""
+"""The report that `evaluate` returns for a classifier: overall and per-class metrics, confusions and mistakes."""
 
 import heapq
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ from jaxprompt.metrics.scores import SCORES, calibration_error, score
 
 
 def unseen_labels(data: Dataset, classes: Sequence[Label]) -> list[Label]:
-    """The labels of `data` that are not among `classes`. It is an error if that is all of them."""
+    """Return the labels of `data` that are not among `classes`. Raise an error if no label is among them."""
     known = set(map(label_key, classes))
     if data.first_rows and known.isdisjoint(map(label_key, data.first_rows)):
         raise JaxpromptError(
@@ -34,9 +34,10 @@ def evaluate(
     mistakes: int,
     relations: bool = False,
 ) -> dict[str, Any]:
-    """Score chunks of rows against their class probabilities. Both `evaluate` and sweeps call this.
+    """Return the evaluation report for chunks of `(rows, class probabilities)`. Estimators and sweeps both call this.
 
-    A row with an `unseen` label is always wrong. If the classes are `relations`, micro-F1 leaves out "no relation".
+    A row with an `unseen` label always counts as wrong. The report lists up to `mistakes` wrong predictions, most
+    confident first. If `relations` is true, micro-F1 leaves out the "no relation" class.
     """
     from sklearn.metrics import confusion_matrix
 
@@ -80,7 +81,7 @@ def evaluate_sets(
     mistakes: int,
     rule: SetRule,
 ) -> dict[str, Any]:
-    """The same, for rows with any number of labels. A row is right if all of its labels are."""
+    """Return the evaluation report for multi-label data. Accuracy counts a row only if its set of labels is exact."""
     from scipy import sparse
     from sklearn.metrics import f1_score
 
@@ -93,7 +94,7 @@ def evaluate_sets(
         for row, item in zip(gold, items, strict=True):
             row[[index[label_key(label)] for label in item.label]] = True
         chosen, shares = (
-            np.pad(own, ((0, 0), (0, len(unseen)))) for own in (rule.chosen(probabilities), probabilities)
+            np.pad(matrix, ((0, 0), (0, len(unseen)))) for matrix in (rule.chosen(probabilities), probabilities)
         )
         wrong = np.flatnonzero((chosen != gold).any(axis=1)).tolist()
         for at in wrong:

@@ -1,4 +1,4 @@
-"""Writing a plot."""
+"""Checking a plot's destination and saving the figure."""
 
 import os
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ _FORMATS = (".png", ".svg", ".pdf")
 
 
 def plot_destination(out: str | os.PathLike[str]) -> Path:
+    """Return `out` as a path, after checking that a plot can be written there without replacing a user's file."""
     path = Path(os.path.expanduser(out))
     if path.suffix.lower() not in _FORMATS or path.is_dir():
         raise JaxpromptError(f"Cannot draw {path}: the plot must be a file ending in {listing(_FORMATS)}.")
@@ -24,7 +25,7 @@ def plot_destination(out: str | os.PathLike[str]) -> Path:
 
 @contextmanager
 def drawing(path: Path, inches: tuple[float, float]) -> Iterator[Any]:
-    """A figure that is saved if the block finishes."""
+    """Yield a Matplotlib figure, and save it to `path` if the block finishes without an error."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 

@@ -1,4 +1,4 @@
-"""How well predictions match their labels, and where they go wrong."""
+"""Classification metrics: accuracy, F1, Matthews correlation, loss and calibration error."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,9 +11,9 @@ SCORES = ("accuracy", "macro_f1", "matthews", "f1", "micro_f1")
 
 
 def score(metric: str, gold: Any, predicted: Any, classes: Sequence[Label] = ()) -> float:
-    """One of `SCORES`, from class numbers.
+    """Return the value of `metric`, which is one of `SCORES`, for true and predicted class indices.
 
-    "f1" is that of class 1, the second of two. "micro_f1" leaves out those of `classes` that mean no relation.
+    "f1" is the binary F1 of class 1. "micro_f1" leaves out any of `classes` that means "no relation".
     """
     from sklearn.metrics import f1_score, matthews_corrcoef
 
@@ -21,7 +21,7 @@ def score(metric: str, gold: Any, predicted: Any, classes: Sequence[Label] = ())
         return float(np.mean(np.equal(gold, predicted)))
     if metric == "micro_f1":
         ignored = [at for at, label in enumerate(classes) if is_no_relation(label)]
-        wanted, found = (~np.isin(own, ignored) for own in (gold, predicted))
+        wanted, found = (~np.isin(indices, ignored) for indices in (gold, predicted))
         return float(2 * (np.equal(gold, predicted) & wanted).sum() / max(wanted.sum() + found.sum(), 1))
     if metric == "matthews":
         return float(matthews_corrcoef(gold, predicted)) if len(np.union1d(gold, predicted)) > 1 else 0.0
@@ -36,6 +36,6 @@ def accuracy_and_loss(logits: np.ndarray, gold: np.ndarray) -> tuple[float, floa
 
 
 def calibration_error(confidences: Any, right: Any) -> float:
-    """The gap between confidence and accuracy, averaged over ten equal ranges of confidence by their row counts."""
+    """Return the expected calibration error, with ten equal-width bins of confidence."""
     ranges = np.minimum((np.ravel(confidences) * 10).astype(int), 9)
     return float(np.abs(np.bincount(ranges, np.ravel(confidences) - np.ravel(right))).sum() / len(ranges))

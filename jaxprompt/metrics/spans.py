@@ -8,7 +8,10 @@ from jaxprompt.data.schema.tagged import Entity
 
 
 def span_metrics(pairs: Iterable[tuple[Iterable[Entity], Iterable[Entity]]]) -> dict[str, Any]:
-    """From each sentence's true and predicted entities. One is right if its ends and its type all are."""
+    """Return entity-level precision, recall and F1, given each sentence's true and predicted entities.
+
+    A predicted entity is correct only if its start, its end and its type all match a true entity.
+    """
     true, found, right, rows = Counter[str](), Counter[str](), Counter[str](), 0
     for gold, predicted in ((set(gold), set(predicted)) for gold, predicted in pairs):
         rows += 1
@@ -25,5 +28,5 @@ def span_metrics(pairs: Iterable[tuple[Iterable[Entity], Iterable[Entity]]]) -> 
     per_class = {
         name: figures(right[name], found[name], true[name]) | {"n": true[name]} for name in sorted(true | found)
     }
-    macro = sum(own["f1"] for own in per_class.values()) / (len(per_class) or 1)
+    macro = sum(scores["f1"] for scores in per_class.values()) / (len(per_class) or 1)
     return {"n": rows, **figures(right.total(), found.total(), true.total()), "macro_f1": macro, "per_class": per_class}

@@ -1,4 +1,4 @@
-"""From text to arrays: templates, label words and packing."""
+"""Turning text into model inputs: templates, label words and the packing of prompts into arrays."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -31,7 +31,7 @@ def encode(
 
     Args:
         model: the Hugging Face name or folder of a masked, causal or encoder-decoder model.
-        template: such as "{text} It was {mask}."
+        template: the prompt template, such as "{text} It was {mask}."
         rows: texts, pairs of texts in the order of the template's fields, or dictionaries of those fields.
         max_length: the number of tokens that each prompt is cut to. It also fixes the arrays' shapes.
         verbalizer: the result of `make_verbalizer`. It is needed if a label word has several tokens.
@@ -49,10 +49,10 @@ def encode(
     if isinstance(rows, str) or not len(rows):
         raise JaxpromptError("rows must be a list of at least one text, pair or dictionary.")
     if max_length is not None and max_length > longest:
-        raise JaxpromptError(f"max_length={max_length} is more than the {longest} tokens that {model} reads.")
+        raise JaxpromptError(f"max_length={max_length} is more than the {longest} tokens that {model} accepts.")
     passes, branches = (verbalizer.passes, verbalizer.branches) if verbalizer else (((1,) * parsed.masks,), ())
     if len(passes[0]) != parsed.masks:
-        raise JaxpromptError("The verbalizer was made for a template with another number of masks.")
+        raise JaxpromptError("The verbalizer was made for a template with another number of masks. Make a new one.")
     encoder = new_template_encoder(parsed, tokenizer, max_length or longest, branches=branches)
     examples = encoder.examples([_named(row, parsed.fields, number) for number, row in enumerate(rows, 1)], passes)
     if max_length is None:
@@ -118,7 +118,7 @@ def word_ids(model: str | os.PathLike[str], words: Sequence[str]) -> np.ndarray:
     if verbalizer.passes != ((1,),) or verbalizer.branches:
         long = [word for word, (tokens,) in zip(words, verbalizer.answers, strict=True) if len(tokens) > 1]
         raise JaxpromptError(
-            f"To {model}, {listing(long)} is more than one token. Choose a shorter word, or use make_verbalizer."
+            f"For {model}, {listing(long)} is more than one token. Choose a shorter word, or use make_verbalizer."
         )
     return verbalizer.word_ids
 

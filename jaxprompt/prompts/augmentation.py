@@ -1,4 +1,7 @@
-"""The four word-level edits of EDA (Wei and Zou 2019), with the rules that SupCon's ablation uses."""
+"""Easy Data Augmentation (EDA; Wei and Zou 2019), with the rules that the SupCon paper's ablation uses.
+
+The four edits are synonym replacement (sr), random insertion (ri), random swap (rs) and random deletion (rd).
+"""
 
 import re
 import threading
@@ -15,11 +18,11 @@ Synonyms = Callable[[str], Sequence[str]]
 EDITS = {"sr": ("sr",), "ri": ("ri",), "rs": ("rs",), "rd": ("rd",), "eda": ("sr", "ri", "rs", "rd")}
 _INSERTION_TRIES = 10
 _SENSES = 3
-_WORDNET_LOCK = threading.Lock()  # a sweep's threads would share its open files
+_WORDNET_LOCK = threading.Lock()  # the threads of a sweep share WordNet's open files
 
 
 def clean(text: str) -> list[str]:
-    """Lower-case words of the letters a to z."""
+    """Return the text's words in lower case, keeping only the letters a to z."""
     return re.findall("[a-z]+", re.sub("['\u2019]", "", text.lower()))
 
 
@@ -31,13 +34,20 @@ def wordnet_synonyms(word: str) -> tuple[str, ...]:
 
 
 def wordnet_relatives(name: str) -> list[str]:
-    """For the first senses of a name's words: synonyms, derived forms, narrower terms and those of their topic."""
+    """Return words that WordNet relates to a class name.
+
+    They are the synonyms, derived forms, similar words, hyponyms and topic terms of each word's first few senses.
+    """
     with _wordnet() as wordnet:
         senses = [sense for word in clean(name) for sense in wordnet.synsets(word)[:_SENSES]]
         lemmas = [lemma for sense in senses for lemma in sense.lemmas()]
         derived = [form for lemma in lemmas for form in lemma.derivationally_related_forms()]
-        near = [own for sense in senses for own in (*sense.similar_tos(), *sense.hyponyms(), *sense.in_topic_domains())]
-        words = [lemma.name() for lemma in (*lemmas, *derived)] + sorted(own.lemma_names()[0] for own in near)
+        near = [
+            synset
+            for sense in senses
+            for synset in (*sense.similar_tos(), *sense.hyponyms(), *sense.in_topic_domains())
+        ]
+        words = [lemma.name() for lemma in (*lemmas, *derived)] + sorted(synset.lemma_names()[0] for synset in near)
     return [word for word in dict.fromkeys(words) if word.isalpha()]
 
 
@@ -55,7 +65,7 @@ def _wordnet() -> Iterator[Any]:
 
 
 def augment(text: str, edit: str, rate: float, random: Generator, synonyms: Synonyms = wordnet_synonyms) -> str:
-    """Apply one of `EDITS` to a share `rate` of the words. A text with no letters comes back as it is."""
+    """Apply one of `EDITS` to a fraction `rate` of the words. A text with no letters a to z is returned unchanged."""
     words = clean(text)
     if not words:
         return text

@@ -1,4 +1,4 @@
-"""Label words from the names of classes, relations and entity types."""
+"""Deriving label words from the names of classes, relations and entity types."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,8 @@ _SHORT_FORMS = {"per": "person", "org": "organization", "loc": "location", "gpe"
 
 
 def plain_words(name: object) -> str:
-    """
+    """Return a class name as lower-case words separated by spaces.
+
     >>> plain_words("lost_card"), plain_words("TopUp")
     ('lost card', 'top up')
     """
@@ -16,14 +17,14 @@ def plain_words(name: object) -> str:
 
 
 def words_from_names(classes: Sequence[object]) -> list[str] | None:
-    """Each name as plain words, or None if the names, like `LABEL_0` and `LABEL_1`, say nothing of the classes."""
+    """Return each class name as plain words, or None if the names are uninformative, like `LABEL_0` and `LABEL_1`."""
     names = list(map(plain_words, classes))
     meanings = {" ".join(re.findall(r"[^\W\d]{2,}|[^\x00-\x7f]", name)) for name in names} - {""} - _BARE_ANSWERS
     return names if len(meanings) > max(1, len(names) / 2) else None
 
 
 def type_words(name: object) -> list[str]:
-    """The words of an entity type or a relation. Those of a relation that runs backwards are reversed.
+    """Return the words in the name of an entity type or a relation. They are reversed if it ends in `(e2,e1)`.
 
     >>> type_words("per:title"), type_words("Cause-Effect(e2,e1)"), type_words("person-other")
     (['person', 'title'], ['effect', 'cause'], ['person'])
@@ -35,7 +36,7 @@ def type_words(name: object) -> list[str]:
 
 
 def sub_prompt_words(relation: object) -> list[str]:
-    """PTR's five: the subject's type, three that link, and the object's type.
+    """Return PTR's five label words for a relation: the subject's type, three linking words and the object's type.
 
     >>> sub_prompt_words("org:founded_by"), sub_prompt_words("Cause-Effect(e1,e2)")
     (['organization', 'is', 'founded', 'by', 'entity'], ['cause', 'is', 'related', 'to', 'effect'])

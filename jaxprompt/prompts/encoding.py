@@ -1,4 +1,4 @@
-"""Filling a template with rows, as token ids."""
+"""Filling a template with rows to produce token ids."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import count, islice, pairwise, zip_longest
@@ -10,67 +10,74 @@ from jaxprompt.prompts.tokenizer import Tokenizer
 
 Row: TypeAlias = Mapping[str, str]
 Passes: TypeAlias = Sequence[Sequence[int]]
-"""For each pass over a row, how many mask tokens stand at each `{mask}`."""
+"""For each forward pass over a row, the number of mask tokens at each `{mask}`."""
 Text = TypeVar("Text", str, list[int])
 
-# Text beyond this many characters per token of room is cut before it is tokenised, so that huge texts cost nothing.
+# Text beyond this many characters per token of `max_length` is cut before tokenisation, which keeps huge texts cheap.
 MOST_CHARACTERS_PER_TOKEN = 64
 _FIRST_MARK = 2**30  # above any token id
 
 
 class Prompt(NamedTuple):
-    """One sequence for the model."""
+    """One input sequence for the model."""
 
     ids: list[int]
-    """Negative ids stand for vectors that a method supplies."""
+    """The token ids. A negative id stands for a vector that a method supplies, such as a soft prompt embedding."""
     output_positions: list[int]
-    """The places whose output is wanted: the masks, or the first token if there is no mask."""
+    """The positions whose output is needed: the masks, or the first token if there is no mask."""
     second_type_from: int | None = None
-    """The place just after the first `{sep}`."""
+    """The position just after the first `{sep}`, where BERT's second segment starts."""
     parts: tuple[tuple[int, int], ...] = ()
-    """For a generative model: the place and the position at which the trunk starts, and then each branch."""
+    """For a generative model, the `(index in ids, position id)` at which the trunk and then each branch starts.
+
+    The trunk is the sequence that all answers continue. A branch is the continuation for one multi-token answer.
+    """
     member: int = 0
-    """Which of the templates that share a model it comes from."""
+    """The index of the prompt's template, when several templates share one model."""
     scored: tuple[tuple[int, int], ...] = ()
-    """Places, each with the token whose log-probability is wanted there."""
+    """The `(position, token id)` pairs whose log-probabilities are needed."""
 
     @property
     def computed(self) -> Sequence[int]:
-        """The places that the last layer runs on. A decoder that follows an encoder needs all of its own."""
+        """The positions that the last layer must compute. For an encoder-decoder, these are all decoder positions."""
         if self.parts and self.parts[0][0]:
             return range(self.parts[0][0], len(self.ids))
         return (
-            sorted({*self.output_positions, *(place for place, _ in self.scored)})
+            sorted({*self.output_positions, *(position for position, _ in self.scored)})
             if self.scored
             else self.output_positions
         )
 
 
 Example: TypeAlias = tuple[Prompt, ...]
-"""All the sequences that one prediction needs. Their reads are taken in order."""
+"""All the prompts that one prediction needs. Their outputs are concatenated in order."""
 
 
 class Answered(NamedTuple):
-    """A demonstration."""
+    """A demonstration: a row together with its answer."""
 
     row: Row
     answers: Sequence[Any]
-    """The tokens that stand at each `{mask}` or, for a model behind an API, the text."""
+    """The token ids that fill each `{mask}`, or the answer's text for a model behind an API."""
     heading: str = ""
+    """Text that comes just before this demonstration."""
     rank: int = 0
-    """Where demonstrations are dropped whole, the highest rank goes first."""
+    """The demonstration's priority. When whole demonstrations must be dropped, a lower rank is kept first."""
 
 
 class Preamble(NamedTuple):
-    """With one, demonstrations come before the prompt, and each is kept whole or dropped."""
+    """The instruction and separator for in-context learning.
+
+    With a preamble, demonstrations come before the prompt, and each one is either kept whole or dropped.
+    """
 
     instruction: str
     separator: str | None
-    """None is one trained token."""
+    """The text after the instruction and after each demonstration, or None for one trained soft token."""
 
 
 class TemplateEncoder:
-    """A template whose literal text has been tokenised."""
+    """Turns rows into prompts: it tokenises their fields, truncates them to `max_length` and fills the template."""
 
     def __init__(
         self,
@@ -80,7 +87,7 @@ class TemplateEncoder:
         tail: Sequence[int] = (),
         preamble: Preamble | None = None,
     ) -> None:
-        """`tail` follows the closing token."""
+        """Tokenise the template's literal text. `tail` holds token ids to append after the end-of-sequence token."""
         self.template, self.tokenizer, self.max_length, self.tail = template, tokenizer, max_length, list(tail)
         self.member = 0
         self.fields = [piece for piece in template.pieces if isinstance(piece, Field)]
@@ -97,7 +104,7 @@ class TemplateEncoder:
         self._fixed_length = len(empty.ids) + len(self.tail)
 
     def examples(self, rows: Sequence[Row], passes: Passes, shown: Sequence[Sequence[Answered]] = ()) -> list[Example]:
-        """One prompt per row and pass. `shown` has each row's demonstrations."""
+        """Return an example for each row, with one prompt per pass. `shown` holds each row's demonstrations."""
         answers = [[[self.tokenizer.mask] * size for size in counts] for counts in passes]
         fitted = self.fit(rows, passes, shown)
         return [tuple(self.join(fields, answer, context) for answer in answers) for fields, context in fitted]
@@ -105,11 +112,11 @@ class TemplateEncoder:
     def fit(
         self, rows: Sequence[Row], passes: Passes, shown: Sequence[Sequence[Answered]] = ()
     ) -> Iterator[tuple[Sequence[list[int]], list[int]]]:
-        """Each row's fields and its demonstrations' tokens, cut so that its longest pass fits."""
+        """Yield the token ids of each row's fields and of its demonstrations, cut so that the longest pass fits."""
         room, width = self.room(max(map(sum, passes))), len(self.fields)
         if self.preamble and shown:
-            for own, bodies in self.fit_before(rows, passes, shown):
-                yield own, [token for body in bodies.values() for token in body]
+            for row_fields, bodies in self.fit_before(rows, passes, shown):
+                yield row_fields, [token for body in bodies.values() for token in body]
             return
         shown_fields = iter(self.tokenize([item.row for items in shown for item in items]))
         for fields, items in zip_longest(self.tokenize(rows), shown):
@@ -120,19 +127,22 @@ class TemplateEncoder:
             if left < 2 * width * len(items):
                 raise JaxpromptError(
                     f"{len(items)} demonstrations, one for each class, do not fit in max_length={self.max_length}. "
-                    "Raise it, or leave out the method 'demonstrations'."
+                    "Raise max_length, or leave out the method 'demonstrations'."
                 )
-            # The row itself may always have half of the room.
-            theirs = [field for _ in items for field in next(shown_fields)]
-            own = shorten(fields, max(left // 2, left - sum(map(len, theirs))), self.fields)
-            kept = iter(shorten(theirs, left - sum(map(len, own)), self.fields * len(items)))
+            # The row being predicted may always use at least half of the available tokens.
+            demo_fields = [field for _ in items for field in next(shown_fields)]
+            row_fields = shorten(fields, max(left // 2, left - sum(map(len, demo_fields))), self.fields)
+            kept = iter(shorten(demo_fields, left - sum(map(len, row_fields)), self.fields * len(items)))
             filled = [self.fill(list(islice(kept, width)), item.answers, opening=False) for item in items]
-            yield own, [token for prompt in filled for token in prompt.ids]
+            yield row_fields, [token for prompt in filled for token in prompt.ids]
 
     def fit_before(
         self, rows: Sequence[Row], passes: Passes, shown: Sequence[Sequence[Answered]]
     ) -> Iterator[tuple[Sequence[list[int]], dict[int, list[int]]]]:
-        """Each row's fields, and by rank the demonstrations that fit beside them. Each is tokenised once."""
+        """Yield each row's tokenised fields, and the tokens of the demonstrations that fit before it, keyed by rank.
+
+        A demonstration that several rows share is tokenised only once.
+        """
         room = self.room(max(map(sum, passes)))
         distinct = {(id(item.row), item.heading): item for items in shown for item in items}
         headings = {heading: self.tokenizer.encode([heading])[0] for _, heading in distinct}
@@ -147,14 +157,16 @@ class TemplateEncoder:
             )
         }
         for fields, items in zip(self.tokenize(rows), shown, strict=True):
-            own = shorten(fields, room, self.fields)
+            row_fields = shorten(fields, room, self.fields)
             yield (
-                own,
-                fit_whole([bodies[id(item.row), item.heading] for item in items], items, room - sum(map(len, own))),
+                row_fields,
+                fit_whole(
+                    [bodies[id(item.row), item.heading] for item in items], items, room - sum(map(len, row_fields))
+                ),
             )
 
     def room(self, mask_tokens: int) -> int:
-        """How many tokens the fields may share."""
+        """Return the number of tokens left for the fields, after the template's text and `mask_tokens` masks."""
         room = self.max_length - self._fixed_length - mask_tokens
         if room < len(self.fields):
             raise JaxpromptError(
@@ -164,7 +176,10 @@ class TemplateEncoder:
         return room
 
     def truncates(self, rows: Sequence[Row], passes: Passes) -> list[bool]:
-        """For each row, whether it is too long for a prompt. A token has at least a byte, so few need tokenising."""
+        """Return whether each row is too long for a prompt.
+
+        A token covers at least one byte, so only rows with more bytes than there is room for are tokenised.
+        """
         room, found = self.room(max(map(sum, passes))), [False] * len(rows)
         sizes = (sum(len(row[field.name].encode(errors="replace")) + 2 for field in self.fields) for row in rows)
         long = [at for at, size in enumerate(sizes) if size > room]
@@ -173,7 +188,7 @@ class TemplateEncoder:
         return found
 
     def tokenize(self, rows: Sequence[Row]) -> list[tuple[list[int], ...]]:
-        """Each row's fields, in the template's order."""
+        """Return the token ids of each row's fields, in the template's order."""
         cut = self.max_length * MOST_CHARACTERS_PER_TOKEN
         columns = [
             [
@@ -185,33 +200,36 @@ class TemplateEncoder:
         return list(zip(*columns, strict=True))
 
     def join(self, fields: Sequence[list[int]], answers: Sequence[list[int]], shown: Sequence[int] = ()) -> Prompt:
-        """A whole prompt: the filled template, with the demonstrations `shown` before or after it."""
+        """Return a complete prompt: the filled template, with the demonstration tokens `shown` before or after it."""
         before, after = ([*self.instruction, *shown], ()) if self.preamble else ((), shown)
         prompt = self.fill(fields, answers, before=before)
         return prompt._replace(ids=[*prompt.ids, *after, *self.tail]) if after or self.tail else prompt
 
     def hiding(self, fields: Sequence[list[int]], hidden: Container[int]) -> Prompt:
-        """The prompt, with some of its fields' tokens to be predicted. They are numbered from 0, through all fields."""
+        """Return a prompt for a language modelling loss, in which the `hidden` tokens of the fields are predicted.
+
+        `hidden` holds indices into the concatenated fields. A masked model sees mask tokens at those indices.
+        """
         tokens, numbers = [token for field in fields for token in field], count(_FIRST_MARK)
         prompt = self.join(
             [list(islice(numbers, len(field))) for field in fields], [[self.tokenizer.mask]] * self.template.masks
         )
-        if self.tokenizer.kind == "causal":  # with no start token, a field that opens the prompt would lose a token
+        if self.tokenizer.kind == "causal":  # without a start token, the prompt's first token could not be predicted
             ids = [
                 *(() if self.tokenizer.start else [self.tokenizer.answer_start]),
                 *prompt.ids[: prompt.output_positions[0] + 1],
             ]
             prompt = Prompt(ids, [len(ids) - 1], parts=((0, 0),))
         masked, ids, scored = self.tokenizer.kind == "masked", list(prompt.ids), []
-        for place, mark in enumerate(prompt.ids):
+        for position, mark in enumerate(prompt.ids):
             if mark >= _FIRST_MARK:
-                ids[place] = token = tokens[mark - _FIRST_MARK]
+                ids[position] = token = tokens[mark - _FIRST_MARK]
                 if mark - _FIRST_MARK in hidden and masked:
-                    ids[place] = self.tokenizer.mask
-                    scored.append((place, token))
+                    ids[position] = self.tokenizer.mask
+                    scored.append((position, token))
                 elif mark - _FIRST_MARK in hidden:
-                    scored.append((place - 1, token))
-        first = min([prompt.output_positions[0], *(place for place, _ in scored)])
+                    scored.append((position - 1, token))
+        first = min([prompt.output_positions[0], *(position for position, _ in scored)])
         return prompt._replace(ids=ids, output_positions=[first], scored=tuple(scored))
 
     def fill(
@@ -222,7 +240,11 @@ class TemplateEncoder:
         closing: bool = True,
         before: Sequence[int] = (),
     ) -> Prompt:
-        """Put tokenised `fields` and, at each `{mask}`, the tokens of `answers` into the template."""
+        """Return the template filled with the tokenised `fields`, and with the tokens of `answers` at each `{mask}`.
+
+        `opening` and `closing` add the special tokens at the start and the end. `before` holds token ids to insert
+        ahead of the template's text, after any leading soft tokens.
+        """
         ids, second_type_from, soft_used = list(self.tokenizer.start) if opening else [], None, 0
         output_positions: list[int] = []
         next_field, next_answer = iter(fields), iter(answers)
@@ -248,7 +270,7 @@ class TemplateEncoder:
 
 
 def fit_whole(texts: Sequence[Text], items: Sequence[Answered], room: int) -> dict[int, Text]:
-    """By rank, the texts of the best-ranked `items` that fit in `room`, in the order given."""
+    """Choose the `texts` that fit in `room`, lowest rank first. Return them in the given order, keyed by rank."""
     kept = set()
     for at in sorted(range(len(items)), key=lambda at: items[at].rank):
         if len(texts[at]) <= room:
@@ -258,7 +280,7 @@ def fit_whole(texts: Sequence[Text], items: Sequence[Answered], room: int) -> di
 
 
 def shorten(fields: Sequence[list[int]], room: int, rules: Sequence[Field] = ()) -> Sequence[list[int]]:
-    """Cut the longest fields until all fit in `room` tokens. They lose their tails, unless `rules` say otherwise."""
+    """Truncate the longest fields until all fit in `room` tokens. Their ends are cut, unless `rules` say otherwise."""
     if sum(map(len, fields)) <= room:
         return fields
     kept, rules = list(fields), rules or [Field("")] * len(fields)

@@ -9,14 +9,16 @@ import numpy as np
 from jaxprompt.models.config import TRUNK, AnyArray, ModelInputs, Tokens
 from jaxprompt.prompts.encoding import Example
 
-# Attention makes a token in a row of this length cost twice as much as one in a very short row.
-# In training, its dropout and gradient are a larger share.
+# At these row lengths, attention makes a token cost twice as much as it does in a very short row.
+# The length is lower in training, where attention's dropout and gradient add to its cost.
 _ATTENTION_PARITY, _TRAINING_PARITY = 2000, 800
 _LONGEST_SHARED_ROW = 768
 _FEW_OUTPUTS = 32
 
 
 class Shape(NamedTuple):
+    """The dimensions of a batch: R rows of L tokens, with Q output positions per row and B examples in all."""
+
     rows: int
     length: int
     outputs_per_row: int
@@ -24,17 +26,19 @@ class Shape(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """Examples packed into rows. `Shape` defines B, R, L and Q, and M is the number of outputs of one example."""
+
     tokens: Tokens
     slots: AnyArray
-    """`[B, M]` where each example's reads lie among the `R * Q` of `tokens.output_positions`."""
+    """`[B, M]` the index of each of an example's outputs in the flattened `[R * Q]` `tokens.output_positions`."""
     indices: AnyArray
-    """`[B]` each example's number in its data set; -1 is padding."""
+    """`[B]` the index of each example in its data set, or -1 for padding."""
     owners: AnyArray
-    """`[R, L]` which of the B examples each token belongs to."""
+    """`[R, L]` the index in the batch of the example that each token belongs to."""
     members: AnyArray
-    """`[B]` each example's `Prompt.member`."""
+    """`[B]` the index of each example's template, from `Prompt.member`."""
     targets: AnyArray
-    """`[R, Q]` the token whose log-probability is wanted at each read, or -1."""
+    """`[R, Q]` the token id whose log-probability is needed at each output position, or -1 for none."""
 
 
 def bucket(size: int, steps_per_doubling: int = 2) -> int:
@@ -44,7 +48,7 @@ def bucket(size: int, steps_per_doubling: int = 2) -> int:
 
 
 def place(lengths: Sequence[int], row_length: int) -> list[int]:
-    """The row of each item, by best fit, longest first."""
+    """Return the row that each item is packed into, using best-fit decreasing bin packing."""
     rows = [0] * len(lengths)
     rows_with_space: list[list[int]] = [[] for _ in range(row_length + 1)]
     spaces: list[int] = []
@@ -69,7 +73,10 @@ def place(lengths: Sequence[int], row_length: int) -> list[int]:
 def cheapest_row_length(
     groups: Sequence[Sequence[int]], steps_per_doubling: int, devices: int = 1, training: bool = False
 ) -> int:
-    """The row length at which the hardest of `groups` to pack, each a list of lengths, costs a device least."""
+    """Return the row length that minimises the estimated cost per device of the group that needs the most rows.
+
+    Each of `groups` lists the prompt lengths of one batch.
+    """
     longest, total = max(map(max, groups)), max(map(sum, groups))
     sizes = range(max(longest, 16), max(longest, 16, min(total, _LONGEST_SHARED_ROW)) + 1)
     best_cost, best_length = np.inf, 0
@@ -84,7 +91,10 @@ def cheapest_row_length(
 
 
 def output_columns(output_positions: int, steps_per_doubling: int) -> int:
-    """Many reads are a text's tokens, each of which may cost a pass over the vocabulary."""
+    """Round up the number of output positions in a row, so that similar batches share a compilation.
+
+    Large counts use four steps per doubling, because each padded position may cost a projection onto the vocabulary.
+    """
     return bucket(output_positions, steps_per_doubling if output_positions <= _FEW_OUTPUTS else 4)
 
 
@@ -93,7 +103,7 @@ def most_outputs_in_a_row(examples: Sequence[Example], rows: Sequence[int]) -> i
 
 
 def pack(examples: Sequence[Example], indices: Sequence[int], rows: Sequence[int], shape: Shape) -> Batch:
-    """Write the examples' prompts, in order, into the given `rows`."""
+    """Return a batch that holds the examples' prompts. `rows` gives the row of each prompt, in order."""
     ids, types, positions, sequences, owners = np.zeros((5, shape.rows, shape.length), np.int32)
     output_positions = np.zeros((shape.rows, shape.outputs_per_row), np.int32)
     targets, members = np.full_like(output_positions, -1), np.zeros(shape.examples, np.int32)
@@ -101,7 +111,7 @@ def pack(examples: Sequence[Example], indices: Sequence[int], rows: Sequence[int
     tokens_used, outputs_used = [0] * shape.rows, [0] * shape.rows
     counting, next_row = np.arange(shape.length), iter(rows)
     for number, (example, index) in enumerate(zip(examples, indices, strict=True)):
-        own_slots = []
+        example_slots = []
         for nth, prompt in enumerate(example):
             row = next(next_row)
             start = tokens_used[row]
@@ -117,14 +127,14 @@ def pack(examples: Sequence[Example], indices: Sequence[int], rows: Sequence[int
                 positions[row, start + column : stop] = position + counting[: stop - start - column]
             computed, first = prompt.computed, outputs_used[row]
             outputs_used[row] += len(computed)
-            output_positions[row, first : outputs_used[row]] = [start + place for place in computed]
-            own_slots += [
-                row * shape.outputs_per_row + first + computed.index(read) for read in prompt.output_positions
+            output_positions[row, first : outputs_used[row]] = [start + at for at in computed]
+            example_slots += [
+                row * shape.outputs_per_row + first + computed.index(output) for output in prompt.output_positions
             ]
             if prompt.scored:
                 wanted = dict(prompt.scored)
-                targets[row, first : outputs_used[row]] = [wanted.get(place, -1) for place in computed]
-        slots[number], members[number] = own_slots, example[0].member
+                targets[row, first : outputs_used[row]] = [wanted.get(at, -1) for at in computed]
+        slots[number], members[number] = example_slots, example[0].member
     padded_indices = np.array([*indices, *[-1] * (shape.examples - len(indices))], np.int32)
     return Batch(
         Tokens(ids, types, positions, sequences, output_positions), slots, padded_indices, owners, members, targets
@@ -134,9 +144,10 @@ def pack(examples: Sequence[Example], indices: Sequence[int], rows: Sequence[int
 def one_example_a_row(
     examples: Sequence[Example], length: int | None = None, outputs: int | None = None
 ) -> ModelInputs:
-    """Pack each example into a row of its own, so that users can slice and shard the rows.
+    """Pack each example into a separate row, so that users can slice and shard the rows.
 
-    `length` and `outputs` fix the sizes of a row, and by default are just large enough.
+    `length` and `outputs` fix the number of tokens and of output positions in a row. By default they are chosen to fit
+    the examples.
     """
     rows = [at for at, example in enumerate(examples) for _ in example]
     length = length or bucket(max(sum(len(prompt.ids) for prompt in example) for example in examples))
@@ -146,7 +157,7 @@ def one_example_a_row(
 
 
 def as_batch(inputs: ModelInputs) -> Batch:
-    """Turn the result of `one_example_a_row` back into what the engine runs on. This also works inside `jit`."""
+    """Convert the result of `one_example_a_row` into the `Batch` that the engine takes. This also works in `jit`."""
     (rows, length), outputs = inputs.ids.shape, inputs.output_positions.shape[1]
     numbers = np.arange(rows, dtype=np.int32)
     owners, no_targets = np.repeat(numbers[:, None], length, axis=1), np.full((rows, outputs), -1, np.int32)

@@ -1,4 +1,4 @@
-"""The questions that `auto` may put to an instruction-tuned model."""
+"""The question templates that the method `auto` may try on an instruction-tuned model."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ _MOST_WORDS_LISTED = 20
 
 
 def questions(fields: Sequence[str], words: Sequence[str] | None) -> list[str]:
-    """Templates for one text or a pair. The first lists the `words`, if they are few."""
+    """Return question templates for one text or a pair. If there are few label `words`, the first lists them."""
     asked = [f"{{text}} {question}" for question in _ABOUT_ONE_TEXT] if len(fields) == 1 else list(_ABOUT_A_PAIR)
     if words and len(" ".join(words).split()) <= _MOST_WORDS_LISTED:
         listed = ", ".join(words).replace("{", "{{").replace("}", "}}")

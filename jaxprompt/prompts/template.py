@@ -12,7 +12,7 @@ from jaxprompt.errors import JaxpromptError, suggest
 Cut = TypeVar("Cut", str, list[int])
 _KEEPS = ("keep:start", "keep:end", "keep:ends", "keep:all")
 CHARACTERS_PER_TOKEN = 4
-"""An estimate, for a model whose tokenizer is not known."""
+"""The estimated number of characters in a token, for a model whose tokenizer is unknown."""
 FILTERS: dict[str, Callable[[str], str]] = {
     "lower": str.lower,
     "lower_first": lambda text: text[:1].lower() + text[1:],
@@ -29,20 +29,22 @@ class Marker(Enum):
 
 @dataclass(frozen=True)
 class Field:
+    """A `{field}` in a template, which is filled with text from each row."""
+
     name: str
     filters: tuple[str, ...] = ()
     after_space: bool = False
-    """Byte-level tokenizers fold a space into the word after it, so the space belongs to the field."""
+    """Whether a space precedes the field. Byte-level tokenizers merge that space into the field's first word."""
     max_tokens: int | None = None
     keeps: str = "start"
-    """Which part of it stays when a prompt is too long: "start", "end", both "ends", or "all"."""
+    """The part of the field to keep when a prompt is too long: "start", "end", both "ends", or "all"."""
 
     def kept_from_start(self, size: int) -> int:
-        """Of the `size` that stay. The rest are from its end."""
+        """Return how many of the `size` kept tokens come from the field's start. The rest come from its end."""
         return {"end": 0, "ends": size // 2}.get(self.keeps, size)
 
     def cut(self, whole: Cut, size: int) -> Cut:
-        """`size` of its characters or tokens."""
+        """Truncate a text or a list of tokens to length `size`, keeping the part that `keeps` names."""
         head = self.kept_from_start(size)
         return whole if len(whole) <= size else whole[:head] + whole[len(whole) - size + head :]
 
@@ -55,13 +57,13 @@ class Field:
 
 @dataclass(frozen=True)
 class Soft:
-    """Tokens whose embeddings are trained."""
+    """A run of soft tokens, whose embeddings are trained."""
 
     count: int
     leads: bool = False
-    """They open the whole sequence, and are not repeated in demonstrations."""
+    """Whether the tokens start the whole sequence, in which case they are not repeated in demonstrations."""
     origin: tuple[int, ...] = ()
-    """The real tokens that they stand in for, if any."""
+    """The ids of the real tokens that the soft tokens replace, if any."""
 
 
 Piece: TypeAlias = str | Field | Marker | Soft
@@ -69,6 +71,8 @@ Piece: TypeAlias = str | Field | Marker | Soft
 
 @dataclass(frozen=True)
 class Template:
+    """A parsed template: its source text, and its sequence of literal strings, fields, markers and soft tokens."""
+
     text: str
     pieces: tuple[Piece, ...]
 
@@ -89,7 +93,7 @@ class Template:
         return sum(is_mask for is_mask, _ in groupby(piece is Marker.MASK for piece in self.pieces)) == 1
 
     def as_text(self, row: Mapping[str, str], answer: str | None = None) -> str:
-        """Filled with `row`: whole if there is an `answer` for the mask, and otherwise up to it."""
+        """Return the template filled with `row` and `answer`. If `answer` is None, the text stops before the mask."""
         pieces = self.pieces[: self.pieces.index(Marker.MASK)] if answer is None else self.pieces
         markers: dict[Piece, str] = {Marker.MASK: answer or "", Marker.SEPARATOR: "\n"}
         return "".join(
@@ -121,7 +125,7 @@ def parse_template(text: str) -> Template:
         if match[1] is None:
             literal += match[0][0] if match[0] in ("{{", "}}") else match[0]
             continue
-        # The space before a mask is dropped, because the label word brings its own.
+        # The space before a mask is dropped, because the label word is tokenised with a leading space.
         pieces += [literal.rstrip(" "), _parse_slot(match[1], literal.endswith(" "), text)]
         literal = ""
     template = Template(text, tuple(piece for piece in [*pieces, literal.rstrip(" ")] if piece != ""))
@@ -150,7 +154,7 @@ def _parse_slot(slot: str, after_space: bool, template: str) -> Piece:
 
 
 def fill_soft(template: str, words: Iterable[str | None] = ()) -> str:
-    """Put `words` in the places of the trained tokens. Those with none are left out."""
+    """Return the template with its soft tokens replaced by `words`. Soft tokens that get no word are removed."""
     left = iter(words)
 
     def fill(match: re.Match[str]) -> str:

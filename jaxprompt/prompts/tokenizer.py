@@ -1,4 +1,4 @@
-"""A backbone's tokenizer, arranged so that text can never turn into a special token."""
+"""A wrapper for a model's tokenizer, which ensures that input text is never encoded as a special token."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -18,6 +18,8 @@ _VECTOR = "<vector>"  # how a negative id is shown
 
 
 class Tokenizer:
+    """Converts between text and token ids, and holds the ids of the model's special tokens."""
+
     def __init__(self, source: Source) -> None:
         folder = source.tokenizer_folder()
         self.backend = backend = _read_backend(folder, source.name)
@@ -28,7 +30,7 @@ class Tokenizer:
         self.answer_start: int = raw.get("decoder_start_token_id", raw.get("bos_token_id")) or 0
         self.answer_ends: list[int] = np.ravel([] if (end := raw.get("eos_token_id")) is None else end).tolist()
         self.fills_spans = raw["model_type"] == "t5"
-        # A causal model has no mask, and never sees what stands in for one.
+        # A causal model has no mask token. Any id can serve as a placeholder, because the model never sees it.
         token = source.family.mask_token
         mask = backend.token_to_id(_mask_token(folder) or token) if token else self.answer_start
         if mask is None:
@@ -55,11 +57,11 @@ class Tokenizer:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         self.backend.encode_special_tokens = True  # set here because pickling forgets it
-        valid = [text.encode(errors="replace").decode() for text in texts]  # JSON can hold half a surrogate pair
+        valid = [text.encode(errors="replace").decode() for text in texts]  # JSON can hold unpaired surrogates
         return [self._as_text(found.ids) for found in self.backend.encode_batch_fast(valid, add_special_tokens=False)]
 
     def unreadable(self, texts: Sequence[str]) -> list[bool]:
-        """For each text, whether a third of its opening characters become the unknown token."""
+        """Return whether each text is unreadable: over a third of its first 400 characters become the unknown token."""
         found = [False] * len(texts)
         for at, text in enumerate(texts if self.unknown is not None else ()):
             if not (opening := text[:400].encode(errors="replace").decode()).isascii():
@@ -69,19 +71,19 @@ class Tokenizer:
         return found
 
     def encode_literal(self, text: str) -> list[int]:
-        """Template text. SentencePiece starts every piece with a space, which a `.` after a mask must not get."""
+        """Tokenise a template's literal text, without the space that SentencePiece would add before a `.` or `,`."""
         ids = self.encode([text])[0]
         return ids[1:] if ids and not text[0].isspace() and self.spell(ids[:1]) == ["▁"] else ids
 
     def encode_gap(self, text: str) -> list[int]:
-        """What stands between two texts. Line breaks are split one way before a word, and another at the end."""
+        """Tokenise a separator as if a word followed it, because line breaks are split differently at a text's end."""
         before_word = self.encode([text + "a"])[0][:-1]
         if self.decode(before_word) == text:
             return before_word
         return self.encode_literal(text.rstrip()) if text.strip() else []
 
     def spell(self, ids: Sequence[int]) -> list[str]:
-        """The vocabulary's own spelling of each token."""
+        """Return each token as it is written in the vocabulary."""
         return [_VECTOR if index < 0 else self.backend.id_to_token(index) or "" for index in ids]
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -92,12 +94,12 @@ class Tokenizer:
 
     @cached_property
     def token_texts(self) -> list[str]:
-        """What each token of the vocabulary reads as; nothing, for a special one."""
+        """The decoded text of each token in the vocabulary. A special token has an empty text."""
         return self.backend.decode_batch([[index] for index in range(self.backend.get_vocab_size())])
 
     @cached_property
     def whole_words(self) -> dict[int, str]:
-        """The tokens that are words of letters, and that come back the same when a prompt spells them out."""
+        """The tokens that are whole alphabetic words, by id. Encoding a space and the word gives that token back."""
         words = {index: text.strip() for index, text in enumerate(self.token_texts) if text.strip().isalpha()}
         again = self.encode([f" {word}" for word in words.values()])
         return {index: word for (index, word), ids in zip(words.items(), again, strict=True) if ids == [index]}
@@ -116,7 +118,7 @@ def _read_backend(folder: Path, name: str) -> "tokenizers.Tokenizer":
     try:
         if (folder / "tokenizer.json").exists():
             return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-        # Importing transformers takes over a second, so only vocabularies in an older format pay for it.
+        # Importing transformers takes over a second, so it is imported only for vocabularies in an older format.
         from transformers import AutoTokenizer
 
         return AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer

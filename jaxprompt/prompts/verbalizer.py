@@ -1,4 +1,4 @@
-"""Label words: which tokens stand for which class."""
+"""The verbalizer, which maps the tokens of label words to classes."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,26 +14,27 @@ from jaxprompt.prompts.tokenizer import Tokenizer
 
 Words = Mapping[Any, Sequence[str]]
 _Spelling = tuple[tuple[int, ...], ...]
-"""A word's tokens at each `{mask}`."""
+"""The token ids of a label word at each `{mask}`."""
 
 
 @dataclass(frozen=True)
 class Verbalizer:
-    """A word of n tokens is scored at n masks by its mean log-probability, and a class by the mean of its words.
+    """The label words of each class, and the weights that turn their log-probabilities into class scores.
 
-    A generative model scores a word by its summed log-probability.
+    A masked model scores a word of n tokens by its mean log-probability at n masks, and a generative model by its
+    summed log-probability. A class's score is the mean of its words' scores.
     """
 
     passes: tuple[tuple[int, ...], ...]
-    """One entry per distinct word length: how many mask tokens stand at each `{mask}`."""
+    """The number of mask tokens at each `{mask}`, for each forward pass. Each distinct word length needs a pass."""
     word_ids: np.ndarray
-    """`[U]` every token used."""
+    """`[U]` the ids of the U distinct tokens in the label words."""
     weights: np.ndarray
-    """`[M, U, C]` the share of each token's log-probability, at each mask of each pass, in each class's score."""
+    """`[M, U, C]` the weight of each token's log-probability, at each of M output positions, in each class's score."""
     answers: list[list[list[int]]]
-    """For each class, its first word's tokens at each `{mask}`."""
+    """For each class, the token ids of its first label word at each `{mask}`."""
     branches: tuple[tuple[int, ...], ...] = ()
-    """A generative model has one pass, in which each word of several tokens, less its last, continues the prompt."""
+    """For a generative model, each multi-token word without its last token. All continue the prompt in one pass."""
 
     def class_logits(self, logits: Array) -> Array:
         """Turn a model's `[rows, masks, vocabulary]` logits into `[rows, classes]` logits."""
@@ -42,7 +43,10 @@ class Verbalizer:
 
     @property
     def needs_vocabulary(self) -> bool:
-        """False when every class leans on each mask equally, so that the softmax's normaliser cancels."""
+        """Whether the scores need a softmax over the whole vocabulary.
+
+        They do not if all classes give each mask the same total weight, because the normaliser then cancels.
+        """
         return bool(np.ptp(self.weights.sum(axis=1), axis=1).max() > 1e-6)
 
 
@@ -54,10 +58,11 @@ def build_verbalizer(
     first_tokens: bool = False,
     adjacent: bool = False,
 ) -> Verbalizer:
-    """Each of `members` maps the classes, in order, to its words. Their columns follow one another.
+    """Return the verbalizer for one or more sets of label words.
 
-    `single_first` ensures a first pass of one-token masks. With `first_tokens`, a word stands for its first token.
-    If the masks are `adjacent`, a word with as many tokens as there are masks is spread over them.
+    Each of `members` maps the classes, in order, to their words. The members' class scores are concatenated.
+    `single_first` ensures that the first pass has one token at each mask. With `first_tokens`, only a word's first
+    token is scored. If the masks are `adjacent`, a word with as many tokens as there are masks is spread over them.
     """
     if masks > 1 and tokenizer.kind != "masked":
         raise JaxpromptError("This model gives one answer, so its template needs one {mask}.")
@@ -68,22 +73,24 @@ def build_verbalizer(
     word_ids = list(dict.fromkeys(token for spelling in spellings for part in spelling for token in part))
     branches = {}
     if tokenizer.kind == "masked":
-        passes = sorted({tuple(map(len, own)) for own in spellings} | ({(1,) * masks} if single_first else set()))
-        first_read = dict(zip(passes, np.cumsum([0, *map(sum, passes)]), strict=False))
-        output_positions = {own: first_read[tuple(map(len, own))] + np.arange(sum(map(len, own))) for own in spellings}
+        passes = sorted({tuple(map(len, word)) for word in spellings} | ({(1,) * masks} if single_first else set()))
+        first_output = dict(zip(passes, np.cumsum([0, *map(sum, passes)]), strict=False))
+        output_positions = {
+            word: first_output[tuple(map(len, word))] + np.arange(sum(map(len, word))) for word in spellings
+        }
         count = sum(map(sum, passes))
     else:
-        passes, stems = [(1,)], list(dict.fromkeys(own[0][:-1] for own in spellings if len(own[0]) > 1))
+        passes, stems = [(1,)], list(dict.fromkeys(word[0][:-1] for word in spellings if len(word[0]) > 1))
         branches = dict(zip(stems, np.cumsum([1, *map(len, stems)]), strict=False))
         output_positions = {
-            own: np.array([0, *(branches.get(own[0][:-1], 0) + np.arange(len(own[0]) - 1))]) for own in spellings
+            word: np.array([0, *(branches.get(word[0][:-1], 0) + np.arange(len(word[0]) - 1))]) for word in spellings
         }
         count = 1 + sum(map(len, stems))
     weights = np.zeros((count, len(word_ids), len(columns)), np.float32)
     for at, column in enumerate(columns):
         for spelling in column:
             tokens = [word_ids.index(token) for part in spelling for token in part]
-            # Written one by one, a word's later tokens are nearly certain, and a mean would favour long words.
+            # In generation, a word's later tokens are nearly certain, so a mean would favour long words.
             per_token = 1 / len(tokens) if tokenizer.kind == "masked" else 1
             weights[output_positions[spelling], tokens, at] += per_token / len(column)
     answers = [list(map(list, column[0])) for column in columns]
@@ -93,7 +100,7 @@ def build_verbalizer(
 def _spell_classes(
     words: Words, tokenizer: Tokenizer, masks: int, first_tokens: bool, adjacent: bool
 ) -> list[list[_Spelling]]:
-    """Each class's distinct words."""
+    """Return the token ids of each class's distinct words. Raise an error if two classes share a tokenised word."""
     owners: dict[_Spelling, tuple[Hashable, str]] = {}
     columns: dict[Hashable, list[_Spelling]] = {label: [] for label in words}
     for label, choices in words.items():
@@ -123,7 +130,10 @@ def _spell(word: str, label: Hashable, tokenizer: Tokenizer, masks: int, adjacen
         )
     spelling = tuple(map(tuple, tokenizer.encode([" " + part for part in parts])))
     if not all(parts) or any(not part or tokenizer.unknown in part for part in spelling):
-        raise JaxpromptError(f"This model cannot spell the label word {word!r} of class {label!r}. Choose another.")
+        raise JaxpromptError(
+            f"This model cannot spell the label word {word!r} of class {label!r}: "
+            "it is empty or has an unknown token. Choose another word."
+        )
     if adjacent and len(word.split()) == 1 and len(spelling[0]) == masks:
         return tuple((token,) for token in spelling[0])
     return spelling

@@ -1,4 +1,4 @@
-"""Prompts for a text of any length: to be written by the model, or given to it as a target."""
+"""Prompts for text generation, both for sampling a text and for training on a target text."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +12,10 @@ from jaxprompt.prompts.tokenizer import Tokenizer
 
 
 def open_ended(template: Template, source: Source) -> Template:
-    """The text follows the prompt, so a closing `{mask}` says nothing. T5 alone can fill a gap within it."""
+    """Return the template without a final `{mask}`, since the generated text follows the prompt anyway.
+
+    A mask anywhere else is an error, except that T5 can fill one gap inside the prompt.
+    """
     pieces = template.pieces[:-1] if template.pieces[-1] is Marker.MASK else template.pieces
     if Marker.MASK in pieces and (template.masks > 1 or source.raw_config["model_type"] != "t5"):
         raise JaxpromptError(
@@ -23,6 +26,8 @@ def open_ended(template: Template, source: Source) -> Template:
 
 
 class TargetTemplateEncoder(GenerativeTemplateEncoder):
+    """A template encoder for text generation, which leaves room for the generated or target text."""
+
     def __init__(self, template: Template, tokenizer: Tokenizer, max_length: int, model_length: int) -> None:
         super().__init__(template, tokenizer, max_length, None, ())
         self.model_length = model_length
@@ -30,25 +35,32 @@ class TargetTemplateEncoder(GenerativeTemplateEncoder):
         next_gap = [tokenizer.backend.token_to_id("<extra_id_1>")] if template.masks else []
         self.ends: list[int] = [*filter(None, next_gap), *tokenizer.answer_ends]
         if not self.ends:
-            raise JaxpromptError("The model's config.json has no eos_token_id, so no text of its could end.")
+            raise JaxpromptError(
+                "The model's config.json has no eos_token_id, so generation could never stop. Add one."
+            )
         self._opening = [] if causal else tokenizer.start
         self._space = " " * (causal and last is not Marker.SEPARATOR and not str(last)[-1].isspace())
 
     def openings(self, rows: Sequence[Row], most_tokens: int) -> list[Prompt]:
-        """Prompts that leave room for `most_tokens`."""
+        """Return the prompts to generate from, truncated to leave room for `most_tokens` new tokens."""
         if self._room_beside(len(self._opening) + most_tokens) < len(self.fields):
             raise JaxpromptError(
                 f"max_new_tokens={most_tokens} leaves no room for a prompt in the {self.model_length} tokens "
-                "that the model reads. Lower it."
+                "that the model accepts. Lower max_new_tokens."
             )
         prompts = [self._prompt(fields, len(self._opening) + most_tokens) for fields in self.tokenize(rows)]
         return [
-            own._replace(ids=own.ids + self._opening, output_positions=[own.output_positions[0] + len(self._opening)])
-            for own in prompts
+            prompt._replace(
+                ids=prompt.ids + self._opening, output_positions=[prompt.output_positions[0] + len(self._opening)]
+            )
+            for prompt in prompts
         ]
 
     def answered(self, rows: Sequence[Row], targets: Sequence[str]) -> list[Example]:
-        """Every token of a target is scored, with those that open and end it. A target is never cut."""
+        """Return examples that score every token of each target, including its start and end tokens.
+
+        A target is never truncated: one that does not fit is an error.
+        """
         cut, examples = self.model_length * MOST_CHARACTERS_PER_TOKEN, []
         texts = self.encode_targets([target.strip()[:cut] for target in targets])
         for fields, target, ids in zip(self.tokenize(rows), targets, texts, strict=True):
@@ -67,7 +79,10 @@ class TargetTemplateEncoder(GenerativeTemplateEncoder):
         return self.tokenizer.encode([target and self._space + target for target in targets])
 
     def _room_beside(self, answer: int) -> int:
-        """A causal model holds the answer in the same sequence as the prompt. Others have a decoder for it."""
+        """Return the number of tokens left for the fields when the answer has `answer` tokens.
+
+        A causal model holds the prompt and the answer in one sequence. Other models hold the answer in the decoder.
+        """
         room = self.room(self.template.masks)
         if self.tokenizer.kind == "causal":
             return room - max(0, self.max_length + answer - self.model_length)

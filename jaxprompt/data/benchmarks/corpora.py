@@ -1,4 +1,4 @@
-"""A task's labelled rows, wherever they are kept, and its splits. Each file is read once."""
+"""Loading a task's labelled rows and drawing its few-shot splits. Each file is read once."""
 
 import os
 import re
@@ -32,14 +32,28 @@ class Split(NamedTuple):
 
 
 def load_split(task: str, shots: Shots = 16, seed: int = 13) -> Split:
-    """One of a preset's splits. Its tables have the columns `text`, `text_pair` if it needs one, and `label`."""
+    """Load a few-shot split of one of the LM-BFF benchmark tasks.
+
+    The data comes from the task's folder in `$JAXPROMPT_DATA` if that exists, and otherwise from TensorFlow Datasets.
+
+    Args:
+        task: the name of a preset task, such as "sst2", "trec" or "mnli".
+        shots: the number of training rows, and of dev rows, for each class. "all" divides up the whole training set.
+        seed: the random seed of the split. LM-BFF uses 13, 21, 42, 87 and 100.
+
+    Returns:
+        The `train`, `dev` and `test` tables. Their columns are `text`, `text_pair` (for pair tasks) and `label`.
+
+    Example:
+        `train, dev, test = load_split("sst2", shots=16, seed=13)`
+    """
     corpus = PresetCorpus(find_preset(task))
     train, dev = corpus.split(shots, seed)
     return Split(train.table, dev.table, corpus.test.table)
 
 
 class Corpus:
-    """From the user's own files, or anything else that `read` takes."""
+    """A task's training, dev and test rows, loaded from the user's files or any other source that `read` accepts."""
 
     def __init__(
         self,
@@ -55,10 +69,11 @@ class Corpus:
         self._remembered: Columns = {}
         self._splits: dict[tuple[Shots, int], tuple[Rows, Rows]] = {}
         self.stand_ins: set[str] = set()
-        """The names of those of its sets that are not the official ones."""
+        """The names of the loaded sets that are substitutes for the official ones."""
 
     @cached_property
     def pool(self) -> Rows:
+        """All labelled training rows, from which the few-shot splits are drawn."""
         return self._read("train")
 
     @cached_property
@@ -70,13 +85,13 @@ class Corpus:
         return self._read("dev") if "dev" in self._sources else None
 
     def split(self, shots: Shots, seed: int) -> tuple[Rows, Rows]:
-        """Rows to train on, and rows to choose with."""
+        """Return the training rows and the dev rows of a split."""
         if (shots, seed) not in self._splits:
             self._splits[shots, seed] = self._draw(shots, seed)
         return self._splits[shots, seed]
 
     def held_out(self, used: Sequence[Rows], shots: Shots, size: int | None) -> Rows:
-        """Rows of the pool that are not in `used`, nor in any of the five usual splits of that many shots."""
+        """Return up to `size` rows of the pool that are in neither `used` nor the five standard splits for `shots`."""
         usual = [rows for seed in SPLIT_SEEDS if shots not in (0, "all") for rows in self.split(shots, seed)]
         unused = self.pool.unused_by([*used, *usual])
         if not unused.records:
@@ -108,7 +123,7 @@ class Corpus:
 
 
 class PresetCorpus(Corpus):
-    """From `JAXPROMPT_DATA` if that has the task's folder, and otherwise from TFDS."""
+    """A preset task's rows, loaded from the task's folder in `JAXPROMPT_DATA` if it exists, and otherwise from TFDS."""
 
     def __init__(self, preset: Preset) -> None:
         super().__init__(preset.folder, {}, preset.fields, {})
@@ -118,7 +133,7 @@ class PresetCorpus(Corpus):
         self._folder = self._root / preset.folder if self._root and (self._root / preset.folder).is_dir() else None
 
     def searched_views(self, seed: int) -> list[str]:
-        """The best of the templates that LM-BFF generated for a split, which SupCon's second views are drawn from."""
+        """Return the best templates that LM-BFF generated for a split. SupCon draws its second views from them."""
         name = f"lmbff-prompts/auto_template/{self.preset.folder}/16-{seed}.sort.txt"
         if self._root is None or not (self._root / name).is_file():
             raise JaxpromptError(f"LM-BFF's generated templates were not found. {_WHERE.format(files=name)}")
@@ -137,7 +152,7 @@ class PresetCorpus(Corpus):
         return self._file(self.preset.test_name, f"16-{SPLIT_SEEDS[0]}/{self.preset.test_name}")
 
     def _file(self, *stems: str) -> Rows:
-        """The first of these files that exists, or else a stand-in."""
+        """Return the rows of the first of these files that exists, or else of the preset's substitute file."""
         preset, stand_ins = (
             self.preset,
             [self.preset.stand_ins[stem] for stem in stems if stem in self.preset.stand_ins],
@@ -171,7 +186,7 @@ class PresetCorpus(Corpus):
             for number, cells in table.records()
             if cells[label] is not None  # SNLI's annotators did not always agree
         ]
-        if part == "train":  # its rows are in another order, so the splits differ from the published ones
+        if part == "train":  # TFDS orders the rows differently, so the splits differ from the published ones
             self.stand_ins.add(table.name)
         return Rows(table.name, preset.fields, records)
 
@@ -188,7 +203,7 @@ _LMBFF_SLOTS = {
 
 
 def _from_lmbff(template: str) -> str:
-    """Its slots stand between stars, and an underscore is a space."""
+    """Convert a template from LM-BFF's syntax, in which slots stand between stars and an underscore is a space."""
     pieces = re.split(rf"\*({'|'.join(map(re.escape, _LMBFF_SLOTS))})\*", template)
     return "".join(
         _LMBFF_SLOTS[piece] if at % 2 else piece.replace("_", " ").replace("{", "{{").replace("}", "}}")

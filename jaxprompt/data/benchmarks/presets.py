@@ -8,32 +8,36 @@ from jaxprompt.errors import JaxpromptError, suggest
 
 @dataclass(frozen=True)
 class Tfds:
+    """The name and layout of a preset task in TensorFlow Datasets."""
+
     name: str
     columns: tuple[str, ...]
-    """Of the texts, then the label."""
+    """The names of the text columns, followed by the name of the label column."""
     classes: tuple[str, ...]
-    """Its names for the preset's classes, in their order. Its own numbering differs."""
+    """The TFDS names of the classes, in the preset's order. TFDS numbers the classes differently."""
     test_split: str = "validation"
 
 
 @dataclass(frozen=True)
 class Preset:
+    """A benchmark task: its files, its manual template and label words, and its metric."""
+
     folder: str
-    """In `JAXPROMPT_DATA`."""
+    """The name of the task's folder in `JAXPROMPT_DATA`."""
     template: str
     words: Mapping[str, str]
     columns: tuple[str | int, ...] = (2, 1)
-    """Of the texts, then the label. Files have a header if any of these is a name."""
+    """The text columns and then the label column, by name or position. The files have a header if any is a name."""
     tfds: Tfds | None = None
     metric: str = "accuracy"
     dev_metric: str | None = None
-    """What chooses checkpoints and settings, if not `metric`."""
+    """The metric that selects checkpoints and hyperparameters, or None to use `metric`."""
     max_length: int = 128
     max_length_with_demonstrations: int = 128
     dev_name: str = "dev"
     test_name: str = "test"
     stand_ins: Mapping[str, str] = field(default_factory=dict)
-    """Files that may take the place of the official training or test set, which reports then say."""
+    """The substitute for each official training or test file that may be missing. Reports say when one was used."""
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -145,7 +149,7 @@ PRESETS: dict[str, Preset] = {
 
 
 def find_preset(name: str) -> Preset:
-    """Letter case and hyphens do not matter: `SST-2` is `sst2`."""
+    """Return the preset with this name. Letter case, hyphens and underscores are ignored, so `SST-2` is `sst2`."""
     by_plain = {key.replace("-", ""): preset for key, preset in PRESETS.items()}
     if (preset := by_plain.get(name.casefold().replace("-", "").replace("_", ""))) is None:
         raise JaxpromptError(f"Unknown task {name!r}. {suggest(name, PRESETS)}")

@@ -18,18 +18,18 @@ from jaxprompt.errors import JaxpromptError
 SPLIT_SEEDS = (13, 21, 42, 87, 100)
 Shots: TypeAlias = int | Literal["all"]
 
-_MOST_DEV_ROWS = 250  # of each class, when the rest all train
+_MOST_DEV_ROWS = 250  # per class, when shots="all"
 
 
 class _Checked(Dataset):
     def _needed_fields(self) -> set[str]:
-        """Their file had what it needs, and the text after an entity may well be blank in every row."""
+        """Require no field: the file was already validated, and the text after an entity may be blank in every row."""
         return set()
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Labelled rows in memory. Each record holds its fields and then its label, and keeps its number in its file."""
+    """Labelled rows in memory. Each record holds its fields and then its label, and keeps its original row number."""
 
     name: str
     fields: tuple[str, ...]
@@ -55,8 +55,8 @@ class Rows:
     def digest(self) -> str:
         return hashlib.sha256(json.dumps([record.cells for record in self.records]).encode()).hexdigest()
 
-    def take(self, places: Iterable[int]) -> Self:
-        return replace(self, records=[self.records[at] for at in places])
+    def take(self, indices: Iterable[int]) -> Self:
+        return replace(self, records=[self.records[at] for at in indices])
 
     def sample(self, size: int | None, seed: int = 0) -> Self:
         if size is None or size >= len(self.records):
@@ -64,7 +64,7 @@ class Rows:
         return self.take(np.random.default_rng(seed).permutation(len(self.records))[:size].tolist())
 
     def unused_by(self, others: Iterable["Rows"]) -> Self:
-        """In a fixed random order, the rows whose first text is in none of `others`."""
+        """Return the rows whose first text occurs in none of `others`, in a fixed random order."""
         used = {record.cells[0].strip() for rows in others for record in rows.records}
         shuffled = np.random.default_rng(0).permutation(len(self.records)).tolist()
         return self.take(at for at in shuffled if self.records[at].cells[0].strip() not in used)
@@ -76,9 +76,10 @@ class Drawn(NamedTuple):
 
 
 def draw_split(labels: Sequence[Label], shots: Shots, seed: int, dev: bool = True, exact: bool = True) -> Drawn:
-    """Shuffle, then take each class's first `shots` rows to train on and, with `dev`, as many again to check on.
+    """Shuffle the rows, and return the indices of `shots` training rows per class and, if `dev`, as many dev rows.
 
-    With "all", a fifth of each class is held back instead, up to 250 rows. Unless `exact`, a class may have fewer.
+    With `shots="all"`, the dev rows are a fifth of each class (at most 250 rows), and the rest are training rows. A
+    class with too few rows is an error if `exact` is true.
 
     >>> draw_split([0, 1, 0, 1, 1, 0, 0, 1, 1, 0], 2, 42)
     Drawn(train=[8, 1, 5, 0], dev=[7, 4, 2, 9])
@@ -87,17 +88,18 @@ def draw_split(labels: Sequence[Label], shots: Shots, seed: int, dev: bool = Tru
     for at in np.random.RandomState(seed).permutation(len(labels)).tolist():
         by_class.setdefault(label_key(labels[at]), []).append(at)
     drawn = Drawn([], [])
-    for places in by_class.values():
+    for indices in by_class.values():
         if shots == "all":
-            checked = dev * min(-(-len(places) // 5), _MOST_DEV_ROWS)
-            trained = max(1, len(places) - checked)
+            checked = dev * min(-(-len(indices) // 5), _MOST_DEV_ROWS)
+            trained = max(1, len(indices) - checked)
         else:
             trained, checked = shots, dev * shots
-        if exact and trained + checked > len(places):
+        if exact and trained + checked > len(indices):
             raise JaxpromptError(
-                f"the class {labels[places[0]]!r} has {len(places)} rows, and shots={shots!r} needs {trained + checked}"
+                f"the class {labels[indices[0]]!r} has {len(indices)} rows, and shots={shots!r} needs "
+                f"{trained + checked}"
                 f"{', with those for dev' if dev else ''}. Use fewer shots, or 'all', or add rows."
             )
-        drawn.train.extend(places[:trained])
-        drawn.dev.extend(places[trained : trained + checked])
+        drawn.train.extend(indices[:trained])
+        drawn.dev.extend(indices[trained : trained + checked])
     return drawn

@@ -1,4 +1,4 @@
-"""Two plain-text layouts that are not tables: CoNLL's token a line, and SemEval's relation files."""
+"""Readers for two annotated text formats: CoNLL, with one token per line, and SemEval's relation files."""
 
 import re
 from collections import Counter
@@ -17,7 +17,7 @@ UNKNOWN_TAG = "the tag {} is unknown. Write O, or B- or I- and then a type."
 
 
 def read_annotated(file: TextFile) -> Table | None:
-    """None if the file is in neither layout."""
+    """Return the table of a CoNLL or SemEval file, or None if the file is in neither format."""
     first = list(islice(filter(str.strip, file.lines()), _LINES_SAMPLED))
     if first and _SEMEVAL_SENTENCE.fullmatch(first[0].strip()):
         return Table(file.name, ["text", "label"], lambda: _semeval(file))
@@ -28,14 +28,14 @@ def read_annotated(file: TextFile) -> Table | None:
     if not tagged and not (rows and file.name.lower().endswith(_CONLL_SUFFIXES)):
         return None
     numbered = width > 1 and rows[0][0] in ("0", "1") and all(cells[0].isdigit() for cells in rows)
-    # GermEval's last column holds the entities within entities. In CoNLL-2003, the column before holds phrases.
+    # GermEval's last column holds nested entities. CoNLL-2003's second-to-last column holds phrase tags.
     nested = numbered and width == 4 and all(parse_tag(cells[-2])[0] and cells[-2] != "B-NP" for cells in rows)
     columns = [int(numbered), width - 1 - nested][: width - numbered]
     return Table(file.name, ["text", "tokens", "tags"][: 1 + len(columns)], lambda: _conll(file, width, columns))
 
 
 def parse_tag(tag: str) -> tuple[str, str]:
-    """A tag's prefix, which is empty for a bare type, and its type.
+    """Return a tag's prefix and its entity type. The prefix is empty if the tag is only a type.
 
     >>> [parse_tag(tag) for tag in ("B_PER", "PER-I", "B", "o", "PER")]
     [('B', 'PER'), ('I', 'PER'), ('B', 'entity'), ('O', ''), ('', 'PER')]
@@ -48,13 +48,13 @@ def parse_tag(tag: str) -> tuple[str, str]:
 
 
 def unknown_tags(tags: Sequence[str]) -> list[str]:
-    """The bare types among tags that have prefixes."""
+    """Return the tags that have no prefix, if other tags use the prefix B or I."""
     prefixes = [parse_tag(tag)[0] for tag in tags]
     return [tag for tag, prefix in zip(tags, prefixes, strict=True) if not prefix] if {"B", "I"} & {*prefixes} else []
 
 
 def tag_spans(tags: Sequence[str]) -> list[tuple[int, int, str]]:
-    """Each entity's first token, the token after its last, and its type. An `I-` may start one, as in seqeval.
+    """Return each entity's start token, exclusive end token and type. As in seqeval, an `I-` tag may start an entity.
 
     >>> tag_spans(["B-a", "I-a", "B-a", "O", "I-b", "c", "c"])
     [(0, 2, 'a'), (2, 3, 'a'), (4, 5, 'b'), (5, 7, 'c')]
@@ -71,7 +71,7 @@ def tag_spans(tags: Sequence[str]) -> list[tuple[int, int, str]]:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    """A `#` is a token if a tag follows it."""
+    """Return whether a CoNLL line is a comment or a document marker. A `#` that is followed by a tag is a token."""
     return cells[0] == "-DOCSTART-" or (
         cells[0].split()[:1] == ["#"] and len(" ".join(cells).split()) > 2 and not parse_tag(cells[-1])[0]
     )
@@ -82,7 +82,7 @@ def _cells(line: str) -> list[str]:
 
 
 def _conll(file: TextFile, width: int, columns: list[int]) -> Iterator[Record]:
-    """`columns` are those of the token and, if the file has one, of its tag."""
+    """Yield one record per sentence. `columns` holds the index of the token column, and of the tag column if any."""
     lines = [] if len(columns) == 1 else (cells for cells in map(_cells, file.lines()) if len(cells) == width)
     unknown = unknown_tags(list({cells[columns[-1]] for cells in lines if not _is_comment(cells)}))
     for filled, block in groupby(enumerate(map(_cells, file.lines()), 1), lambda line: bool(line[1])):
@@ -99,7 +99,7 @@ def _conll(file: TextFile, width: int, columns: list[int]) -> Iterator[Record]:
 
 
 def _semeval(file: TextFile) -> Iterator[Record]:
-    """A numbered sentence, then its relation if that is known, then perhaps a comment."""
+    """Yield one record per SemEval entry: a numbered sentence, an optional relation and an optional comment."""
     held: Record | None = None
     for number, line in enumerate(map(str.strip, file.lines()), 1):
         if match := _SEMEVAL_SENTENCE.fullmatch(line):
@@ -108,5 +108,5 @@ def _semeval(file: TextFile) -> Iterator[Record]:
         elif held and held.cells[1] is None and re.fullmatch(r"\S+", line) and not line.startswith("Comment"):
             held = Record(held.number, [held.cells[0], line])
         elif line and not line.startswith("Comment"):
-            raise JaxpromptError(f"{file.name}, row {number}: this is no numbered sentence, relation or comment.")
+            raise JaxpromptError(f"{file.name}, row {number}: expected a numbered sentence, relation or comment.")
     yield from filter(None, [held])

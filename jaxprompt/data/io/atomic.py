@@ -1,4 +1,4 @@
-"""Writing a file so that it is either whole or not there, and so that nobody's edits are replaced."""
+"""Writing files atomically, and detecting whether a user has edited an earlier output."""
 
 import hashlib
 import os
@@ -19,19 +19,19 @@ def partial_path(folder: Path) -> Path:
 
 
 def require_writable(folder: Path) -> None:
-    """Check, leaving nothing behind, that files can be made in `folder` once it exists."""
+    """Raise an error unless files can be created in `folder`, which need not exist yet. The check leaves no files."""
     existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     try:
         probe = partial_path(existing)
         probe.touch()
         probe.unlink(missing_ok=True)
     except OSError as error:
-        raise JaxpromptError(f"Cannot write in {existing}: {error.strerror}. Choose another place.") from None
+        raise JaxpromptError(f"Cannot write in {existing}: {error.strerror}. Choose another folder.") from None
 
 
 @contextmanager
 def replacing(path: Path, replaceable: bool = False) -> Iterator[Path]:
-    """A temporary file that becomes `path` if the block finishes. `replaceable` records it for `is_unedited`."""
+    """Yield a temporary path that replaces `path` on success. `replaceable` saves a checksum for `is_unedited`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = partial_path(path.parent)
     try:
@@ -43,14 +43,14 @@ def replacing(path: Path, replaceable: bool = False) -> Iterator[Path]:
             os.fsync(file.fileno())
         partial.replace(path)
         if replaceable:
-            with suppress(OSError), replacing(_receipt(path)) as receipt:  # without one, --overwrite is needed
+            with suppress(OSError), replacing(_receipt(path)) as receipt:  # --overwrite works without a checksum
                 receipt.write_bytes(_digest(path))
     finally:
         partial.unlink(missing_ok=True)
 
 
 def is_unedited(path: Path) -> bool:
-    """Whether `path` still holds exactly what jaxprompt last wrote there."""
+    """Return whether `path` still holds exactly what jaxprompt last wrote there."""
     return _receipt(path).exists() and _receipt(path).read_bytes() == _digest(path)
 
 

@@ -1,4 +1,4 @@
-"""Parquet files and Excel workbooks."""
+"""Readers for Parquet files and Excel workbooks."""
 
 import zipfile
 from collections.abc import Collection, Generator, Iterator
@@ -21,7 +21,7 @@ def _damage_reported(name: str, kind: str) -> Iterator[None]:
         yield
     except JaxpromptError:
         raise
-    except Exception as error:  # both libraries pass on whatever their parsers raise
+    except Exception as error:  # PyArrow and openpyxl raise many types of exception
         raise JaxpromptError(f"{name} is not a whole {kind} file ({error}). Save it again.") from None
 
 
@@ -78,7 +78,7 @@ def _workbook(path: Path, results: bool = False) -> Iterator[Any]:
 
 
 def _choose_sheet(path: Path, name: str, wanted: str | None, known: Collection[str]) -> str:
-    """The one asked for, the only one in use, or the only one with a header that is recognised."""
+    """Return the name of the requested sheet, the only non-empty sheet, or the only sheet with a known header."""
     with _workbook(path) as book:
         if wanted is not None:
             if wanted not in book.sheetnames:
@@ -100,7 +100,7 @@ def _choose_sheet(path: Path, name: str, wanted: str | None, known: Collection[s
 
 
 def _values(path: Path, title: str) -> Iterator[list[Any]]:
-    """A formula gives its saved result or, where none was saved, its own text."""
+    """Yield each row's values. A formula gives its saved result, or the formula's text if no result was saved."""
     from openpyxl.utils.escape import unescape
 
     results = _results(path, title)  # opened only if there is a formula
@@ -110,8 +110,8 @@ def _values(path: Path, title: str) -> Iterator[list[Any]]:
             if any(cell.data_type == "f" for cell in cells):
                 saved = next(found for at, found in results if at == number)
                 row = [
-                    result.value if result.value is not None or result.data_type == "str" else own
-                    for own, result in zip(row, saved, strict=True)
+                    result.value if result.value is not None or result.data_type == "str" else value
+                    for value, result in zip(row, saved, strict=True)
                 ]
             while row and row[-1] is None:
                 row.pop()

@@ -1,4 +1,4 @@
-"""CSV, TSV and their relatives, and files of one text a line."""
+"""Readers for CSV, TSV and other delimited files, and for files with one text per line."""
 
 import csv
 import re
@@ -23,7 +23,7 @@ _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
 def read_delimited(
     file: TextFile, known: Collection[str], header: bool | None, delimiter: str | None, named_as_table: bool
 ) -> Table:
-    """`named_as_table` says that the file's extension promises columns, so prose is not expected."""
+    """Return the table of a text file. `named_as_table` means that its extension, such as .csv, implies columns."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS))
     sample = list(map(_shortened, islice((line for line in file.lines() if line.strip()), _SAMPLE_LINES)))
     if not sample:
@@ -32,10 +32,10 @@ def read_delimited(
         if len(given := _NAMED_SEPARATORS.get(delimiter, delimiter)) != 1 or given in '"\r':
             raise JaxpromptError(f"--delimiter takes one character, 'tab' or 'none', and not {delimiter!r}.")
         return _table(file, known, header, given, given != "\n" and _uses_quoting(file, given))
-    # The marks that stand between two known column names.
+    # Find the separators that occur between two known column names.
     in_header = [mark for mark in _SEPARATORS if any(_known_cells(line, mark, known) > 1 for line in sample[:20])]
     separator = _separator(sample, in_header)
-    # Under a lone "text", commas are part of the texts. Above a table, it is a title.
+    # A first line such as "text" is the header of one column, whose commas are punctuation, unless a table follows.
     lone_name = (
         plain(sample[0]) in known and separator not in sample[0] and not _looks_like_table(sample[1:], separator)
     )
@@ -55,7 +55,7 @@ def read_delimited(
                     "For one text a line, pass --delimiter none. For columns, pass --no-header."
                 )
             return table
-    # A spreadsheet quotes its cells and may have a header. A plain list of texts does neither.
+    # A spreadsheet export quotes its cells and may have a header. A plain list of texts does neither.
     from_spreadsheet = named_as_table or lone_name
     mark = next((mark for mark in ",;\t" if from_spreadsheet and _is_one_quoted_column(file, mark)), "\n")
     return _table(file, known, header if from_spreadsheet else bool(header), mark, quoted=mark != "\n")
@@ -74,7 +74,7 @@ def _table(file: TextFile, known: Collection[str], header: bool | None, separato
 
 
 def _shortened(line: str) -> str:
-    """The separators of a huge line are usually near its ends."""
+    """Return only the start and the end of a very long line, which is where its separators usually are."""
     half = _SAMPLE_LINE_LENGTH // 2
     return line if len(line) < 2 * half else line[:half] + line[-half:]
 
@@ -84,8 +84,8 @@ def _known_cells(line: str, separator: str, known: Collection[str]) -> int:
 
 
 def _separator(sample: list[str], in_header: list[str]) -> str:
-    """The likeliest separator, which need not occur at all."""
-    # Prose has commas on every line often enough, but not tabs.
+    """Return the most likely separator, which may not occur in the sample at all."""
+    # Prose often has a comma on every line, but rarely a tab.
     tabbed = sum("\t" in line for line in sample) > 0.8 * len(sample)
     candidates = in_header or (["\t"] if tabbed else list(_SEPARATORS))
     if len(candidates) == 1:
@@ -93,12 +93,12 @@ def _separator(sample: list[str], in_header: list[str]) -> str:
     from clevercsv import Detector
 
     dialect = Detector().detect("".join(sample), delimiters=candidates)
-    # On a tie, which a few lines can make, the detector has no answer.
+    # The detector returns nothing on a tie, which can happen in a short file.
     return (dialect and dialect.delimiter) or max(candidates, key=lambda mark: sum(mark in line for line in sample))
 
 
 def _splits(sample: list[str], separator: str) -> bool:
-    """Whether most lines hold the separator outside quotes."""
+    """Return whether most lines hold the separator outside quotes."""
     return (separator == "\t" and "\t" in sample[0]) or usual_width(list(csv.reader(sample, delimiter=separator))) > 1
 
 
@@ -112,7 +112,7 @@ def _looks_like_table(sample: list[str], separator: str) -> bool:
 
 
 def _is_prose(rows: list[list[str]], separator: str) -> bool:
-    """Punctuation is followed by a space, a mention comes after one, and a separator does neither."""
+    """Return whether the separator looks like prose: it is next to a space, or inside a number or address."""
     if sum(len(row) > 1 and bool(_INSIDE_A_WORD.search(row[0][-1:] + separator + row[1])) for row in rows) > 0.7 * len(
         rows
     ):
@@ -124,9 +124,9 @@ def _is_prose(rows: list[list[str]], separator: str) -> bool:
 
 
 def _uses_quoting(file: TextFile, separator: str) -> bool:
-    """Whether `"` wraps cells, as in CSV, or is ordinary text, as in most TSV files.
+    """Return whether `"` quotes cells, as in CSV, or is ordinary text, as in most TSV files.
 
-    The whole file decides, because one bare quote far down would otherwise swallow the rows after it.
+    The whole file is checked, because one stray quote near its end would otherwise merge the rows after that quote.
     """
     quoted_lines = (line.rstrip("\n").split(separator) for line in file.lines() if '"' in line)
     if not any('"' in cell and not _QUOTED_CELL.fullmatch(cell) for cells in quoted_lines for cell in cells):
@@ -139,14 +139,14 @@ def _uses_quoting(file: TextFile, separator: str) -> bool:
         if len(bare_widths) == 1 or separator == "\t":
             return False
         raise
-    # Where both readings give a table, the separator's custom decides. Only tabs usually come without quoting.
+    # If the file parses both with and without quoting, follow convention: only TSV files are usually unquoted.
     return separator != "\t" or not (
         _swallowing_row(file, "\t") or (len(bare_widths) == 1 and bare_widths <= quoted_widths)
     )
 
 
 def _swallowing_row(file: TextFile, separator: str) -> int | None:
-    """The first row with a quoted cell whose lines look like whole rows, which two stray quotes would have merged."""
+    """Return the number of the first row that seems to be several rows merged by two stray quotes, or None."""
     if not any(line.count('"') % 2 for line in file.lines()):
         return None
     seen = {
@@ -159,7 +159,7 @@ def _swallowing_row(file: TextFile, separator: str) -> int | None:
         if len(lines) == 1 or lines[0] == [""] or any(len(line) != len(cells) for line in lines if line != [""]):
             continue
         if len(cells) > 1:
-            # A swallowed row brings its label or its id along. Those that are the merged row's own prove nothing.
+            # Merged rows leave labels or ids inside the quoted cell, so only cells in there count as evidence.
             column = next(at for at, cell in enumerate(cells) if "\n" in cell)
             inside = [*islice(enumerate(lines[0]), column + 1, None), *islice(enumerate(lines[-1]), column)]
             seen.update(enumerate(map(_pattern, cells)))
@@ -168,7 +168,7 @@ def _swallowing_row(file: TextFile, separator: str) -> int | None:
             if separator not in ",;" or inches or familiar:
                 return number
         else:
-            # With one column and no other quote, a quote after a digit is inches, and lines that start alike are rows.
+            # With only two quotes in the file, a quote after a digit means inches, and similar lines are rows.
             alike = len({text[:1].isupper() for (text,) in lines}) == 1 and all(
                 text[-1:] not in ",:" for (text,) in lines
             )
@@ -178,7 +178,7 @@ def _swallowing_row(file: TextFile, separator: str) -> int | None:
 
 
 def _pattern(cell: str) -> str:
-    """Ids and dates differ only in their digits."""
+    """Return the cell with each run of digits replaced by 0, so that all ids or dates of one format compare equal."""
     return re.sub(r"\d+", "0", cell.strip())
 
 

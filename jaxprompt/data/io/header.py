@@ -1,4 +1,4 @@
-"""Finding the header of a grid of cells: below a title, or not there at all."""
+"""Finding the header row in a grid of cells. The header may be below a title, or missing."""
 
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ _Rows = Sequence[Sequence[Any]]
 def table_of_grid(
     name: str, grid: Callable[[], Iterator[Record]], known: Collection[str], header: bool | None
 ) -> Table:
-    """`known` holds the plain column names that mark a header. `header` is the user's word on whether there is one."""
+    """Return the table in a grid. If `header` is None, a header is detected with the help of the `known` names."""
     sample = list(islice((record for record in grid() if _filled(record.cells)), SAMPLE_ROWS))
     if not sample:
         raise JaxpromptError(f"{name} is empty.")
@@ -28,7 +28,7 @@ def table_of_grid(
     numbered = header is None and len(counting) > 1 and counting == list(map(str, range(len(counting))))
     at = None if header is False or numbered else _find_header(name, sample, known, bool(header))
     names = [None] * usual_width(rows) if at is None else list(rows[at])
-    # Spreadsheets pad every row to the widest. Cells under no name must still count as too many.
+    # Spreadsheets pad every row to the widest. Drop the header's padding, so that overlong rows are still detected.
     del names[max(len(_trimmed(row[: len(names)], 1)) for row in (rows if at is None else [names])) :]
     last_skipped, width = sample[at or 0].number if numbered or at is not None else 0, len(names)
 
@@ -36,7 +36,7 @@ def table_of_grid(
         for number, cells in grid():
             if len(cells) > width:
                 cells = _trimmed(cells, width)
-            # In a single column, a blank cell is a blank text. Files joined end to end repeat their header.
+            # In a single column, a blank cell is a blank text. Concatenated files repeat their header.
             empty = not cells if width == 1 else not _filled(cells) or list(cells) == names
             if number > last_skipped and not empty:
                 yield Record(number, cells)
@@ -50,13 +50,13 @@ def table_of_grid(
 
 
 def usual_width(rows: _Rows) -> int:
-    """The commonest number of cells in a row; the larger on a tie."""
+    """Return the most common number of cells in a row. On a tie, return the larger number."""
     counts = Counter(map(len, rows))
     return max(counts, key=lambda width: (counts[width], width))
 
 
 def with_first_row_as_header(table: Table, known: Collection[str], header: bool | None) -> Table:
-    """For lists of lists, such as `csv.reader` gives. Only known names or the user's word make a header there."""
+    """Make the first row of a list of lists the header, if `header` is true or the row has several `known` names."""
     first = None if table.named or header is False else next(table.records(), None)
     if first is None or not (header or sum(plain(cell) in known for cell in first.cells if isinstance(cell, str)) > 1):
         return table
@@ -64,13 +64,14 @@ def with_first_row_as_header(table: Table, known: Collection[str], header: bool 
 
 
 def _find_header(name: str, sample: Sequence[Record], known: Collection[str], promised: bool) -> int | None:
+    """Return the header's index in `sample`, or None if there is no header. `promised` means that there must be one."""
     rows = [record.cells for record in sample]
     width, usually_filled = usual_width(rows), median(map(_filled, rows))
     candidates: list[tuple[int, bool | None]] = []
     titled = False
     for at, row in enumerate(rows[:_MOST_TITLE_ROWS]):
         below = _columns([other for other in rows[at + 1 :] if other != row], len(row))
-        # A known name that its own column repeats is a label.
+        # A known name that occurs again in its column is a label, not a column name.
         names = [
             (cell, column)
             for cell, column in zip(row, below, strict=True)
@@ -78,7 +79,7 @@ def _find_header(name: str, sample: Sequence[Record], known: Collection[str], pr
         ]
         if len(names) > 1:
             return at
-        if width == 1 and at:  # any row could be a lone name, so only a gap sets a title apart
+        if width == 1 and at:  # with one column, only a blank line can separate a title from the header
             if names and at < 4 and sample[at].number > sample[at - 1].number + 1 and row not in rows[at + 1 :]:
                 return at
             continue
@@ -119,7 +120,7 @@ def _find_header(name: str, sample: Sequence[Record], known: Collection[str], pr
 
 
 def _stands_apart(row: Sequence[Any], below: list[list[Any]]) -> bool | None:
-    """Whether a row of unknown names is a header, judging by the columns below it. None if it could be either."""
+    """Return whether a row of unknown names is a header, judging by the columns below it, or None if unclear."""
     filled = [(cell, column) for cell, column in zip(row, below, strict=True) if column and not is_blank(cell)]
     over_numbers = any(all(map(_is_number, column)) for _, column in filled)
     over_labels = any(len(set(map(str, column))) <= len(column) / 2 for _, column in filled)
@@ -135,7 +136,7 @@ def _is_over_texts(cell: Any, column: list[Any]) -> bool:
 
 
 def _belongs(cell: Any, column: list[Any]) -> bool:
-    """Whether `cell` is one more value of `column`."""
+    """Return whether `cell` looks like another value of `column`, rather than its name."""
     return not is_blank(cell) and bool(column) and (cell in column or all(map(_is_number, [cell, *column])))
 
 
@@ -144,7 +145,7 @@ def _columns(rows: _Rows, width: int) -> list[list[Any]]:
 
 
 def _trimmed(cells: Sequence[Any], least: int) -> Sequence[Any]:
-    """`cells` without the blank ones at their end, beyond the first `least`."""
+    """Return `cells` without trailing blank cells, but keep at least `least` cells."""
     return cells[: next((end for end in range(len(cells), least, -1) if not is_blank(cells[end - 1])), least)]
 
 

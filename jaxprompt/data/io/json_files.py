@@ -1,4 +1,4 @@
-"""JSON Lines, and the usual shapes of a JSON document."""
+"""Readers for JSON Lines, and for the common layouts of a table in one JSON document."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -14,7 +14,7 @@ from jaxprompt.errors import JaxpromptError
 
 
 def read_json(file: TextFile, known: Collection[str]) -> Table:
-    """The content, not the extension, says which: people save JSON Lines as `.json` too."""
+    """Read JSON or JSON Lines. The content decides which, because JSON Lines is often saved as `.json` too."""
     first = list(islice((line for line in file.lines() if line.strip()), 2))
     if not first:
         raise JaxpromptError(f"{file.name} is empty.")
@@ -23,7 +23,7 @@ def read_json(file: TextFile, known: Collection[str]) -> Table:
     if file.path.stat().st_size > limits.JSON_DOCUMENT_BYTES:
         raise JaxpromptError(
             f"{file.name} is one JSON document of over {limits.JSON_DOCUMENT_BYTES:,} bytes, which is the limit. "
-            "Save it as JSON Lines, which has none."
+            "Save it as JSON Lines, which has no size limit."
         )
     return _table_of_document(file.name, _parse(file.name, 1, "".join(file.lines())), known)
 
@@ -41,7 +41,7 @@ def _table_of_document(name: str, document: Any, known: Collection[str]) -> Tabl
         values = list(document.values())
         tables = [value for value in values if _all_are(dict, value)]
         if len(tables) > 1:
-            raise JaxpromptError(f"{name} holds several lists of records. Save the one you want by itself.")
+            raise JaxpromptError(f"{name} holds several lists of records. Save the list you want as a separate file.")
         if tables:
             document = tables[0]
         elif isinstance(document.get("columns"), list) and _all_are(list, document.get("data")):  # pandas' "split"

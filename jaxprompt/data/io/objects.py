@@ -1,4 +1,4 @@
-"""Data that is already in Python: lists, arrays, DataFrames and Hugging Face data sets."""
+"""Readers for data that is already in Python: lists, arrays, DataFrames and Hugging Face data sets."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
@@ -10,7 +10,7 @@ from jaxprompt.errors import JaxpromptError, listing
 
 
 def read_object(data: Any, name: str) -> Table:
-    """Libraries are recognised by their attributes, so that none needs importing."""
+    """Return the table of a Python object. Types are recognised by their attributes, so no library is imported."""
     if getattr(data, "features", None) and hasattr(data, "column_names"):
         return table_of_examples(name, data, {key: getattr(kind, "names", None) for key, kind in data.features.items()})
     if hasattr(data, "iloc") and data.ndim == 2:
@@ -33,7 +33,7 @@ def read_object(data: Any, name: str) -> Table:
 
 
 def as_list(values: Any, name: str) -> list[Any]:
-    """Plain Python values, with None for a missing one."""
+    """Return `values` as a list of plain Python values, with None for each value that pandas marks as missing."""
     if hasattr(values, "isna"):
         values = values.astype(object).where(~values.isna(), None).to_numpy()
     if isinstance(values, str | bytes | Set | Mapping) or (
@@ -44,7 +44,7 @@ def as_list(values: Any, name: str) -> list[Any]:
 
 
 def as_labels(labels: Any) -> list[Any]:
-    """They may come as a table of one column."""
+    """Return the labels as a flat list. They may be given as a table with one column."""
     values = as_list(labels, "The labels")
     return [value[0] if isinstance(value, list) and len(value) == 1 else value for value in values]
 
@@ -63,7 +63,10 @@ def table_of_columns(name: str, columns: Mapping[Any, Any]) -> Table:
 def table_of_examples(
     name: str, examples: Iterable[Mapping[str, Any]], classes: Mapping[str, Sequence[str] | None]
 ) -> Table:
-    """`classes` has every column, with its class names if it has any. Sources number the same classes differently."""
+    """Return a table of examples with class names in place of class numbers, which vary between sources.
+
+    `classes` maps every column to its class names, or to None if the column does not hold classes.
+    """
 
     def cell(value: Any, names: Sequence[str] | None) -> Any:
         value = value.tolist() if hasattr(value, "tolist") else value

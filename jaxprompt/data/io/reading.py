@@ -1,4 +1,4 @@
-"""The one reader behind every command and Python call."""
+"""The `read` function, through which every command and Python call loads its data."""
 
 import atexit
 import os
@@ -40,17 +40,24 @@ def read(
     split: str = "train",
     annotated: bool = False,
 ) -> Table:
-    """Open a file, `-` (standard input), `tfds:NAME`, or data held in Python. Rows stream when they are asked for.
+    """Open a data source as a table, whose rows are streamed on demand.
 
     Args:
-        source: what to read. A `Table` is returned as it is.
-        header: whether a CSV or a sheet has a header. By default this is worked out.
-        sheet: the sheet to read, of a workbook that has several.
+        source: a file's path, `-` for standard input, `tfds:NAME`, or Python data such as a list or a DataFrame.
+            A `Table` is returned unchanged.
+        header: whether a CSV file or a sheet has a header row. By default this is detected.
+        sheet: the name of the sheet to read, if an Excel workbook has several.
         encoding: the encoding of a text file, such as `cp1250`. By default this is detected.
-        delimiter: the character between a text file's columns, `tab`, or `none` for one text a line.
-        expect: column names, beyond the usual ones, that mark a row as the header.
-        split: the TFDS split to use when the name gives none.
-        annotated: whether a text file may be in CoNLL's or SemEval's layout.
+        delimiter: the character between a text file's columns, `tab`, or `none` for one text per line.
+        expect: column names that identify a header row, in addition to common ones such as `text` and `label`.
+        split: the TFDS split to use if the name does not end in `@SPLIT`.
+        annotated: whether a text file may be in the CoNLL or SemEval format.
+
+    Returns:
+        A `Table`, which you can pass to an estimator's `fit`, `predict` or `evaluate`.
+
+    Example:
+        `classifier.fit(read("reviews.xlsx", sheet="January", header=True))`
     """
     if isinstance(source, Table):
         return source
@@ -93,7 +100,7 @@ def read(
 
 def _not_found(path: Path, name: str) -> str:
     if not path.suffix[1:].isalnum() and " " in name:
-        return f"There is no file {name[:80]!r}. To pass one text, put it in a list, or for a command in a .txt file."
+        return f"There is no file {name[:80]!r}. To pass one text, put it in a list, or in a .txt file for a command."
     nearby = os.listdir(path.parent) if os.path.isdir(path.parent) else []
     hint = suggest(path.name, nearby)
     return f"There is no file {name}." + (f" {hint}" if hint.startswith("Did") else "")

@@ -1,4 +1,4 @@
-"""The lines of a text file, in the encoding it was saved in."""
+"""Reading the lines of a text file, with its encoding detected."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,7 +9,7 @@ import chardet
 from jaxprompt.data import limits
 from jaxprompt.errors import JaxpromptError
 
-# What editors and spreadsheets save. With every code page to choose from, the detector misreads more short files.
+# These are the encodings that editors and spreadsheets use. With more choices, chardet misreads more short files.
 _ENCODINGS = [
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac_roman", "koi8-r", "cp874"),
     *("gb18030", "big5", "cp932", "euc-jp", "cp949", *(f"cp{number}" for number in range(1250, 1259))),
@@ -26,7 +26,7 @@ class TextFile:
         )
 
     def lines(self) -> Iterator[str]:
-        """Each line with its ending, which is always a line feed."""
+        """Yield each line with its line ending, which is converted to a line feed."""
         number = 0
         try:
             with self.path.open(encoding=self.encoding) as file:
@@ -46,7 +46,7 @@ class TextFile:
 
 
 def non_ascii_block(path: Path) -> bytes:
-    """The file's first megabyte that is not plain ASCII, or nothing. All encodings agree on ASCII."""
+    """Return the file's first 1 MB block that is not all ASCII, or b"". ASCII says nothing about the encoding."""
     with path.open("rb") as file:
         blocks = iter(lambda: file.read(2**20) + file.readline(2**20), b"")
         return next((block for block in blocks if not block.isascii()), b"")

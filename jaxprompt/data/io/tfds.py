@@ -1,4 +1,4 @@
-"""TensorFlow Datasets, as `tfds:NAME`, `tfds:NAME/CONFIG` or either with `@SPLIT`."""
+"""The reader for TensorFlow Datasets, named as `tfds:NAME` or `tfds:NAME/CONFIG`, with an optional `@SPLIT`."""
 
 import os
 from contextlib import AbstractContextManager
@@ -39,14 +39,14 @@ def read_tfds(source: str, default_split: str) -> Table:
             examples = builder.as_data_source(split)
     except JaxpromptError:
         raise
-    except Exception as error:  # each data set's own code downloads and prepares it
+    except Exception as error:  # each data set has its own download code, which may raise anything
         raise JaxpromptError(f"TFDS could not load {name}: {str(error).strip().splitlines()[0]}") from None
     classes = {key: getattr(feature, "names", None) for key, feature in builder.info.features.items()}
     return table_of_examples(f"tfds:{name}@{split}", examples, classes)
 
 
 def _file_access_without_tensorflow() -> AbstractContextManager:
-    """TFDS unpacks archives and opens files with TensorFlow, whose install would replace a notebook's libraries."""
+    """Let TFDS open files without TensorFlow, because installing TensorFlow would replace a notebook's libraries."""
     from tensorflow_datasets.core.utils.lazy_imports_utils import tensorflow as lazy
 
     gfile = SimpleNamespace(GFile=lambda path, mode="r": epath.Path(path).open(mode))

@@ -17,20 +17,20 @@ from jaxprompt.errors import JaxpromptError, listing, suggest
 
 LABEL = "label"
 Columns = Mapping[str, Any]
-"""For a field or for `label`: a column's name, its position from 1 (or from -1, at a row's end), or several of them."""
+"""A map from each role (a template field or `label`) to one or more column names or positions (from 1; -1 is last)."""
 JOINED = "|"
-"""The further columns of a field `text` have the roles `text|1`, `text|2` and so on."""
+"""When several columns are joined into the field `text`, the later ones get the roles `text|1`, `text|2` and so on."""
 
 
 def choose_columns(
     table: Table, fields: Sequence[str] | None, labelled: bool, given: Columns, remembered: Columns
 ) -> dict[str, int]:
-    """The index of the cell for each field, and for `label` if `labelled`.
+    """Return the column index of each template field, and of `label` if `labelled` is true.
 
-    With `fields` None, the table decides between one text and a pair. `remembered` holds the column names
-    that were chosen in training, and is used where this table has them too.
+    If `fields` is None, the table's columns decide between one text and a pair. `given` holds the user's choices.
+    `remembered` holds the column names that were chosen in training, and is used where this table has them too.
     """
-    # Unlabelled tuples from Python hold nothing but texts, however short or repeated.
+    # Unlabelled tuples from Python hold only texts, even if their values are short or repeated.
     chooser = _Chooser(table, all_are_texts=table.file is None and not labelled)
     allowed = [*(fields or GENERIC_FIELDS), LABEL]
     for role, column in given.items():
@@ -41,7 +41,7 @@ def choose_columns(
         if role not in allowed:
             raise JaxpromptError(f"--columns names {role!r}, which is not a field here. {suggest(role, allowed)}")
         if role == LABEL and places[1:] and labelled:
-            raise JaxpromptError("Only the method 'auto' takes a label that is several columns.")
+            raise JaxpromptError("Only the method 'auto' takes several label columns. Use it, or name one column.")
         chooser.assign(role, *places)
     for role, column in remembered.items():
         if role not in (LABEL, *chooser.chosen) and (places := recalled_columns(table, column)):
@@ -59,7 +59,7 @@ def choose_columns(
 
 
 def column_settings(cells: Mapping[str, int], names: Sequence[Any]) -> dict[str, Any]:
-    """The inverse of `choose_columns`: each role's name, or the names of a joined field with commas between."""
+    """Return each role's entry of `names`, given the result of `choose_columns`. Joined columns get commas between."""
     groups: dict[str, list[Any]] = {}
     for role, at in cells.items():
         groups.setdefault(role.partition(JOINED)[0], []).append(names[at])
@@ -67,6 +67,7 @@ def column_settings(cells: Mapping[str, int], names: Sequence[Any]) -> dict[str,
 
 
 def locate_column(table: Table, column: str | int) -> int:
+    """Return the index of a column that is given by name or by position. A negative position stays negative."""
     columns, text = table.columns, str(column)
     if isinstance(column, str) and column in columns:
         return columns.index(column)
@@ -81,7 +82,7 @@ def locate_column(table: Table, column: str | int) -> int:
 
 
 def several_columns(table: Table, given: Any) -> list[int]:
-    """The columns that are given in a list or with commas between. For a single column, none."""
+    """Return the indices of columns that are given as a list or separated by commas, or [] for a single column."""
     if isinstance(given, str) and "," in given and given not in table.columns:
         given = [name.strip() for name in given.split(",")]
     if not isinstance(given, list | tuple):
@@ -90,7 +91,7 @@ def several_columns(table: Table, given: Any) -> list[int]:
 
 
 def recalled_columns(table: Table, remembered: Any) -> list[int]:
-    """The several columns that a model was trained on, if this table has them all."""
+    """Return the indices of a group of columns that was used in training, or [] if this table lacks any of them."""
     try:
         return several_columns(table, remembered)
     except JaxpromptError:
@@ -98,6 +99,8 @@ def recalled_columns(table: Table, remembered: Any) -> list[int]:
 
 
 class _Chooser:
+    """Assigns columns to roles, using the column names and a sample of the rows."""
+
     def __init__(self, table: Table, all_are_texts: bool) -> None:
         self.table, self.all_are_texts = table, all_are_texts
         self.sample = [record.cells for record in islice(table.records(), SAMPLE_ROWS)]
@@ -172,7 +175,7 @@ class _Chooser:
         return fields
 
     def holds_ids(self, at: int) -> bool:
-        """Whether no cell has a word: each is a number, a date, or a code such as `T-1001`."""
+        """Return whether the column has no words, but only numbers, dates or codes such as `T-1001`."""
         values = self.values(at)
         return bool(values) and not any(
             isinstance(value, str | list)
@@ -191,7 +194,7 @@ class _Chooser:
         return free if self.all_are_texts or self.text_columns() == free else []
 
     def known_text(self, texts: list[int]) -> list[int]:
-        """The one column called `text`, or else the one with a text's name if no other column holds prose."""
+        """Return the column called `text`, or else one with a name like `review` if no other column holds prose."""
         exact, similar = (self.named(tier) for tier in names.TEXTS)
         if exact:
             return exact if len(exact) == 1 else []
@@ -236,6 +239,7 @@ class _Chooser:
         return [cells[at] for cells in self.sample if at < len(cells) and not is_blank(cells[at])]
 
     def unclear(self, question: str, guess: dict[str, int]) -> JaxpromptError:
+        """Return an error that shows sample values of each column and suggests a `--columns` option."""
         columns, roles = self.table.columns, guess | self.chosen
         shown = "".join(
             f"\n  {at + 1}. {columns[at]}: {listing(map(str, self.values(at)[:3]))}"
@@ -250,7 +254,7 @@ class _Chooser:
 
 
 def is_prose(values: list[Any]) -> bool:
-    """Mostly distinct strings of several words, or of a script that has no spaces."""
+    """Return whether the values are mostly distinct strings of several words, or of a script that has no spaces."""
     texts = [value[:200] for value in values if isinstance(value, str)]
     if not texts or len(texts) < len(values) / 2 or (len(set(texts)) <= len(texts) / 2 and mean(map(len, texts)) < 40):
         return False

@@ -1,4 +1,4 @@
-"""A table seen as texts and labels, with every row checked."""
+"""A view of a table as texts and labels, with every row validated."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +16,8 @@ _CHUNK_CHARACTERS = 8_000_000
 
 
 class Item(NamedTuple):
+    """One row of a data set: its row number, its raw cells, the text of each template field, and its label."""
+
     number: int
     cells: Sequence[Any]
     fields: dict[str, str]
@@ -23,10 +25,10 @@ class Item(NamedTuple):
 
 
 class Dataset:
-    """Making one reads the whole table once, so that mistakes are found before any model loads."""
+    """The texts and labels of a table. The constructor reads every row, so errors are found before any model loads."""
 
     open_classes = False
-    """Other rows may well have classes that the training rows lack."""
+    """Whether the dev and test rows may have classes that the training rows lack."""
 
     def __init__(
         self,
@@ -38,18 +40,18 @@ class Dataset:
         columns: Columns | None = None,
         remembered: Columns | None = None,
     ) -> None:
-        """Labels come from `labels` if it is given, or else from a column if `labelled`."""
+        """Take the labels from `labels` if it is given, or else from a column if `labelled` is true."""
         self.table = table
         self._labels = None if labels is None else self._given_labels(labels)
         if not isinstance(columns or {}, Mapping):
             raise JaxpromptError(f"columns must be a dictionary, such as {{'text': 'sentence'}}, not {columns!r}.")
         self._cells, self.fields = self._choose(fields, labelled and labels is None, columns or {}, remembered or {})
-        # Counting from the end is how a user says that rows may be longer than the header.
+        # A negative column position is how a user says that rows may be longer than the header.
         self._ragged = any(str(column).startswith("-") for column in (columns or {}).values())
         self._labelled = labelled or labels is not None
         self.size, self.blank_labels, self.width = 0, 0, len(table.columns)
         self.first_rows: dict[Label, int] = {}
-        """The first row of each distinct label."""
+        """The number of the first row in which each distinct label occurs."""
         blank, kinds = self._needed_fields(), set[bool]()
         for item in self._all_items():
             blank = {field for field in blank if is_blank(item.fields[field])}
@@ -68,7 +70,7 @@ class Dataset:
             raise JaxpromptError(f"In {table.name}, the label is missing in every row.")
 
     def __iter__(self) -> Iterator[Item]:
-        """The rows in order. If labels were asked for, those with a blank label are left out."""
+        """Yield the rows in order. If labels were requested, rows with a blank label are skipped."""
         return (item for item in self._all_items() if item.label is not None or not self._labelled)
 
     def unlabelled_rows(self) -> list[dict[str, str]]:
@@ -87,14 +89,14 @@ class Dataset:
         return Item(number, cells, fields, label)
 
     def _cell(self, number: int, cells: Sequence[Any], role: str) -> Any:
-        """The cell of a role, or the text of its several columns with spaces between."""
+        """Return the cell of a role. If the role has several columns, return their texts joined by spaces."""
         if f"{role}{JOINED}1" not in self._cells:
             return cells[self._cells[role]]
         parts = (cells[at] for name, at in self._cells.items() if name.partition(JOINED)[0] == role)
         return " ".join(self._text(number, role, part).strip() for part in parts if not is_blank(part))
 
     def chunks(self) -> Iterator[list[Item]]:
-        """The rows in order, in pieces of bounded memory."""
+        """Yield the rows in order, in chunks that use a bounded amount of memory."""
         chunk, characters = [], 0
         for item in self:
             chunk.append(item)
@@ -106,7 +108,7 @@ class Dataset:
             yield chunk
 
     def items(self) -> list[Item]:
-        """All rows at once, for training."""
+        """Return all rows in one list, for training."""
         if self.size > limits.TRAINING_ROWS:
             raise JaxpromptError(
                 f"{self.table.name} has {self.size:,} rows, and the limit for training is {limits.TRAINING_ROWS:,}."
@@ -114,7 +116,7 @@ class Dataset:
         return list(self)
 
     def classes(self) -> list[Label]:
-        """The distinct labels, sorted."""
+        """Return the distinct labels, sorted."""
         by_key: dict[str, Label] = {}
         for label, number in self.first_rows.items():
             other = by_key.setdefault(label_key(label), label)
@@ -129,7 +131,7 @@ class Dataset:
         return sort_labels(by_key.values())
 
     def column_names(self) -> dict[str, str]:
-        """The header's name for each role, to remember with a model."""
+        """Return the column name of each role, to be saved with a model."""
         named = {role: at for role, at in self._cells.items() if self.table.named and at >= 0}
         return column_settings(named, self.table.columns)
 
@@ -143,12 +145,12 @@ class Dataset:
     def _choose(
         self, fields: Sequence[str] | None, labelled: bool, given: Columns, remembered: Columns
     ) -> tuple[dict[str, int], tuple[str, ...]]:
-        """The cell of each role, and the fields."""
+        """Return the column index of each role, and the names of the fields."""
         cells = choose_columns(self.table, fields, labelled, given, remembered)
         return cells, tuple(role for role in cells if role != LABEL and JOINED not in role)
 
     def _needed_fields(self) -> set[str]:
-        """Those that cannot be blank in every row."""
+        """Return the fields that must have text in at least one row."""
         return set(self.fields)
 
     def _given_labels(self, labels: Any) -> list[Any]:
@@ -160,7 +162,7 @@ class Dataset:
 
     def _note_label(self, item: Item, kinds: set[bool]) -> None:
         self.first_rows.setdefault(item.label, item.number)
-        if isinstance(item.label, int | float):  # True equals 1, though they are spelled apart
+        if isinstance(item.label, int | float):  # True == 1, so a mix would merge two classes
             kinds.add(isinstance(item.label, bool))
             if len(kinds) > 1:
                 raise self.table.fault(item.number, "the labels mix true and false with numbers. Use one kind.")
@@ -188,7 +190,7 @@ class Dataset:
         if is_blank(cell) or not as_seen(str(cell)):
             return None
         if not isinstance(cell, str | int | float) or (isinstance(cell, float) and math.isinf(cell)):
-            several = " Only the method 'auto' learns several labels a row." * isinstance(cell, list | tuple | set)
+            several = " Only the method 'auto' learns several labels per row." * isinstance(cell, list | tuple | set)
             raise self.table.fault(number, f"a label is one name or number, not {listing([cell])}.{several}")
         return cell.strip() if isinstance(cell, str) and self._labels is None else cell
 

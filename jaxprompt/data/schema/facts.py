@@ -1,4 +1,4 @@
-"""Facts, and the prompts of their relations, in LAMA's layout or as plain tables."""
+"""Facts for knowledge probing, and the templates of their relations, in LAMA's format or as plain tables."""
 
 import os
 import re
@@ -20,24 +20,24 @@ COLUMN_NAMES = {
 
 
 class Facts(Dataset):
-    """Its fields are the subject and, if a column has it, the relation. An item's label is the object."""
+    """Facts, whose fields are the subject and, if a column holds it, the relation. The label is the object."""
 
     def _choose(self, fields: Any, labelled: bool, given: Columns, remembered: Columns) -> tuple[dict[str, int], Any]:
         places = {role: column_named(self.table, names) for role, names in COLUMN_NAMES.items()}
         usual = {role: self.table.columns[at] for role, at in places.items() if at is not None}
         given = {LABEL if role == "object" else role: column for role, column in given.items()}
-        known = usual | {role: own for role, own in remembered.items() if own in self.table.columns}
+        known = usual | {role: column for role, column in remembered.items() if column in self.table.columns}
         fields = ("subject", "relation") if "relation" in known | given else ("subject",)
         return choose_columns(self.table, fields, labelled, given, known), fields
 
     def _note_label(self, item: Any, kinds: set[bool]) -> None:
-        """Objects are not classes, so none is counted."""
+        """Do nothing, because the objects of facts are not classes."""
 
 
 def read_prompts(given: Any, relation: str = ANY_RELATION) -> dict[str, list[str]]:
-    """By relation, from templates, files that have a column of them, or a dictionary of those."""
+    """Return each relation's templates. `given` is a template, a file of templates, or a list or dict of those."""
     if isinstance(given, Mapping):
-        parts = [read_prompts(own, str(name)) for name, own in given.items()]
+        parts = [read_prompts(prompts, str(name)) for name, prompts in given.items()]
     elif isinstance(given, str) and re.search(r"\[[XY]\]|\{", given):
         return {relation: [_as_template(given)]}
     elif isinstance(given, str | os.PathLike):
@@ -48,7 +48,7 @@ def read_prompts(given: Any, relation: str = ANY_RELATION) -> dict[str, list[str
             with table.in_row(number):
                 parts.append({relation if named is None else str(cells[named]): [_as_template(str(cells[at]))]})
     elif isinstance(given, Iterable):
-        parts = [read_prompts(own, relation) for own in given]
+        parts = [read_prompts(prompts, relation) for prompts in given]
     else:
         raise JaxpromptError("A probe needs a template, such as '[X] was born in [Y] .', or a file of them.")
     merged: dict[str, dict[str, None]] = {}
@@ -60,7 +60,7 @@ def read_prompts(given: Any, relation: str = ANY_RELATION) -> dict[str, list[str
 def _as_template(text: str) -> str:
     if "[X]" in text or "[Y]" in text:
         text = text.replace("{", "{{").replace("}", "}}").replace("[X]", "{subject}").replace("[Y]", "{mask}")
-        text = re.sub(r" (?=[.,?!](\s|$))", "", text)  # LAMA's prompts are tokenised
+        text = re.sub(r" (?=[.,?!](\s|$))", "", text)  # LAMA's templates have a space before punctuation
     if "{subject" not in text or text.count("{mask}") != 1:
         raise JaxpromptError(f"The template {listing([text])} needs [X] or {{subject}}, and one [Y] or {{mask}}.")
     return text

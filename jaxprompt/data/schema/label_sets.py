@@ -1,4 +1,4 @@
-"""Rows that have any number of labels: as lists, as text such as `a|b`, or as columns of 0 and 1."""
+"""Multi-label data, whose labels are given as lists, as text such as `a|b`, or as columns of 0 and 1."""
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,15 +20,15 @@ _COLLECTIONS = (list, tuple, set, frozenset)
 
 @dataclass(frozen=True)
 class SetRule:
-    """How probabilities become sets of labels."""
+    """The rule that turns class probabilities into a set of labels for each row."""
 
     never_empty: bool
-    """Every training row had a label, so a row gets its likeliest one at least."""
+    """Whether each row gets at least its most probable label. This is true if every training row had a label."""
     as_matrix: bool = False
-    """The labels were given as a matrix of 0 and 1, and come back as one. The classes keep its order."""
+    """Whether the labels were given as a 0/1 matrix. Predictions are then a matrix with the same column order."""
 
     def chosen(self, probabilities: np.ndarray, threshold: float = 0.0) -> np.ndarray:
-        """`[N, C]` booleans. A `threshold` replaces the whole rule."""
+        """Return `[N, C]` booleans that mark the predicted labels. A nonzero `threshold` replaces the default rule."""
         if threshold:
             return probabilities >= threshold
         likeliest = probabilities.argmax(axis=1)[:, None] == np.arange(probabilities.shape[1])
@@ -36,10 +36,10 @@ class SetRule:
 
 
 class LabelSets(Dataset):
-    """Each item's label is a tuple."""
+    """A multi-label data set, in which each item's label is a tuple of labels."""
 
     def __init__(self, table: Table, fields: Sequence[str] | None, spelled: Mapping[str, list], **given: Any) -> None:
-        """`spelled` has the labels that each text in the label column stands for."""
+        """`spelled` maps each text in the label column to the list of labels that the text stands for."""
         self._spelled, self.matrix_columns = spelled, list[Label]()
         super().__init__(table, fields, labelled=True, **given)
 
@@ -68,7 +68,10 @@ def open_labelled(
     several: bool | None,
     classes: Sequence[Label] = (),
 ) -> Dataset:
-    """`LabelSets` if `several`, or if that is None and the labels look so. `classes` are those already known."""
+    """Return `LabelSets` if the data is multi-label, and otherwise a plain `Dataset`.
+
+    `several` says whether the data is multi-label, or is None to detect that. `classes` are the classes known so far.
+    """
     if several is False or not isinstance(columns, Mapping):
         return Dataset(table, fields, labelled=True, labels=labels, columns=columns, remembered=remembered)
     flagged, named = list[Label](), None
@@ -116,7 +119,7 @@ def open_labelled(
 
 
 def _refuse_rare_sets(table: Table, cells: Mapping[int, Any], spelled: Mapping[str, list], lists: Container) -> None:
-    """A few cells with two labels are likelier slips than a task in which rows have several."""
+    """Raise an error if very few rows have several labels, since those rows are probably mistakes."""
     numbers = [number for number, cell in cells.items() if cell in lists or len(spelled.get(cell, ())) > 1]
     if len(cells) >= 10 and len(numbers) <= max(1, len(cells) / 20):
         raise table.fault(
@@ -127,7 +130,7 @@ def _refuse_rare_sets(table: Table, cells: Mapping[int, Any], spelled: Mapping[s
 
 
 def without_flags(table: Table, columns: Columns | None) -> Columns | None:
-    """For rows whose labels are not wanted, though `columns` may name them."""
+    """Return `columns` without a `label` entry that names several 0/1 columns, for use when labels are not needed."""
     label = columns.get(LABEL) if isinstance(columns, Mapping) else None
     if columns and (isinstance(label, list | tuple) or ("," in str(label) and label not in table.columns)):
         return {role: column for role, column in columns.items() if role != LABEL}
@@ -135,7 +138,7 @@ def without_flags(table: Table, columns: Columns | None) -> Columns | None:
 
 
 def _from_matrix(rows: list[Any], named: list[Label] | None, classes: Sequence[Label]) -> tuple[list[Label], list[Any]]:
-    """If the rows are a matrix of 0 and 1: its columns' classes, and each row's. Otherwise the rows as they are."""
+    """Return the class names and each row's labels if `rows` is a 0/1 matrix. Otherwise return [] and `rows`."""
     width = len(rows[0]) if rows and isinstance(rows[0], list | tuple) else 0
     if width < 2 or not all(isinstance(row, list | tuple) and len(row) == width for row in rows):
         return [], rows
@@ -151,17 +154,17 @@ def _from_matrix(rows: list[Any], named: list[Label] | None, classes: Sequence[L
 
 
 def _flag(cell: Any) -> bool | None:
-    """None if it is neither."""
+    """Return a cell such as 1, "yes" or "false" as a boolean. A blank cell gives False, and any other gives None."""
     return False if is_blank(cell) else FLAGS.get(label_key(cell))
 
 
 def _with_flags_joined(table: Table, flags: Sequence[int]) -> Table:
-    """With a last column, which lists the names of those that are set."""
+    """Return the table with an extra last column, which lists the names of the `flags` columns that are true."""
 
     def joined(record: Record) -> Record:
         number, cells = record
         if len(cells) != len(table.columns):
-            raise table.fault(number, f"it has {len(cells)} cells, and not {len(table.columns)}.")
+            raise table.fault(number, f"it has {len(cells)} cells, and not {len(table.columns)}. Fix the row.")
         values = {table.columns[at]: _flag(cells[at]) for at in flags}
         if wrong := [name for name, value in values.items() if value is None]:
             raise table.fault(number, f"{listing(wrong)} must be 0 or 1, true or false, or yes or no.")

@@ -1,4 +1,4 @@
-"""How several labels are spelled in one cell: as a written list, or with a mark between them."""
+"""Parsing cells that hold several labels, written as a list or with a separator between them."""
 
 import ast
 import re
@@ -15,7 +15,10 @@ _LONGEST_LIST = 100_000
 
 
 def parse_lists(texts: Collection[str], surely: bool) -> dict[str, list[Any]]:
-    """Those of `texts` that spell lists, as `["a", "b"]` does. `[a]` is a name, unless others are like `[a, b]`."""
+    """Parse the texts that are lists, such as `["a", "b"]`, and return a map from each such text to its items.
+
+    An unquoted `[a]` counts as one class name, unless `surely` is true or another text looks like `[a, b]`.
+    """
     bracketed = {
         text: text.strip()[1:-1] for text in texts if text.strip()[:1] + text.strip()[-1:] in ("[]", "()", "{}")
     }
@@ -32,7 +35,10 @@ def parse_lists(texts: Collection[str], surely: bool) -> dict[str, list[Any]]:
 
 
 def find_separators(labels: Collection[Label], classes: Sequence[Label], surely: bool) -> str:
-    """The marks that join labels. Unless rows `surely` have several, one must join labels that also stand alone."""
+    """Return the characters that separate the labels within a cell.
+
+    Unless the data is `surely` multi-label, at least one separator must join labels that also occur alone.
+    """
     known = set(map(label_key, classes))
     unknown, found = {str(label) for label in labels if label_key(label) not in known}, ""
     for mark in _SEPARATORS + _DOUBTFUL_SEPARATORS:
@@ -65,7 +71,7 @@ def split(text: str, marks: str) -> list[str]:
 
 
 def refuse_intervals(lists: Mapping[str, list[Any]]) -> None:
-    """Classes such as `[0, 5]` are spelled as lists are. Rows of flags, such as `[0, 1]`, are lists."""
+    """Raise an error if the lists could be intervals, such as `[0, 5]`. Lists of only 0 and 1 are accepted."""
     numbers = all(len(ends) == 2 and not any(isinstance(end, str) for end in ends) for ends in lists.values())
     if (
         numbers

@@ -1,4 +1,4 @@
-"""Rows that each point at one entity in a sentence, or at two."""
+"""Data for entity typing and relation classification, where each row marks one or two entities in a sentence."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ SENTENCE = {
     "relation": "{before|keep:end} {first|keep:all} {between|keep:ends} {second|keep:all} {after}",
     "typing": "{before|keep:end} {first|keep:all} {after}",
 }
-"""What `{text}` stands for in a template. A long sentence then loses what is farthest from its entities."""
+"""What `{text}` expands to in a template, so that truncation removes the words farthest from the entities."""
 _SPELLINGS = {
     "subject": ("subject", "subj", "head", "h", "e1", "entity1"),
     "object": ("object", "obj", "tail", "t", "e2", "entity2"),
@@ -31,7 +31,7 @@ Span = tuple[int, int]
 
 
 def column_names() -> list[str]:
-    """Those that mark a file's header."""
+    """Return the column names that identify a header row in a file of entity mentions."""
     roles = (name + side for names in _SPELLINGS.values() for name in names for side in ("", "start", "end"))
     return [*TEXT_NAMES, *_LABEL_NAMES, *(name for name in roles if len(name) > 2)]
 
@@ -41,7 +41,7 @@ def field_names(kind: str) -> list[str]:
 
 
 class Mentions(Dataset):
-    """Its fields are the entities, and the pieces of the sentence around them."""
+    """A data set whose fields are the marked entities and the pieces of the sentence around them."""
 
     open_classes = True
 
@@ -57,13 +57,19 @@ class Mentions(Dataset):
             raise JaxpromptError(f"--columns names {role!r}, which is not a field here. {suggest(role, places)}")
         usual = {"text": column_named(table, TEXT_NAMES), LABEL: column_named(table, _LABEL_NAMES)}
         usual_names = {role: table.columns[at] for role, at in usual.items() if at is not None}
-        plain = {role: own for role, own in given.items() if role not in places}
-        recalled = {role: own for role, own in remembered.items() if role not in places and own in table.columns}
+        plain = {role: column for role, column in given.items() if role not in places}
+        recalled = {
+            role: column for role, column in remembered.items() if role not in places and column in table.columns
+        }
         cells = choose_columns(table, ["text"], labelled, plain, usual_names | recalled)
         for place in places:
             role, _, side = place.partition("_")
             named = given.get(place) or (remembered.get(place) if remembered.get(place) in table.columns else None)
-            at = locate_column(table, named) if named else column_named(table, [own + side for own in _SPELLINGS[role]])
+            at = (
+                locate_column(table, named)
+                if named
+                else column_named(table, [name + side for name in _SPELLINGS[role]])
+            )
             cells |= {} if at is None else {place: at}
         return cells, tuple(fields)
 
@@ -78,25 +84,25 @@ class Mentions(Dataset):
         return Item(number, cells, {field: pieces[field] for field in self.fields}, label)
 
     def _unmarked(self, text: str) -> tuple[str, dict[str, Span]]:
-        """Without tags such as `<e1>` and `[/E1]`, and the spans that they marked."""
-        places, kept, size, done = dict[str, list[tuple[str, int]]](), [], 0, 0
+        """Return the text without tags such as `<e1>` and `[/E1]`, and the span that each role's tags marked."""
+        offsets, kept, size, done = dict[str, list[tuple[str, int]]](), [], 0, 0
         has_offsets = any(f"{role}_start" in self._cells for role in self._roles)
         for tag in () if has_offsets else _TAG.finditer(text):
-            if role := next((own for own in self._roles if tag[2].lower() in _SPELLINGS[own]), None):
+            if role := next((name for name in self._roles if tag[2].lower() in _SPELLINGS[name]), None):
                 kept.append(text[done : tag.start()])
                 size, done = size + len(kept[-1]), tag.end()
-                places.setdefault(role, []).append((tag[1], size))
-        if not any(slash for own in places.values() for slash, _ in own):
+                offsets.setdefault(role, []).append((tag[1], size))
+        if not any(slash for tags in offsets.values() for slash, _ in tags):
             return text, {}
         for role in self._roles:
-            if [slash for slash, _ in places.get(role, ())] != ["", "/"]:
+            if [slash for slash, _ in offsets.get(role, ())] != ["", "/"]:
                 raise JaxpromptError(f"the {role} must be marked once, as in {self._example()}.")
-        return "".join([*kept, text[done:]]), {role: (own[0][1], own[1][1]) for role, own in places.items()}
+        return "".join([*kept, text[done:]]), {role: (tags[0][1], tags[1][1]) for role, tags in offsets.items()}
 
     def _span(self, role: str, sentence: Sentence, cells: Sequence[Any]) -> Span:
         if {f"{role}_start", f"{role}_end"} <= self._cells.keys():
             start, end = (cells[self._cells[f"{role}_{side}"]] for side in ("start", "end"))
-            # TACRED's last token is part of the entity.
+            # TACRED's end index is inclusive.
             closed = sentence.tokens and self.table.columns[self._cells[f"{role}_end"]] in ("subj_end", "obj_end")
             return sentence.characters(start, end + 1 if closed and isinstance(end, int) else end)
         given = cells[self._cells[role]] if role in self._cells else None
@@ -121,6 +127,7 @@ class Mentions(Dataset):
 
 
 def _pieces(text: str, spans: dict[str, Span]) -> dict[str, str]:
+    """Return the text of each entity, and the pieces of the sentence that the templates in `SENTENCE` use."""
     pieces, done = {role: text[start:end].strip() for role, (start, end) in spans.items()}, 0
     in_order = sorted(spans, key=spans.__getitem__)
     for role, gap, place in zip(in_order, ("before", "between"), ("first", "second"), strict=False):
@@ -133,9 +140,10 @@ def _pieces(text: str, spans: dict[str, Span]) -> dict[str, str]:
 
 
 def _one_row_a_mention(table: Table, tags_at: int) -> Table:
+    """Convert a table of tagged sentences into a table with one row for each entity mention."""
     tokens_at = column_named(table, TEXT_NAMES)
     if tokens_at is None:
-        raise JaxpromptError(f"{table.name} has tags, and no column 'tokens'.")
+        raise JaxpromptError(f"{table.name} has tags, and no column 'tokens'. Add one that lists each row's tokens.")
 
     def records() -> Iterator[Record]:
         for number, cells in table.records():

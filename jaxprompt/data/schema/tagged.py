@@ -1,4 +1,4 @@
-"""Sentences with all of their entities: as a tag for each token, or as a list of spans."""
+"""Data for named entity recognition, with the entities given as one tag per token or as a list of spans."""
 
 import json
 import re
@@ -23,15 +23,15 @@ _WORD = re.compile(rf"[^\W{_UNSPACED}]+|\S")
 class Entity(NamedTuple):
     start: int
     end: int
-    """The character after its last."""
+    """The offset just after the entity's last character."""
     label: str
 
 
 class Tagged(Dataset):
-    """An item's label is a tuple of entities."""
+    """A data set of sentences, in which each item's label is a tuple of entities."""
 
     def words(self, item: Item) -> list[tuple[int, int]]:
-        """Where an entity may start and end."""
+        """Return the character span of each word. An entity may start and end only at these boundaries."""
         sentence = Sentence.of(self._cell(item.number, item.cells, "text"))
         return sentence.tokens or [word.span() for word in _WORD.finditer(sentence.text)]
 
@@ -65,19 +65,21 @@ def checked_tags(tags: Any, sentence: Sentence) -> Sequence[str]:
     if not isinstance(tags, list | tuple) or not all(isinstance(tag, str) and tag.strip() for tag in tags):
         raise JaxpromptError(f"tags are a list of names, such as ['B-person', 'O'], not {listing([tags])}.")
     if sentence.tokens is None or len(tags) != len(sentence.tokens):
-        raise JaxpromptError(f"there are {len(tags)} tags for {len(sentence.tokens or ())} tokens. Give each one tag.")
+        raise JaxpromptError(f"there are {len(tags)} tags for {len(sentence.tokens or ())} tokens. Give one per token.")
     if unknown := unknown_tags(tags):
         raise JaxpromptError(UNKNOWN_TAG.format(listing(unknown[:1])))
     return tags
 
 
 def _entities(given: Any, sentence: Sentence) -> tuple[Entity, ...]:
-    if not isinstance(given, list | tuple) or any(isinstance(own, str | int) for own in given):
+    if not isinstance(given, list | tuple) or any(isinstance(entry, str | int) for entry in given):
         spans: Any = tag_spans(checked_tags(given, sentence))
     else:
         spans = [
-            (own.get("start"), own.get("end"), own.get("label", own.get("type"))) if isinstance(own, Mapping) else own
-            for own in given
+            (entry.get("start"), entry.get("end"), entry.get("label", entry.get("type")))
+            if isinstance(entry, Mapping)
+            else entry
+            for entry in given
         ]
     for span in spans:
         if not (isinstance(span, list | tuple) and len(span) == 3 and isinstance(span[2], str) and span[2].strip()):

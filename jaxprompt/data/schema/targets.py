@@ -1,4 +1,4 @@
-"""A table seen as a generator's inputs and their target texts."""
+"""A view of a table as the inputs and target texts of text generation."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
@@ -15,18 +15,20 @@ TARGET = "target"
 
 
 class TextPairs(Dataset):
-    """An item's label is its list of targets, if any are wanted. An input that is a list of sentences is joined."""
+    """A data set whose labels are tuples of target texts. An input that is a list of sentences is joined."""
 
     def __init__(
         self, table: Table, fields: Sequence[str], wanted: bool, targets: Any, columns: Columns, remembered: Columns
     ) -> None:
-        """Targets come from `targets` if it is given, or else from a column if they are `wanted`."""
+        """Take the targets from `targets` if it is given, or else from a column if `wanted` is true."""
         self._given = None if targets is None else as_list(targets, "The targets")
         self._wanted, in_table = wanted, wanted and targets is None
         roles = [*fields, *[TARGET] * in_table]
         if not isinstance(columns, Mapping) or LABEL in columns:
-            raise JaxpromptError(f"A generator's columns are those of {listing([*fields, TARGET])}, not {columns!r}.")
-        given = {fields[0] if role == "text" and len(fields) == 1 else role: own for role, own in columns.items()}
+            raise JaxpromptError(
+                f"A generator's columns must be a dictionary for {listing([*fields, TARGET])}, not {columns!r}."
+            )
+        given = {fields[0] if role == "text" and len(fields) == 1 else role: column for role, column in columns.items()}
         given = {role: column for role, column in given.items() if in_table or role != TARGET}
         guessed = _guess_columns(table, fields, given, remembered, in_table)
         if in_table and TARGET not in guessed | given:
@@ -46,14 +48,14 @@ class TextPairs(Dataset):
         for item in super()._all_items():
             if self._wanted:
                 cell = self._cell(item.number, item.cells, TARGET) if self._given is None else next(given, "surplus")
-                texts = [self._text(item.number, TARGET, own) for own in (cell if _is_list(cell) else [cell])]
+                texts = [self._text(item.number, TARGET, target) for target in (cell if _is_list(cell) else [cell])]
                 item = item._replace(label=tuple(text for text in texts if not is_blank(text)))
                 if not item.label:
                     raise self.table.fault(item.number, "the target is missing. Fill it in, or remove the row.")
             yield item
 
     def _note_label(self, item: Item, kinds: set[bool]) -> None:
-        """Targets are not classes, so none is counted."""
+        """Do nothing, because target texts are not classes."""
 
     def _text(self, number: int, field: str, cell: Any) -> str:
         return super()._text(number, field, " ".join(part.strip() for part in cell) if _is_list(cell) else cell)
@@ -66,7 +68,7 @@ def _is_list(cell: Any) -> bool:
 def _guess_columns(
     table: Table, fields: Sequence[str], given: Columns, remembered: Columns, needs_target: bool
 ) -> dict[str, int]:
-    """Positions from 1, where names or the table's shape leave no doubt. Others are found as a classifier's are."""
+    """Return the column position (from 1) of each role that is unambiguous. `choose_columns` finds the others."""
     width, plain = len(table.columns), list(map(names.plain, table.columns))
     if not table.named:
         in_order = [*sorted(fields, key="text_pair".__eq__), TARGET]
@@ -81,8 +83,8 @@ def _guess_columns(
     found: dict[str, int] = {}
 
     def cells(at: int) -> list[Any]:
-        own = (row[at] for row in sample if at < len(row))
-        return [" ".join(cell) if _is_list(cell) else cell for cell in own if not is_blank(cell)]
+        values = (row[at] for row in sample if at < len(row))
+        return [" ".join(cell) if _is_list(cell) else cell for cell in values if not is_blank(cell)]
 
     def take(role: str, choices: list[int]) -> None:
         if role not in found and role not in given and len(choices) == 1:
@@ -104,7 +106,7 @@ def _guess_columns(
         if TARGET in found or TARGET in given:
             take("text", [at for at in prose or worded if at in free])
         if not needs_target and "text" not in found | dict(given) and TARGET in found and not worded:
-            found["text"] = found.pop(TARGET)  # a file of summaries alone
+            found["text"] = found.pop(TARGET)  # the only text column has a name like "summary", so it is the input
     if needs_target and ("text" not in fields or "text" in found or "text" in given):
         take(TARGET, [at for at in worded if at in free])
     return found
