@@ -26,12 +26,14 @@ from jaxprompt.prompts.template import Field, Marker, Piece
 
 
 def check_export_destination(folder: Path) -> None:
+    """Raise an error unless `folder` is new or empty, and can be written."""
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
         raise JaxpromptError(f"{folder} is not empty. Export into a new or empty folder.")
     require_writable(folder.resolve().parent)
 
 
 def export(model: Predictor, folder: Path) -> None:
+    """Write the model's weights and a PyTorch script that runs it into `folder`, which must be new or empty."""
     write = _writer(model)
     if not model.placement.writes_files:
         return
@@ -71,25 +73,27 @@ def _tuned_writer(model: PromptModel) -> Callable[[Path], None]:
 
 @_writer.register
 def _probe_writer(stacked: StackedProbe) -> Callable[[Path], None]:
-    """The readers were never changed, so their own files are copied."""
+    """Return the writer for a stacked probe. Its models are frozen, so their original weight files are copied."""
     for reader in stacked.readers:
         if reader.source.config.kind != "masked" and not reader.tokenizer.fills_spans:
-            raise JaxpromptError(f"{reader.source.name} cannot be exported. Of generative models, only T5 can.")
+            raise JaxpromptError(
+                f"{reader.source.name} cannot be exported. The only generative models that can are T5 models."
+            )
 
     def write(folder: Path) -> None:
         for at, reader in enumerate(stacked.readers):
-            (own := folder / f"reader-{at}").mkdir()
-            _copy(reader.source.weights_folder(), ("config.json", *WEIGHT_FILES), own)
-            _write_prompt(reader, own)
+            (reader_folder := folder / f"reader-{at}").mkdir()
+            _copy(reader.source.weights_folder(), ("config.json", *WEIGHT_FILES), reader_folder)
+            _write_prompt(reader, reader_folder)
             modules = reader.sentence_modules or SentenceModules()
             dense = {
                 f"{nth}.{part}": getattr(layer, part)
                 for nth, layer in enumerate(modules.layers)
                 for part in ("weight", "bias")
             }
-            (own / "dense.safetensors").write_bytes(save(dense))
+            (reader_folder / "dense.safetensors").write_bytes(save(dense))
             steps = {"pooling": modules.pooling, "activations": [layer.activation for layer in modules.layers]}
-            (own / "embedding.json").write_text(json.dumps(steps))
+            (reader_folder / "embedding.json").write_text(json.dumps(steps))
         head = {name.removeprefix("head."): to_host(array) for name, array in stacked.trained_params.items()}
         (folder / "head.safetensors").write_bytes(save(head))
         facts = {"classes": stacked.task.classes, "readers": len(stacked.readers), "exclusive": not stacked.task.sets}
@@ -137,13 +141,13 @@ def _copy(source: Path, patterns: Sequence[str], folder: Path) -> None:
 
 
 def _prompt(model: PromptModel) -> dict[str, Any]:
-    """The template as data, its literal text already tokenised, so that no user text becomes code."""
+    """Return the template as JSON data with its literal text tokenised, so that no user text is written into code."""
     tokenizer, template_encoder = model.tokenizer, model.template_encoder
 
     def piece(part: Piece) -> dict[str, Any]:
         if isinstance(part, Field):
             if part.keeps != "start":
-                raise JaxpromptError("A template with the filter keep: cannot be exported.")
+                raise JaxpromptError("A template that uses the 'keep:' filter cannot be exported. Remove the filter.")
             return {
                 "field": part.name,
                 "filters": part.filters,

@@ -28,6 +28,7 @@ _DESKTOP_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:
+    """Raise an error unless a model can be saved in `folder` without replacing files that should be kept."""
     if os.path.lexists(folder) and not folder.is_dir():
         raise JaxpromptError(f"{folder} is a file, and a model is saved as a folder. Choose another name.")
     entries = list(folder.iterdir()) if folder.is_dir() else []
@@ -41,6 +42,7 @@ def check_destination(folder: Path, overwrite: bool) -> None:
 
 
 def write_folder(folder: Path, manifest: dict[str, Any], parts: dict[str, bytes], overwrite: bool) -> None:
+    """Write the manifest and the files in `parts` into `folder`, and delete the files of any earlier model."""
     check_destination(folder, overwrite)
     folder.mkdir(parents=True, exist_ok=True)
     checksums = {part: hashlib.sha256(content).hexdigest() for part, content in parts.items()}
@@ -67,7 +69,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def read_settled(folder: Path, read: Callable[[], Result]) -> Result:
-    """Call `read`, and again if it failed because a save replaced the model meanwhile."""
+    """Return `read()`, and retry if it failed because another save replaced the model during the call."""
 
     def version() -> int | None:
         return (folder / MANIFEST).stat().st_mtime_ns if (folder / MANIFEST).exists() else None
@@ -82,7 +84,7 @@ def read_settled(folder: Path, read: Callable[[], Result]) -> Result:
 
 
 def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
-    """The manifest, and the path of each part, checked against its checksum."""
+    """Return the manifest and the path of each file that it names, after verifying their checksums."""
     if not (folder / MANIFEST).is_file():
         problem = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
         raise JaxpromptError(f"{folder} is not a saved model: {problem}.")
@@ -108,7 +110,10 @@ def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
 
 
 def saved_kind(folder: Path) -> str | None:
-    """None if it is not a saved model. One that cannot be read passes as a classifier, whose `load` says why."""
+    """Return the kind of model in `folder`, or None if it is not a saved model.
+
+    A damaged manifest gives "classifier", so that the classifier's `load` reports what is wrong.
+    """
     try:
         return str(json.loads((folder / MANIFEST).read_bytes())["kind"]) if (folder / MANIFEST).exists() else None
     except (ValueError, KeyError, TypeError):
@@ -116,6 +121,7 @@ def saved_kind(folder: Path) -> str | None:
 
 
 def damaged(folder: Path, problem: str) -> JaxpromptError:
+    """Return the error to raise for a damaged model folder."""
     return JaxpromptError(f"The model in {folder} is damaged: {problem}. Restore it from a copy, or fit it again.")
 
 
@@ -124,5 +130,6 @@ def _file_name(part: str, checksum: str) -> str:
 
 
 def _is_ours(entry: Path) -> bool:
+    """Return whether `entry` is a file that saving a model writes."""
     named = entry.name == MANIFEST or _PART.fullmatch(entry.name) or entry.name.startswith(PARTIAL_PREFIX)
     return bool(named) and not entry.is_dir()

@@ -67,7 +67,11 @@ def describe(
 def restore(
     folder: Path, moved: Sequence[str | os.PathLike[str]], mmap: bool, machine: Options, kind: str
 ) -> tuple[Predictor, dict[str, Any], dict[str, str]]:
-    """Return the predictor in a folder, the options of its estimator, and the columns that it was trained on."""
+    """Return the predictor in a folder, the options of its estimator, and the columns that it was trained on.
+
+    `moved` has the new locations of any backbones that have moved. `mmap` memory-maps the stored examples' arrays.
+    `machine` has the options for this machine, such as the devices, and `kind` is the kind of model that is expected.
+    """
     manifest, paths = read_folder(folder)
     if (saved_kind := str(manifest.get("kind", kind))) != kind:
         cure = f"Open it with {_opened_by(saved_kind)}." if saved_kind in KINDS else "Upgrade jaxprompt."
@@ -117,8 +121,8 @@ def _memory(paths: dict[str, Path], mmap: bool) -> Memory:
     return Memory(saved["rows"], np.array(saved["labels"]), np.array(saved["ids"]), saved["next_id"], arrays)
 
 
-def _require_known(folder: Path, what: str, name: str, known: Container[str]) -> None:
-    if name not in known:
+def _require_known(folder: Path, what: str, name: str, known_names: Container[str]) -> None:
+    if name not in known_names:
         raise JaxpromptError(
             f"{folder} uses the {what} {name!r}, which this version lacks. Upgrade jaxprompt or, "
             f"if the {what} is your own, import the file that defines it (on the command line, with --import)."
@@ -126,6 +130,7 @@ def _require_known(folder: Path, what: str, name: str, known: Container[str]) ->
 
 
 def _check_endpoint(folder: Path, backbone: dict[str, Any], machine: Options) -> None:
+    """Raise an error unless an endpoint is given exactly when the saved model is behind an API."""
     if (backbone.get("fingerprint") == BEHIND_AN_API) != (machine.endpoint is not None):
         raise JaxpromptError(
             f"{folder} runs here, and sends nothing to a server. Leave out endpoint."

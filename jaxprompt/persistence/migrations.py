@@ -1,4 +1,4 @@
-"""Rewriting the manifest of an older format, so that its model predicts as it did."""
+"""Converting the manifest of an older format to the current format, so that its model predicts as before."""
 
 from typing import Any
 
@@ -6,11 +6,16 @@ from jaxprompt.prompts.template import parse_template
 
 
 def migrate(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Return the manifest in the current format."""
     return _from_format_1(manifest) if manifest["format"] == 1 else manifest
 
 
 def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Its sentence encoders were always mean-pooled, and a single label word always filled each mask whole."""
+    """Convert a manifest from format 1.
+
+    In that format, sentence encoders were always mean-pooled, and a single label word was repeated at each of several
+    adjacent masks.
+    """
 
     def with_word_at_each_mask(prompt: dict[str, Any]) -> dict[str, Any]:
         template = parse_template(prompt["template"])
@@ -30,7 +35,7 @@ def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
 
 
 def _predictor_entries(manifest: dict[str, Any]) -> dict[str, str]:
-    """Format 1 did not name its predictor, which followed from the kind and the method."""
+    """Return the entries that name the predictor, which format 1 left to be inferred from the kind and the method."""
     methods = {part["name"] for part in manifest["method"]}
     by_kind = {"generator": "text-generator", "probe": "fact-ranker", "ner": "span-tagger"}
     single = "api" if manifest["backbone"]["fingerprint"] == "api" else "prompt-model"

@@ -1,4 +1,4 @@
-"""Safetensors files whose arrays JAX can use where they lie on disk."""
+"""Writing and memory-mapping safetensors files, aligned so that JAX can use their arrays without a copy."""
 
 import json
 from pathlib import Path
@@ -9,11 +9,14 @@ from safetensors.numpy import save
 from jaxprompt.engine.placement import to_host
 from jaxprompt.models import Params
 
-_ALIGNMENT = 64  # on a CPU, JAX copies an array that starts anywhere else
+_ALIGNMENT = 64  # on a CPU, JAX copies any array whose address is not a multiple of this
 
 
 def to_safetensors(arrays: Params) -> bytes:
-    """The header is padded with spaces, as the format allows, so that the data starts aligned."""
+    """Return the arrays as the bytes of a safetensors file.
+
+    The header is padded with spaces, as the format allows, so that the data starts at an aligned offset.
+    """
     content = save({name: to_host(array) for name, array in sorted(arrays.items())})
     end = 8 + int.from_bytes(content[:8], "little")
     padding = -end % _ALIGNMENT
@@ -23,7 +26,7 @@ def to_safetensors(arrays: Params) -> bytes:
 
 
 def memory_map(path: Path) -> dict[str, np.ndarray]:
-    """The float32 arrays of a safetensors file, read from disk as they are used."""
+    """Return the float32 arrays of a safetensors file as memory maps, which are read from disk on demand."""
     with path.open("rb") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         start = file.tell()

@@ -18,15 +18,15 @@ class Strategy(Method):
     """
 
     takes_dev: ClassVar[bool] = True
-    """Whether it can be given dev rows. If not, a sweep uses them only to compare trials."""
+    """Whether the strategy accepts dev rows. If it does not, a sweep uses them only to compare trials."""
     training_fields: ClassVar[tuple[str, ...]] = ()
-    """Further columns that each labelled row must have, and that are not needed for prediction."""
+    """The extra columns that each labelled row must have for training. Prediction does not need them."""
     writes_prompts: ClassVar[bool] = False
-    """Whether it makes its own prompts, so that a sweep does not give it a preset's template."""
+    """Whether the strategy makes its own prompts. If so, a sweep does not give it a preset's template."""
     unused_options: ClassVar[tuple[str, ...]] = ()
-    """Options that do not apply to it.
+    """The options that do not apply to the strategy.
 
-    A sweep leaves them out, so that it can be compared with methods that use them.
+    A sweep leaves them out, so that the strategy can be compared with methods that use them.
     """
 
     @property
@@ -39,11 +39,11 @@ class Strategy(Method):
         return False
 
     def takes_unlabelled(self, options: Options, labelled: bool) -> bool:
-        """Say whether it can use unlabelled texts, in a fit that has `labelled` rows or has none."""
+        """Return whether the strategy can use unlabelled texts. `labelled` says whether the fit has labelled rows."""
         return True
 
     def backbones(self, options: Options) -> list[str]:
-        """Return the models that the options and settings name. A sweep reruns a trial if one of them has changed."""
+        """Return the names of the pretrained models to use. A sweep reruns a trial if one of them has changed."""
         return [str(options.model or MASKED_MODEL)]
 
     def fit(self, data: TrainingData, runtime: Runtime) -> Predictor:

@@ -44,7 +44,7 @@ Reshape = Callable[[PromptModel, Objective], Objective]
 
 @dataclass(frozen=True)
 class Ensemble(EnsembleRule, Strategy):
-    """Combine the predictions of several templates. A list of templates chooses this strategy by itself."""
+    """Combine the predictions of several templates. This strategy is the default when a list of templates is given."""
 
     def takes_unlabelled(self, options: Options, labelled: bool) -> bool:
         return False
@@ -61,17 +61,19 @@ class Ensemble(EnsembleRule, Strategy):
 
 
 def is_ensemble(options: Options) -> bool:
+    """Return whether the options name the method `ensemble`, or give several templates or sets of words."""
     return len(prompting.member_options(options)) > 1 or compose(options.method).find(Ensemble) is not None
 
 
 def new_ensemble(
     options: Options, fields: Sequence[str], classes: Sequence[Label], words: prompting.Words | None, labelled: bool
 ) -> EnsemblePredictor:
+    """Return an untrained ensemble with a member for each template or set of label words."""
     method = compose(options.method)
     settings = (method.find(Ensemble) or Ensemble()).settled(FitContext(labelled, words is not None, False))
     parts = list(method)
     for part in parts:
-        part.require(not part.supplies_words, "there is one template, and no ensemble")
+        part.require(not part.supplies_words, "only one template is allowed, so it cannot be used in an ensemble")
     if settings.rule == "soft":
         settings.require({part.name for part in parts} <= {"cloze", "offsets"}, "the rule 'soft' takes no other method")
         settings.require(not options.train_layers, "the rule 'soft' keeps the backbone frozen. Leave out train_layers")
@@ -80,18 +82,19 @@ def new_ensemble(
     each = prompting.member_options(replace(options, method=parts))
     model = planning.new_predictor(each[0], fields, classes, words, labelled)
     prompts = []
-    for own in each:
-        spelled = words and prompting.words_in_order(prompting.given_words(own) or words, classes)
-        template = model.task.method.framing.template(prompting.given_template(own), fields)
+    for member in each:
+        spelled = words and prompting.words_in_order(prompting.given_words(member) or words, classes)
+        template = model.task.method.framing.template(prompting.given_template(member), fields)
         prompts.append(Member(template, tuple(spelled.values()) if spelled else None))
     if options.probabilities:
-        settings.require(len(each) == 1, "saved probabilities bring their own prompts, so give one template at most")
+        settings.require(len(each) == 1, "saved probabilities already have their prompts, so give one template at most")
         prompts *= len(read_header(options.probabilities).content_free)
     can_share = bool(local_models(model)) and len({template.masks for template, _ in prompts}) == 1
     can_share &= not any(map(model.task.method.filling, (SOFT_SLOT, EXAMPLES_SLOT)))
     settings.require(
         can_share or not settings.shared,
-        "templates share a model only if it runs here, they have as many masks, and the method keeps nothing for each",
+        "templates can share a model only if it is local, they have the same number of masks, and the method has no "
+        "soft tokens or stored examples. Leave out shared",
     )
     return EnsemblePredictor(model, replace(settings, shared=can_share and settings.shared is not False), prompts)
 
@@ -104,7 +107,10 @@ def fit_members(
     metric: Metric | None,
     reshape: Reshape | None = None,
 ) -> None:
-    """Train the members and weigh them. `reshape` adds to the objective of members that are trained separately."""
+    """Train the members and choose their weights.
+
+    `reshape` changes the objective of each member that is trained separately.
+    """
     settings, models = ensemble.settings, ensemble.models
     if not dev and ensemble.task.words is None:
         settings.require(settings.rule != "top-k", "the rule 'top-k' needs label words or a dev set")
@@ -131,7 +137,8 @@ def fit_members(
     else:
         if not (dev or settings.learns or any(part.keeps_examples for part in ensemble.task.method)):
             raise JaxpromptError(
-                "This model has no weights to train. Use the method 'in-context', or a rule that learns."
+                "This model has no weights to train. Use the method 'in-context', or an ensemble rule that learns "
+                "the members' weights."
             )
         for member in ensemble.members:
             training.fit_frozen(member, data, dev)
@@ -172,7 +179,7 @@ def _fit_mixture(models: Sequence[PromptModel], data: LabelledRows, recipe: Reci
 
 
 def accuracies(ensemble: EnsemblePredictor, data: LabelledRows, verbose: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Each member's, and the logits behind them."""
+    """Return each member's accuracy on `data`, and the members' `[members, N, C]` logits."""
     with progress_bar(verbose, "Scoring", len(data.rows) * ensemble.prompts_per_row(), "prompt") as bar:
         logits = ensemble.member_logits(data.rows, bar.update)
     return (logits.argmax(axis=2) == data.labels).mean(axis=1), logits
@@ -187,7 +194,11 @@ def _weigh(
     tuned: bool,
     options: Options,
 ) -> None:
-    """Tuned members get every training row right, so without dev their scores are those from `before` tuning."""
+    """Score the members, and set their weights in the ensemble.
+
+    Tuned members get every training row right. So if there is no dev set, their scores are `before`, the accuracies
+    that were measured before tuning.
+    """
     settings, rows, scores, logits = ensemble.settings, dev or _sample(data), before, None
     paid, verbose = options.endpoint is not None, options.verbose
     if dev or settings.rule in ("learned", "input") or not (tuned or (paid and not settings.learns)):
@@ -203,9 +214,12 @@ def _weigh(
 
 
 def _untuned_accuracies(ensemble: EnsemblePredictor, data: LabelledRows, verbose: bool) -> np.ndarray | None:
+    """Return each member's zero-shot accuracy on `data`, or None if there are no label words."""
     if ensemble.task.words is None:
         return None
-    prompts = [Member(parse_template(fill_soft(own.task.template.text)), own.task.words) for own in ensemble.members]
+    prompts = [
+        Member(parse_template(fill_soft(member.task.template.text)), member.task.words) for member in ensemble.members
+    ]
     first = ensemble.members[0]
     task = replace(first.task, method=compose("cloze"), template=prompts[0].template, shared_words=())
     shared = len({template.masks for template, _ in prompts}) == 1
@@ -217,6 +231,7 @@ def _sample(data: LabelledRows) -> LabelledRows:
 
 
 def _describe(ensemble: EnsemblePredictor, on_dev: bool) -> str:
+    """Return a table of the members' weights, accuracies and templates."""
     lines = [f"weight  {'dev accuracy' if on_dev else 'untuned accuracy':>16}  template"]
     for member in ensemble.describe_members():
         score = "" if member["score"] is None else f"{member['score']:.3f}"

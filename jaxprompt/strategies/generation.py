@@ -1,4 +1,4 @@
-"""From a generator's options to an author, its fit, and its way of writing."""
+"""Building and training text generators and answer scorers, and generating text with them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -32,6 +32,7 @@ _RATE = 3e-4
 
 
 def new_generator(options: Options) -> TextGenerator:
+    """Return an untrained text generator for the options."""
     for name in ("words", "views", "endpoint", "probabilities"):
         if getattr(options, name):
             raise JaxpromptError(f"A generator does not take {name}.")
@@ -39,9 +40,13 @@ def new_generator(options: Options) -> TextGenerator:
     for part in method.parts:
         if not part.writes:
             raise JaxpromptError(f"A generator has no method {part.name!r}. Use 'prefix', 'soft-prompt' or 'genpet'.")
-    templates = [prompting.given_template(own) or parse_template("{text}") for own in prompting.member_options(options)]
+    templates = [
+        prompting.given_template(member) or parse_template("{text}") for member in prompting.member_options(options)
+    ]
     if any(TARGET in template.fields for template in templates):
-        raise JaxpromptError("A template cannot have a field {target}. The target follows it, or stands at {mask}.")
+        raise JaxpromptError(
+            "A template cannot have a field {target}. The target is written after the template, or at {mask}."
+        )
     source, max_length = planning.find_backbone(options)
     task = Task(method.only_components(), templates[0], (), None, max_length, int(options.seed))
     (generator := TextGenerator(source, task, templates)).place(options)
@@ -56,19 +61,24 @@ def new_answer_scorer(
     classes: Sequence[Label],
     names: Iterable[str],
 ) -> Made:
-    """`names` are the classes' words, unless the options have some."""
+    """Return an untrained answer scorer of the class `kind`, whose method must be an instance of `settings`.
+
+    `names` has the default answer text for each class, which `options.words` can override.
+    """
     method = compose(options.method)
     if (procedure := method.find(settings)) is None:
         raise JaxpromptError(f"This kind of model has one method, {settings.name!r}.")
     for name in ("views", "endpoint", "probabilities"):
-        procedure.require(not getattr(options, name), f"{name} is not used. Leave it out")
-    procedure.require(isinstance(options.words or {}, Mapping), "words is a dictionary from classes to their names")
-    given, known = {}, set(map(label_key, classes))
-    for label, own in cast(Mapping, options.words or {}).items():
-        procedure.require(label_key(label) in known, f"words has {label!r}, which is none of {listing(classes)}")
-        first = own if isinstance(own, str) or not isinstance(own, Sequence) else next(iter(own), None)
+        procedure.require(not getattr(options, name), f"the option {name} is not used. Leave it out")
+    procedure.require(
+        isinstance(options.words or {}, Mapping), "words must be a dictionary from classes to their names"
+    )
+    given, class_keys = {}, set(map(label_key, classes))
+    for label, value in cast(Mapping, options.words or {}).items():
+        procedure.require(label_key(label) in class_keys, f"words has {label!r}, which is none of {listing(classes)}")
+        first = value if isinstance(value, str) or not isinstance(value, Sequence) else next(iter(value), None)
         procedure.require(
-            isinstance(first, str) and bool(first.strip()), f"the class {label!r} needs a name, not {own!r}"
+            isinstance(first, str) and bool(first.strip()), f"the class {label!r} needs a name, not {value!r}"
         )
         given[label_key(label)] = str(first).strip()
     words = [given.get(label_key(label), name) for label, name in zip(classes, names, strict=True)]
@@ -85,7 +95,10 @@ def new_answer_scorer(
 def writing(
     generator: TextGenerator, options: GeneratorOptions, total: int
 ) -> Iterator[Callable[[Sequence[Row]], list[str]]]:
-    """A function from rows to texts, for `total` rows in all. At the end it says how many were cut off."""
+    """Yield a function that generates a text for each row, with a progress bar for `total` rows.
+
+    On exit, report how many texts were cut off by the length limit.
+    """
     decoding, cut, coverage = decoding_of(options), 0, Coverage(generator)
     rescoring = options.combine == "rescore" and len(generator.template_encoders) > 1
 
@@ -94,7 +107,7 @@ def writing(
         coverage.add(rows)
         if rescoring:
             found = generator.candidates(rows, decoding, options.stop, options.seed, bar.update)
-            texts = [max(own, key=own.__getitem__) for own in found]
+            texts = [max(scores, key=scores.__getitem__) for scores in found]
         else:
             texts = generator.write(rows, decoding, options.stop, options.seed, progress=bar.update)
         cut += sum(not whole for _, whole in texts)
@@ -125,6 +138,7 @@ def tune(generator: TextGenerator, runtime: Runtime, data: Pairs, dev: Pairs | N
 
 
 def decoding_of(options: Writing) -> Decoding:
+    """Check the generation options, and return them as the engine's decoding settings."""
     check_writing(options)
     return Decoding(
         int(options.max_new_tokens or _MOST_TOKENS),

@@ -24,9 +24,9 @@ class GenPet(Method):
     writes = needs_unlabelled = True
 
     samples: int = 2
-    """Texts drawn for each unlabelled input, from its candidates."""
+    """The number of targets to sample for each unlabelled input, from the teacher's candidates for it."""
     drop: float = 0.2
-    """The share of all candidates, the least likely, that is never drawn."""
+    """The fraction of all candidates to discard before sampling. Those with the lowest scores are discarded."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -45,8 +45,9 @@ class GenPet(Method):
         writing: Writing,
         runtime: Runtime,
     ) -> TextGenerator:
-        """Return a student with the first template, trained on `data` and on what the tuned `teacher` writes for
-        `pool`.
+        """Return a student that is trained on `data` and on the targets that `teacher` writes for `pool`.
+
+        The student uses the teacher's first template.
         """
         options, decoding = runtime.options, generation.decoding_of(writing)
         with progress_bar(options.verbose, "Writing", len(pool) * len(teacher.template_encoders), "text") as bar:
@@ -62,13 +63,16 @@ class GenPet(Method):
         return student
 
     def draw_targets(self, candidates: Sequence[dict[str, float]], random: Generator) -> list[list[str]]:
-        """For each input, from its candidates' scores."""
-        scores = sorted(score for own in candidates for score in own.values())
+        """Sample targets for each input, from the softmax of its candidates' scores.
+
+        An input whose candidates were all dropped gets none.
+        """
+        scores = sorted(score for by_text in candidates for score in by_text.values())
         least = scores[int(self.drop * len(scores))]
-        kept = [{text: score for text, score in own.items() if score >= least} for own in candidates]
+        kept = [{text: score for text, score in by_text.items() if score >= least} for by_text in candidates]
         return [
-            [list(own)[at] for at in random.choice(len(own), self.samples, p=softmax(list(own.values())))]
-            if own
+            [list(by_text)[at] for at in random.choice(len(by_text), self.samples, p=softmax(list(by_text.values())))]
+            if by_text
             else []
-            for own in kept
+            for by_text in kept
         ]

@@ -1,4 +1,4 @@
-"""LOTClass (Meng et al. 2020): a classifier from the names of its classes and some unlabelled texts."""
+"""LOTClass (Meng et al. 2020), which trains a classifier from only the class names and some unlabelled texts."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -45,18 +45,18 @@ class LotClass(Strategy):
     needs_labels = False
 
     matches: int = 20
-    """A word points to a class if more than this many of its 50 substitutes are in that class's vocabulary."""
+    """A word indicates a class if more than this many of its top 50 replacements are in the class's vocabulary."""
     least: int = 10
-    """Each class needs more texts than this with such a word, or with its name."""
+    """Each class needs more than this many texts that contain a word that indicates it, or its name."""
     most: int = 500
-    """Of those words, the most that a class is trained on."""
+    """The maximum number of occurrences of indicative words to take from each class."""
     epochs: float = 1.0
-    """Of self-training; 0 leaves it out."""
+    """The number of epochs of self-training. With 0, self-training is skipped."""
     rate_factor: float = 0.05
-    """Self-training's learning rate, as a share of the first stage's."""
+    """The learning rate of self-training, as a fraction of the first stage's learning rate."""
 
     def fit(self, data: TrainingData, runtime: Runtime) -> PromptModel:
-        self.require(data.train is None, "no labelled rows are used. Give only unlabelled texts and words")
+        self.require(data.train is None, "labelled rows are not used. Give only unlabelled texts and words")
         options, pool = runtime.options, data.unlabelled
         assert data.words is not None
         reader = planning.new_model(
@@ -94,20 +94,26 @@ class LotClass(Strategy):
     def telling_words(
         self, model: PromptModel, examples: Sequence[Example], words: Sequence[Sequence[str]], progress: Progress
     ) -> tuple[Labelled, list[list[str]]]:
-        """As many texts for each class, half with its telling word masked; and each class's vocabulary."""
+        """Return the examples for masked category prediction, and each class's category vocabulary.
+
+        Every class gets the same number of examples. In about half of them, the word that indicates the class is
+        masked.
+        """
         tokenizer, classes = model.tokenizer, model.task.classes
         names, seen = (
-            [_name_tokens(tokenizer, own) for own in words],
-            {token for (own,) in examples for token in own.ids},
+            [_name_tokens(tokenizer, class_words) for class_words in words],
+            {token for (encoded,) in examples for token in encoded.ids},
         )
-        for label, own in zip(classes, names, strict=True):
+        for label, name_ids in zip(classes, names, strict=True):
             rule = f"no text has a word of the class {label!r} that is one token. Give it a commoner word"
-            self.require(not seen.isdisjoint(own), rule)
-        texts, places, tokens, substitutes = _substitutes(model, examples, progress)
-        vocabularies = _vocabularies(tokenizer, names, [substitutes[np.isin(tokens, own)] for own in names])
+            self.require(not seen.isdisjoint(name_ids), rule)
+        texts, positions, tokens, substitutes = _substitutes(model, examples, progress)
+        vocabularies = _vocabularies(tokenizer, names, [substitutes[np.isin(tokens, name_ids)] for name_ids in names])
         random, pointing = np.random.default_rng([model.task.seed, 14]), []
-        for label, own, vocabulary in zip(classes, names, vocabularies, strict=True):
-            found = np.flatnonzero((np.isin(substitutes, vocabulary).sum(axis=1) > self.matches) | np.isin(tokens, own))
+        for label, name_ids, vocabulary in zip(classes, names, vocabularies, strict=True):
+            found = np.flatnonzero(
+                (np.isin(substitutes, vocabulary).sum(axis=1) > self.matches) | np.isin(tokens, name_ids)
+            )
             count = len(set(texts[found].tolist()))
             self.require(
                 count > self.least,
@@ -116,12 +122,12 @@ class LotClass(Strategy):
             )
             pointing.append(random.permutation(found)[: self.most])
         each, taught = sum(map(len, pointing)) // len(classes), []
-        for at in np.concatenate([np.resize(own, each) for own in pointing]).tolist():
-            (prompt,), place = examples[texts[at]], int(places[at])
-            ids = [*prompt.ids[:place], tokenizer.mask, *prompt.ids[place + 1 :]]
-            # Prediction reads the first token of a whole text, and learns little from the masks alone.
-            taught.append((prompt._replace(ids=ids, output_positions=[place]) if random.random() < 0.5 else prompt,))
-        spelled = [[tokenizer.token_texts[token].strip() for token in own] for own in vocabularies]
+        for at in np.concatenate([np.resize(indices, each) for indices in pointing]).tolist():
+            (prompt,), position = examples[texts[at]], int(positions[at])
+            ids = [*prompt.ids[:position], tokenizer.mask, *prompt.ids[position + 1 :]]
+            # Prediction reads the first token of an unmasked text, which masked examples alone would train poorly.
+            taught.append((prompt._replace(ids=ids, output_positions=[position]) if random.random() < 0.5 else prompt,))
+        spelled = [[tokenizer.token_texts[token].strip() for token in vocabulary] for vocabulary in vocabularies]
         return Labelled(taught, np.repeat(np.arange(len(classes)), each)), spelled
 
     def self_train(
@@ -132,11 +138,11 @@ class LotClass(Strategy):
         wanted, history = round(self.epochs * len(examples)), model.history
         order = np.resize(random.permutation(len(examples)), wanted)
         rate = self.rate_factor * recipe.learning_rate
-        for places in np.array_split(order, -(-wanted // size)) if wanted else ():
-            texts, steps = [examples[at] for at in places.tolist()], -(-len(places) // recipe.rows_per_step)
+        for indices in np.array_split(order, -(-wanted // size)) if wanted else ():
+            texts, steps = [examples[at] for at in indices.tolist()], -(-len(indices) // recipe.rows_per_step)
             targets = np.asarray(F.sharpened_targets(model.probabilities(model.run(texts, Network.logits))))
             stage = Stage((Term(soft_target_loss, Labelled(texts, targets).visit, "self-training"),))
-            if recipe.optimizer.is_custom:  # it has a rate of its own, which only this factor can lower
+            if recipe.optimizer.is_custom:  # a custom optimizer sets its own rate, which only this factor can lower
                 stage = stage._replace(rate_factor=self.rate_factor)
             objective = Objective(texts, (stage,), dict.fromkeys((CLASS_VECTORS, CLASS_BIASES), rate))
             short = replace(recipe, steps=steps, check_every=steps, learning_rate=rate, flat_loss=0.0)
@@ -147,7 +153,10 @@ class LotClass(Strategy):
 
 
 def _substitutes(model: PromptModel, examples: Sequence[Example], progress: Progress) -> tuple[np.ndarray, ...]:
-    """For each token of each text: the text's number, the place, the token, and what the model would put there."""
+    """Return four arrays with an entry for each token of each text, except special tokens.
+
+    They hold the text's index, the token's position, its id, and the ids of the model's likeliest replacements for it.
+    """
     found = []
     for batch, likeliest in prediction.run(model.network, model.prediction_params(), examples, _likeliest):
         tokens = batch.tokens
@@ -166,20 +175,28 @@ def _likeliest(network: Network, params: Params, batch: Batch) -> Array:
 
 
 def _name_tokens(tokenizer: Tokenizer, names: Sequence[str]) -> list[int]:
-    """The spellings that are one token. One with no space before it must be a capital, or it may end another word."""
+    """Return the ids of the spellings of `names` that are a single token.
+
+    A spelling with no leading space must be capitalised, because otherwise it could be the end of another word.
+    """
     spellings = [form for name in names for form in (f" {name}", f" {name.lower()}", f" {name.title()}", name.title())]
     return list(dict.fromkeys(ids[0] for ids in tokenizer.encode(spellings) if len(ids) == 1))
 
 
 def _vocabularies(tokenizer: Tokenizer, names: list[list[int]], substitutes: list[np.ndarray]) -> list[list[int]]:
+    """Return each class's category vocabulary, which is the most frequent replacements for its name.
+
+    Stop words, tokens that are not words and tokens that several classes share are left out, unless they are the name.
+    """
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
     def telling(token: int) -> bool:
         word = tokenizer.token_texts[token].strip().lower() if token < len(tokenizer.token_texts) else ""
         return owners[token] == 1 and word.isalpha() and len(word) > 1 and word not in ENGLISH_STOP_WORDS
 
-    common = [[token for token, _ in Counter(own.ravel().tolist()).most_common(_VOCABULARY)] for own in substitutes]
-    owners = Counter(token for own in common for token in own)
+    common = [[token for token, _ in Counter(ids.ravel().tolist()).most_common(_VOCABULARY)] for ids in substitutes]
+    owners = Counter(token for frequent in common for token in frequent)
     return [
-        [token for token in own if token in name or telling(token)] for own, name in zip(common, names, strict=True)
+        [token for token in frequent if token in name or telling(token)]
+        for frequent, name in zip(common, names, strict=True)
     ]

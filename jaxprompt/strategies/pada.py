@@ -41,10 +41,11 @@ class Pada(Strategy):
     training_fields = (DOMAIN,)
 
     features: int = 5
-    """How many of its domain's words a prompt has."""
+    """The number of domain-related features (words) in each prompt."""
     writing: float = 0.2
-    """The share of the training examples that teach it to write the prompt."""
+    """The fraction of the training examples that teach the model to write the prompt, instead of to classify."""
     beams: int = 1
+    """The number of beams with which the prompt is generated."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -88,17 +89,20 @@ class Pada(Strategy):
 
 
 def domain_features(texts: Sequence[str], domains: Sequence[str]) -> dict[str, list[str]]:
-    """Each domain's words, by their mutual information with it, less those that are mostly found elsewhere."""
+    """Return each domain's characteristic words, ranked by their mutual information with the domain.
+
+    Words that mostly occur in other domains are left out.
+    """
     from sklearn.feature_extraction.text import CountVectorizer
 
     counter = CountVectorizer(binary=True, token_pattern=r"\b[^\W\d]{2,}\b|$")  # never an empty vocabulary
     present, words = counter.fit_transform(texts), counter.get_feature_names_out()
     everywhere, features = np.ravel(present.sum(axis=0)), {}
     for domain in dict.fromkeys(domains):
-        own = np.array(domains) == domain
-        inside = np.ravel(present[own].sum(axis=0))
+        in_domain = np.array(domains) == domain
+        inside = np.ravel(present[in_domain].sum(axis=0))
         elsewhere = everywhere - inside
-        cells = inside, elsewhere, own.sum() - inside, (~own).sum() - elsewhere
+        cells = inside, elsewhere, in_domain.sum() - inside, (~in_domain).sum() - elsewhere
         information = sum(xlogy(cell, cell) for cell in cells)
         information -= xlogy(everywhere, everywhere) + xlogy(len(texts) - everywhere, len(texts) - everywhere)
         ranked = np.argsort(-information, kind="stable")
@@ -108,6 +112,8 @@ def domain_features(texts: Sequence[str], domains: Sequence[str]) -> dict[str, l
 
 
 class DomainPrompter(AnswerScorer):
+    """PADA's predictor, which generates a prompt for each text and then scores the class names given that prompt."""
+
     name = "domain-prompter"
 
     @property
@@ -115,7 +121,10 @@ class DomainPrompter(AnswerScorer):
         return self.task.method.get(Pada)
 
     def pairs(self, data: LabelledRows, domains: Sequence[str], features: dict[str, list[str]], writing: bool) -> Pairs:
-        """Each row to classify from its true prompt and, if `writing`, some to write that prompt for."""
+        """Return input and target texts that teach the model to classify each row, given its reference prompt.
+
+        If `writing` is true, add examples that teach the model to generate the prompt.
+        """
         texts, share = list(map(_labelled_text, data.rows)), self.settings.writing
         prompts = self._true_prompts(texts, domains, features)
         count = round(writing * len(texts) * share / (1 - share))
@@ -141,7 +150,7 @@ class DomainPrompter(AnswerScorer):
         return [_prompted(prompt.text, text) for prompt, text in zip(written, texts, strict=True)]
 
     def _true_prompts(self, texts: Sequence[str], domains: Sequence[str], features: dict[str, list[str]]) -> list[str]:
-        """The domain's name, and those of its features that are nearest to any of the text's tokens."""
+        """Return each text's reference prompt: the domain's name, and its features nearest to the text's tokens."""
         table, prompts = to_host(self.backbone.params["embeddings.words"]), []
         vectors = {
             domain: np.array([table[ids].mean(axis=0) for ids in self.tokenizer.encode(words)]).reshape(
@@ -158,7 +167,10 @@ class DomainPrompter(AnswerScorer):
 
 
 def _labelled_text(row: Row) -> str:
-    """The first of a pair may have no full stop to end it."""
+    """Return the row as one text.
+
+    Several fields are prefixed with their names, since a field may not end in a full stop.
+    """
     return " ".join(f"{field}: " * (len(row) > 1) + text.strip() for field, text in row.items())
 
 

@@ -45,25 +45,29 @@ class Pet(Strategy):
     needs_labels = False
 
     repeats: int = 1
-    """Teachers for each template. The paper has 3."""
+    """The number of teachers for each template. The paper uses 3."""
     temperature: float = 2.0
+    """The softmax temperature of the distillation loss."""
     mlm: float = 0.0
     """The weight of the teachers' masked-language-model loss on the unlabelled texts. The paper's is 1e-4."""
     generations: int = 1
-    """More than 1 is iPET, in which the teachers label texts for one another."""
+    """The number of generations of teachers. More than 1 is iPET, in which the teachers label texts for one another."""
     growth: int = 5
-    """How many times more rows each generation trains on."""
+    """The factor by which the training set grows in each generation."""
     share: float = 0.25
-    """Of the other teachers, those that label for each one."""
+    """The fraction of the other teachers that label the training texts for each teacher."""
     student_model: str | None = None
-    """By default the teachers', if that is a masked model."""
+    """The student's backbone. By default it is the teachers' backbone, if that is a masked language model."""
     student_steps: int | None = None
+    """The number of steps to train the student for. By default the recipe decides."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require(self.temperature > 0, "temperature must be above 0")
         self.require(self.share <= 1, "share must be at most 1")
-        self.require(self.repeats <= 100 and self.generations <= 20, "repeats is at most 100, and generations 20")
+        self.require(
+            self.repeats <= 100 and self.generations <= 20, "repeats must be at most 100, and generations at most 20"
+        )
 
     def backbones(self, options: Options) -> list[str]:
         return [*super().backbones(options), *filter(None, [self.student_model])]
@@ -86,17 +90,23 @@ class Pet(Strategy):
         return student
 
     def quotas(self, counts: np.ndarray, generation: int, pool: int) -> np.ndarray:
-        """How many texts of each class a generation adds to the labelled rows, which have these `counts`."""
+        """Return how many pseudo-labelled texts of each class a generation adds to the labelled rows.
+
+        `counts` has the number of labelled rows in each class, and `pool` is the number of unlabelled texts.
+        """
         labelled = int(counts.sum())
         if labelled:
             return min(labelled * (self.growth**generation - 1), pool) * counts // labelled
         return np.full(len(counts), max(1, min(_FIRST_SIZE * self.growth ** (generation - 1), pool) // len(counts)))
 
-    def labellers(self, own: int, teachers: int, random: Generator) -> np.ndarray:
-        others = np.delete(np.arange(teachers), own) if teachers > 1 else np.array([own])
+    def labellers(self, teacher: int, teachers: int, random: Generator) -> np.ndarray:
+        """Return the indices of the randomly chosen teachers that label texts for the teacher at index `teacher`."""
+        others = np.delete(np.arange(teachers), teacher) if teachers > 1 else np.array([teacher])
         return random.choice(others, max(1, round(self.share * len(others))), replace=False)
 
     def with_mlm(self, model: PromptModel, pool: Sequence[Row], objective: Objective) -> Objective:
+        """Return the objective with a masked-language-model loss on `pool` added, unless `mlm` is 0."""
+
         def draw(visits: Sequence[Visit]) -> Labelled:
             randoms, examples = model.visit_randoms(visits, stream=3), []
             rows = [pool[int(random.integers(len(pool)))] for random in randoms]
@@ -110,30 +120,43 @@ class Pet(Strategy):
 
 
 def draw_pseudo_labelled(logits: np.ndarray, quotas: np.ndarray, random: Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Places in the pool, and their labels. A class that is never predicted takes its most probable texts."""
-    shares, predicted, places = softmax(logits.astype(np.float64), axis=1), logits.argmax(axis=1), []
+    """Sample `quotas[c]` texts that are predicted as each class c, and return their indices and labels.
+
+    A class that is never predicted gets the texts for which its probability is highest.
+    """
+    shares, predicted, indices = softmax(logits.astype(np.float64), axis=1), logits.argmax(axis=1), []
     for label, quota in enumerate(quotas):
-        own = np.flatnonzero(predicted == label)
-        if not len(own):
-            places.append(np.resize(np.argsort(-shares[:, label], kind="stable"), quota))
+        candidates = np.flatnonzero(predicted == label)
+        if not len(candidates):
+            indices.append(np.resize(np.argsort(-shares[:, label], kind="stable"), quota))
             continue
-        own = np.tile(own, max(1, -(-quota // len(own))))
-        places.append(random.choice(own, quota, replace=False, p=shares[own, label] / shares[own, label].sum()))
-    return np.concatenate(places), np.repeat(np.arange(len(quotas)), quotas)
+        candidates = np.tile(candidates, max(1, -(-quota // len(candidates))))
+        indices.append(
+            random.choice(
+                candidates, quota, replace=False, p=shares[candidates, label] / shares[candidates, label].sum()
+            )
+        )
+    return np.concatenate(indices), np.repeat(np.arange(len(quotas)), quotas)
 
 
 def _teacher_options(options: Options, settings: Pet, data: TrainingData) -> Options:
-    """An ensemble of a model for each template and repeat, which by default has PET's accuracy weights."""
+    """Return the options for an ensemble with a separate model for each template and repeat.
+
+    By default, the members are weighted by accuracy as in PET, if there are labelled rows and label words.
+    """
     method = compose(options.method)
     rule = method.find(Ensemble) or Ensemble("accuracy" if data.train and data.words else "uniform")
-    settings.require(not rule.shared and rule.rule != "soft", "each teacher is a model of its own, tuned by itself")
+    settings.require(
+        not rule.shared and rule.rule != "soft",
+        "each teacher is tuned separately, so the ensemble cannot be shared or use the rule 'soft'",
+    )
     parts = list(method)
     for part in parts:
         part.require(data.train is not None or not part.needs_labels, "some labelled rows are needed too")
         settings.require(settings.generations == 1 or not part.keeps_examples, f"{part.name!r} allows one generation")
     each = prompting.member_options(options) * (1 if options.probabilities else settings.repeats)
-    template: Any = [own.template for own in each]
-    words: Any = [own.words for own in each]
+    template: Any = [member.template for member in each]
+    words: Any = [member.words for member in each]
     return replace(options, method=[*parts, replace(rule, shared=False)], template=template, words=words)
 
 
@@ -148,9 +171,10 @@ def _teach(settings: Pet, data: TrainingData, runtime: Runtime) -> tuple[Ensembl
     settings.require(tuned or settings.generations == 1, "further generations need teachers with weights to tune")
     trains_masked = tuned and config and config.kind == "masked" and (data.train or settings.generations > 1)
     settings.require(
-        bool(trains_masked) or not settings.mlm, "mlm needs teachers that are masked models, and are tuned"
+        bool(trains_masked) or not settings.mlm,
+        "mlm needs teachers that are masked models and are tuned. Leave out mlm",
     )
-    planning.find_backbone(_student_options(options, settings, data, teachers))  # a wrong name should cost no training
+    planning.find_backbone(_student_options(options, settings, data, teachers))  # report a wrong name before training
 
     def label() -> np.ndarray:
         with progress_bar(options.verbose, "Labelling", len(pool) * teachers.prompts_per_row(), "prompt") as bar:
@@ -173,8 +197,10 @@ def _teach(settings: Pet, data: TrainingData, runtime: Runtime) -> tuple[Ensembl
             random = np.random.default_rng([options.seed, 9, generation, at])
             others = settings.labellers(at, len(models), random)
             combined = np.asarray(F.average_log_probs(logits[others], F.accuracy_weights(weights[others])))
-            places, labels = draw_pseudo_labelled(combined, quotas, random)
-            rows = LabelledRows([*gold.rows, *(pool[own] for own in places)], np.concatenate([gold.labels, labels]))
+            indices, labels = draw_pseudo_labelled(combined, quotas, random)
+            rows = LabelledRows(
+                [*gold.rows, *(pool[index] for index in indices)], np.concatenate([gold.labels, labels])
+            )
             recipe = planning.choose_recipe(options, len(rows.rows), model.source.config.depth)
             jobs.append(TrainingJob(model, rows, recipe, data.dev, reshape=partial(settings.with_mlm, model, pool)))
         teachers.place(options, recipe.train_layers)
@@ -187,7 +213,7 @@ def _teach(settings: Pet, data: TrainingData, runtime: Runtime) -> tuple[Ensembl
 
 
 def _student_options(options: Options, settings: Pet, data: TrainingData, teachers: EnsemblePredictor) -> Options:
-    """A student that is the teachers' own model is tuned as they were."""
+    """Return the student's options. A student with the teachers' backbone also inherits their training options."""
     model: Any
     kept = ["precision", "verbose", "devices", "shard", "seed", "batch_size", "gradient_accumulation", "recipe"]
     model, models = settings.student_model, teachers.models
@@ -196,12 +222,14 @@ def _student_options(options: Options, settings: Pet, data: TrainingData, teache
         tuned = options.train_layers != 0 and not any(part.freezes_backbone for part in teachers.task.method)
         kept += ["max_length", *["train_layers", "learning_rate", *OPTIMIZER_OPTIONS] * tuned]
     template: Any = prompting.given_fields(options) and "{sep}".join(f"{{{field}}}" for field in data.fields)
-    own = Options(model, template, method="finetune", steps=settings.student_steps)
-    return replace(own, **{name: getattr(options, name) for name in kept})
+    student_options = Options(model, template, method="finetune", steps=settings.student_steps)
+    return replace(student_options, **{name: getattr(options, name) for name in kept})
 
 
 @dataclass(frozen=True)
 class _Distillation:
+    """The distillation loss between the student's logits and the teachers' logits."""
+
     __name__ = "distillation"
     temperature: float
 

@@ -1,4 +1,4 @@
-"""Turning options and data into a task and a recipe. Every mistake found here costs no model load."""
+"""Building predictors and training recipes from the options. Mistakes are reported before any weights load."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -35,7 +35,7 @@ _ADAMW_DECAY = 0.01
 def new_predictor(
     options: Options, fields: Sequence[str], classes: Sequence[Label], words: Words | None, labelled: bool
 ) -> Predictor:
-    """Of whichever kind the options name."""
+    """Return an untrained predictor of the kind that the options name: a local model, an API or saved probabilities."""
     if options.endpoint is None and not options.probabilities:
         return new_model(options, fields, classes, words, labelled)
     method, kind = compose(options.method), "behind an API" if options.endpoint else "that is only saved probabilities"
@@ -43,7 +43,7 @@ def new_predictor(
         if part.needs_weights or (part.keeps_examples and not options.endpoint):
             raise JaxpromptError(f"The method {part.name!r} cannot work with a model {kind}.")
     if words is None:
-        raise JaxpromptError(f"A model {kind} needs words, which give each class a label word.")
+        raise JaxpromptError(f"A model {kind} needs words. Give each class a label word with --words (or words=).")
     method = method.settled(FitContext(labelled, True, False))
     template = method.framing.template(given_template(options), fields)
     max_length = int(options.max_length or _API_MAX_LENGTH)
@@ -63,7 +63,10 @@ def new_model(
     labelled: bool,
     sibling: PromptModel | None = None,
 ) -> PromptModel:
-    """A `sibling` has the same model, which then need not be located or its tokenizer read again."""
+    """Return an untrained local model for the options.
+
+    `sibling` is an existing model with the same backbone, whose located files and tokenizer are reused.
+    """
     source, max_length = find_backbone(options, sibling)
     tokenizer = sibling.tokenizer if sibling else Tokenizer(source)
     task = new_task(options, fields, classes, words, labelled, tokenizer, max_length)
@@ -79,6 +82,7 @@ def new_task(
     tokenizer: Tokenizer,
     max_length: int,
 ) -> Task:
+    """Return the task that the options describe, with the method's defaults, template and label words filled in."""
     layers, method = _train_layers(options), compose(options.method)
     everything = layers == "all" or (layers is None and options.recipe == "paper")
     supplier = next((part for part in method if part.supplies_words), None)
@@ -94,7 +98,10 @@ def new_task(
 def new_reader(
     options: Options, template: Template, classes: Sequence[Label], sibling: PromptModel | None
 ) -> PromptModel:
-    """A model that stays frozen, and is given `template` as it is. It shares a `sibling`'s weights."""
+    """Return a frozen model for extracting features, which uses `template` unchanged.
+
+    If `sibling` is given, the new model shares its weights.
+    """
     source, longest = find_backbone(replace(options, max_length=None), sibling)
     max_length = min(options.max_length, source.config.max_length) if options.max_length else longest
     task = Task(compose(options.method), template, tuple(classes), None, int(max_length), int(options.seed))
@@ -107,7 +114,7 @@ def _placed(options: Options, model: PromptModel) -> PromptModel:
 
 
 def find_backbone(options: Options, sibling: PromptModel | None = None) -> tuple[Source, int]:
-    """With the most tokens that a prompt may have."""
+    """Return the source of the pretrained model, and the maximum number of tokens in a prompt."""
     model = MASKED_MODEL if options.model is None else options.model
     if (Path(model) / MANIFEST).is_file() and not (Path(model) / "config.json").exists():
         raise JaxpromptError(
@@ -117,12 +124,14 @@ def find_backbone(options: Options, sibling: PromptModel | None = None) -> tuple
     source = sibling.source if sibling else locate(model)
     longest = source.config.max_length
     if (options.max_length or 0) > longest:
-        raise JaxpromptError(f"max_length={options.max_length} is more than the {longest} tokens that {model} reads.")
+        raise JaxpromptError(
+            f"max_length={options.max_length} is more than the {longest} tokens that {model} reads. Lower it."
+        )
     return source, int(options.max_length or min(longest, _DEFAULT_MAX_LENGTH))
 
 
 def require_zero_shot(options: Options, unlabelled: bool) -> None:
-    """Refuse a method that cannot do without labels."""
+    """Raise an error if a component needs labelled rows. `unlabelled` says whether there are unlabelled texts."""
     method = compose(options.method)
     for part in method:
         if part.needs_labels and not (unlabelled and part.learns_unlabelled):
@@ -131,13 +140,14 @@ def require_zero_shot(options: Options, unlabelled: bool) -> None:
 
 
 def ready_to_train(options: Options, predictor: Predictor, rows: int) -> Recipe:
-    """The recipe for that many rows. The scorer is placed where there is room to follow it."""
+    """Return the recipe for this number of rows, and place the predictor on devices with enough memory to train it."""
     recipe = choose_recipe(options, rows, local_models(predictor)[0].source.config.depth)
     predictor.place(options, recipe.train_layers)
     return recipe
 
 
 def choose_recipe(options: Options, rows: int, depth: int) -> Recipe:
+    """Return the training hyperparameters for `rows` training rows and a backbone of `depth` layers."""
     check_trainable(options)
     layers = _train_layers(options)
     if layers is not None and layers != "all" and layers > depth:
@@ -166,9 +176,10 @@ def choose_recipe(options: Options, rows: int, depth: int) -> Recipe:
 
 
 def _train_layers(options: Options) -> Layers | None:
+    """Return the number of top layers to train, "all", or None to use the recipe's default."""
     given = [name for name in TRAINING_OPTIONS if getattr(options, name)]
     for part in compose(options.method):
-        rule = f"the backbone stays frozen, and only its own settings apply. Leave out {listing(given)}"
+        rule = f"the backbone stays frozen, so training options do not apply. Leave out {listing(given)}"
         part.require(not (part.needs_frozen_backbone and given), rule)
     frozen = options.train_layers is None and any(part.freezes_backbone for part in compose(options.method))
     return 0 if frozen else options.train_layers

@@ -1,6 +1,4 @@
-"""What happens before and after the engine trains a model: building its objective and parameters, and keeping the
-result.
-"""
+"""The steps before and after training: building a model's objective and parameters, and storing the result."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,22 +27,26 @@ _ROWS_PER_CLASS_MEAN = 16
 
 
 def has_weights_to_train(model: PromptModel, recipe: Recipe) -> bool:
+    """Return whether training would update anything: backbone layers, a new head or a component's parameters."""
     adds = any(part.needs_weights and not part.needs_frozen_backbone for part in model.task.method)
     return adds or recipe.train_layers != 0 or model.verbalizer is None
 
 
 def store_examples(predictor: Predictor, data: LabelledRows) -> None:
-    """Start afresh, with the rows that the method keeps, if it keeps any."""
+    """Clear the predictor's trained parameters, and store the rows if its method keeps examples."""
     keeps = any(part.keeps_examples for part in predictor.task.method)
     predictor.set_state({}, new_memory(data) if keeps else None)
     if predictor.preamble:
-        predictor.choose(data.rows[:1])  # refuses settings that these rows cannot meet
+        predictor.choose(data.rows[:1])  # raises now if these rows cannot supply the demonstrations
 
 
 def choose_objective(
     model: PromptModel, data: LabelledRows, dev: LabelledRows | None, stored: LabelledRows | None = None
 ) -> tuple[Objective, Labelled | None]:
-    """What to minimise, and the dev set's prompts. This reads no weights."""
+    """Return the training objective and the encoded dev set, without loading any weights.
+
+    This also resets the model. If its method keeps examples, the model stores `stored`, or by default `data`.
+    """
     method = model.task.method
     store_examples(model, stored or data)
     training = Labelled(model.examples(data.rows), data.labels)
@@ -56,19 +58,19 @@ def choose_objective(
 
 
 def rate_of(part: Component, recipe: Recipe) -> float:
-    """The learning rate of the parameters that `part` adds."""
+    """Return the learning rate of the parameters that the component `part` adds."""
     return recipe.learning_rate if recipe.one_rate or part.prompt_rate is None else part.prompt_rate
 
 
 def add_parameters(
     model: PromptModel, data: LabelledRows, objective: Objective, recipe: Recipe, others: Sequence[PromptModel] = ()
 ) -> tuple[Params, Objective]:
-    """The parameters to start from, and the objective with the rates of those that the method adds.
+    """Return the initial parameters, and the objective with a learning rate for each parameter that the method adds.
 
-    `others` share the learner's weights, under their own templates.
+    `others` are models that share the weights of `model` and have different templates.
     """
     method, random = model.task.method, np.random.default_rng([model.task.seed, 2])
-    own_rates = {part: rate_of(part, recipe) for part in method}
+    component_rates = {part: rate_of(part, recipe) for part in method}
     params = model.params()
     rates: dict[str, float] = {}
 
@@ -76,19 +78,19 @@ def add_parameters(
         params.update(model.placement.put({name: to_host(array).astype(np.float32) for name, array in arrays.items()}))
         rates.update(dict.fromkeys(arrays, rate))
 
-    for part, rate in own_rates.items():
+    for part, rate in component_rates.items():
         add(part.prepare(model, model.support or data.rows, no_progress), 0.0)
         add(part.initial_params(model, random), rate)
     if isinstance(model.head, VectorHead):
-        rate = next((own_rates[part] for part in method if part.soft_verbalizer), recipe.learning_rate)
+        rate = next((component_rates[part] for part in method if part.soft_verbalizer), recipe.learning_rate)
         examples = [objective.examples, *(other.examples(data.rows) for other in others)]
-        each = [_class_vectors(model, params, Labelled(own, data.labels)) for own in examples]
-        add({name: np.concatenate([to_host(own[name]) for own in each]) for name in each[0]}, rate)
+        heads = [_class_vectors(model, params, Labelled(prompts, data.labels)) for prompts in examples]
+        add({name: np.concatenate([to_host(head[name]) for head in heads]) for name in heads[0]}, rate)
     return params, replace(objective, added=rates)
 
 
 def conclude(predictor: Predictor, trained_params: Params, dev: LabelledRows | None) -> None:
-    """Give the scorer what training made, and let its method settle what depends on that."""
+    """Store the trained parameters in the predictor, and run the components' hooks that follow training."""
     for part in predictor.task.method:
         trained_params = part.finish(trained_params)
     predictor.set_state(trained_params, predictor.memory)
@@ -101,6 +103,7 @@ def conclude(predictor: Predictor, trained_params: Params, dev: LabelledRows | N
 
 
 def _redraw(model: PromptModel, data: LabelledRows, visits: Sequence[Visit]) -> Labelled:
+    """Encode the rows of a training batch with newly drawn demonstrations."""
     chosen = [visit.example for visit in visits]
     rows = [data.rows[at] for at in chosen]
     shown = model.demonstrations(rows, model.visit_randoms(visits))
@@ -108,9 +111,10 @@ def _redraw(model: PromptModel, data: LabelledRows, visits: Sequence[Visit]) -> 
 
 
 def _class_vectors(model: PromptModel, params: Params, data: Labelled) -> Params:
-    """Start from the label words' mean output embeddings or, with no words, as the nearest-mean classifier.
+    """Return the initial weights and biases of the classification head.
 
-    A random start would make the first steps bend the layers to fit it.
+    They are the mean output embeddings of the label words or, with no label words, a nearest-mean classifier. With a
+    random head, the first steps would distort the pretrained layers to fit it.
     """
     if model.verbalizer is not None:
         shares, ids = model.verbalizer.weights.sum(axis=0).T, model.verbalizer.word_ids
@@ -132,7 +136,7 @@ def _head_features(network: Network, params: Params, batch: Batch) -> Array:
 
 
 def with_targets(loss: Any, targets: np.ndarray, objective: Objective) -> Objective:
-    """Train towards a row of `targets` for each example, and not its label."""
+    """Return the objective with its task loss replaced by `loss`, which takes rows of `targets` instead of labels."""
     draw = objective.terms[-1].draw
 
     def draw_targets(visits: Sequence[Visit]) -> Labelled:

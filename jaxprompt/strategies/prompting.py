@@ -1,4 +1,4 @@
-"""What the options give: templates, their fields, label words and views."""
+"""Reading and checking the templates, fields, label words and views that the options give."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,7 +19,10 @@ Words = dict[Label, tuple[str, ...]]
 
 
 def member_options(options: Options) -> list[Options]:
-    """One for each member of an ensemble, or one alone. None of them has a list of templates or of words."""
+    """Return the options of each ensemble member, with one template and one set of label words each.
+
+    If the options describe no ensemble, the list has one item.
+    """
     templates, words = _listed(options.template), _listed(options.words)
     count = max(len(templates), len(words))
     if not {len(templates), len(words)} <= {1, count} - {0}:
@@ -38,7 +41,7 @@ def _listed(given: Any) -> list[Any]:
 
 
 def given_template(options: Options) -> Template | None:
-    """The first, if there are several."""
+    """Return the parsed template from the options, or None. If there are several templates, return the first."""
     check_options(options)
     text: Any = member_options(options)[0].template
     template = None if text is None else parse_template(text)
@@ -48,19 +51,25 @@ def given_template(options: Options) -> Template | None:
 
 
 def given_layout(options: Options) -> str | None:
-    """A template with no mask, which only says how the fields of a row read as one text."""
+    """Return the template's text if it has no mask, or else None.
+
+    Such a template only says how to join a row's fields into one text.
+    """
     template = given_template(options)
     return template.text if template and not template.masks else None
 
 
 def given_fields(options: Options) -> Sequence[str] | None:
-    """None leaves it to the data."""
+    """Return the fields that the templates use, or None if they name none and the data must decide."""
     templates = filter(None, map(given_template, member_options(options)))
     return tuple(dict.fromkeys(field for template in templates for field in template.fields)) or None
 
 
 def given_words(options: Options) -> Words | None:
-    """The classes of `words` in sorted order, each with its first member's words; None if the method uses none."""
+    """Return each class's label words, sorted by class, or None if none are given or the method uses none.
+
+    For an ensemble, return the first member's words, after checking that all members have the same classes.
+    """
     first, *others = map(_member_words, member_options(options))
     for other in others:
         if set(map(label_key, other or ())) != set(map(label_key, first or ())):
@@ -71,8 +80,8 @@ def given_words(options: Options) -> Words | None:
 
 
 def words_in_order(words: Words, classes: Sequence[Label]) -> Words:
-    """With the classes spelled and ordered as given."""
-    by_key = {label_key(label): own for label, own in words.items()}
+    """Return `words` with its keys spelled and ordered as in `classes`."""
+    by_key = {label_key(label): class_words for label, class_words in words.items()}
     return {label: by_key[label_key(label)] for label in classes}
 
 
@@ -96,14 +105,15 @@ def _member_words(options: Options) -> Words | None:
                 "Put the columns in the template, and give each class a fixed word, such as 'first' or 'second'."
             )
         if not isinstance(label := label.item() if isinstance(label, np.generic) else label, str | int | float):
-            raise JaxpromptError(f"A label is one name or number, not {label!r}.")
+            raise JaxpromptError(f"Each class in words must be one name or number, not {label!r}.")
         if label_key(label) in map(label_key, words):
-            raise JaxpromptError(f"words names the class {label!r} twice.")
+            raise JaxpromptError(f"words names the class {label!r} twice. Remove one of them.")
         words[label] = choices
     return {label: words[label] for label in sort_labels(words)}
 
 
 def given_views(options: Options, template: Template) -> tuple[Template, ...]:
+    """Return the parsed view templates, after checking that they use only the fields of `template`."""
     listed = isinstance(options.views, Iterable) and not isinstance(options.views, str)
     texts: Any = () if options.views is None else options.views if listed else [options.views]
     views = tuple(parse_template(text).require_mask() for text in texts)

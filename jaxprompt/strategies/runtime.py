@@ -19,6 +19,8 @@ if TYPE_CHECKING:  # orbax is slow to import, and most fits do not need it
 
 @dataclass(frozen=True)
 class Runtime:
+    """The options, checkpoints and callbacks that a strategy uses during one fit."""
+
     options: Options
     """The estimator's options, or a sweep trial's."""
     checkpoint_seconds: float = 300.0
@@ -26,11 +28,14 @@ class Runtime:
     checkpoint_at_checks: bool = True
     """Whether a checkpoint is also saved at every check on the dev rows, and at the end of each training run."""
     tick: Callable[..., object] = lambda *_: None
-    """Called between pieces of work. A sweep raises from it to stop a trial."""
+    """A callback that is called regularly during the work. A sweep stops a trial by raising an exception from it."""
     model: PromptModel | None = None
     """An untrained model for these options, if the caller has already built one."""
     attributes: dict[str, Any] = field(default_factory=dict)
-    """Further results for the estimator to expose, by name, such as `rounds_`. A predictor becomes a classifier."""
+    """Extra results, such as `rounds_`, that become attributes of the estimator.
+
+    A value that is a predictor is wrapped in a classifier.
+    """
 
     def with_options(self, **changes: Any) -> Self:
         """Return a copy with some options replaced, for an inner fit."""
@@ -41,9 +46,10 @@ class Runtime:
         return replace(self, options=replace(options, checkpoint=self.options.checkpoint), model=None)
 
     def checkpoints(self, identity: Callable[[], Any]) -> "Checkpoints | None":
-        """Return the checkpoints of one piece of work, or None if none are wanted.
+        """Return the checkpoint manager for one computation, or None if the options ask for no checkpoints.
 
-        `identity()` must return everything that the result depends on, so that no other work resumes from them.
+        `identity()` must return everything that the result depends on. Its hash names the folder, so that a different
+        computation never resumes from these checkpoints.
         """
         if self.options.checkpoint is None:
             return None

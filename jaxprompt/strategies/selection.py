@@ -1,4 +1,4 @@
-"""Choosing the strategy for some options. This is the only place that knows the default method."""
+"""Choosing the strategy that the options ask for. This is the only module that knows the default method."""
 
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.core.composition import compose
@@ -27,7 +27,7 @@ def choose_strategy(options: Options, labelled: bool, several_labels: bool = Fal
 
 
 def require_data(strategy: Strategy, options: Options, labelled: bool, unlabelled: bool) -> None:
-    """Raise an error unless the strategy can be fitted with the kinds of data that there are."""
+    """Raise an error if the strategy needs labelled rows or unlabelled texts that were not given."""
     if strategy.needs_labels and not labelled:
         raise JaxpromptError(
             f"The method {strategy.name!r} needs labelled rows. With none, use 'retrieval', 'cotrain' or 'pet'."

@@ -44,24 +44,26 @@ class TrainingJob:
     recipe: Recipe
     dev: LabelledRows | None = None
     metric: Metric | None = None
-    """The score that chooses the weights on `dev`. None means accuracy."""
+    """The score on `dev` that selects the best weights. The default is accuracy."""
     objective: tuple[Objective, Labelled | None] | None = None
-    """An objective and its dev prompts, to use in place of classifying `data` and `dev`."""
+    """A custom objective and its encoded dev set, to use instead of classifying `data` and `dev`."""
     reshape: Callable[[Objective], Objective] | None = None
-    """A change to the objective, such as a further loss."""
+    """A function that changes the objective, for example by adding a loss term."""
     stored: LabelledRows | None = None
     """The rows to show as demonstrations, if they are not `data`."""
     sharing: Sequence[PromptModel] = ()
-    """Models with other templates that share these weights. Each use of a row takes one template at random."""
+    """Models with other templates that share these weights. Each time a row is used, its template is random."""
     start: Params | None = None
-    """Values for some of the added parameters, in place of their initial ones."""
+    """Starting values for some of the parameters that the method adds, which replace their initial values."""
     continues: bool = False
-    """Whether to go on from the model's trained weights. `objective` must then name the added parameters."""
+    """Whether to continue from the model's trained weights. If so, `objective` must list the added parameters."""
     plan_key: Hashable = None
     """Jobs with the same key differ only in their learning rate, so their batches are drawn once."""
 
 
 class PlannedJob(NamedTuple):
+    """A training job's objective, and all of its batches."""
+
     model: PromptModel
     """The model whose stored examples the batches were drawn with."""
     objective: Objective
@@ -77,9 +79,10 @@ def fit_one(job: TrainingJob, runtime: Runtime, states: StateCache | None = None
 def fit_many(
     jobs: Sequence[TrainingJob], runtime: Runtime, states: StateCache | None = None
 ) -> Iterator[tuple[int, PromptModel]]:
-    """Train the jobs' models in place, and yield each with its index as it finishes. All must have one backbone.
+    """Train the jobs' models in place, and yield `(index, model)` as each finishes.
 
-    Jobs that are alike share a compilation, and train side by side under `vmap` if the device has room.
+    All the jobs must have the same backbone. Jobs with the same shapes share a compilation, and train in parallel under
+    `vmap` if the device has enough memory.
     """
     groups: dict[Hashable, list[int]] = {}
     for at, job in enumerate(jobs):
@@ -98,13 +101,13 @@ def fit_many(
 
 
 def fit_frozen(predictor: Predictor, data: LabelledRows, dev: LabelledRows | None = None) -> None:
-    """Fit a predictor whose weights are not trained: store the rows, and let its components arrange them."""
+    """Fit a predictor without training any weights: store the rows, and run the hooks that follow training."""
     preparation.store_examples(predictor, data)
     preparation.conclude(predictor, {}, dev)
 
 
 def plan_job(job: TrainingJob) -> PlannedJob:
-    """Build the job's objective, and draw every batch. This reads no weights."""
+    """Build the job's objective and draw all of its batches, without loading any weights."""
     if job.objective:
         objective, dev = job.objective
     else:
@@ -129,7 +132,7 @@ class JobGroup:
         self.trains_weights = bool(first.objective) or preparation.has_weights_to_train(first.model, first.recipe)
 
     def planned(self, network: Network) -> tuple[list[PlannedJob], Layout]:
-        """Return each job's batches, and the one layout that holds them all. They are drawn on the first call."""
+        """Return each job's batches, and the array shapes that fit all of them. The first call draws the batches."""
         with self._lock:
             if self._planned is None:
                 keys, first = [job.plan_key or job for job in self.jobs], self.jobs[0]
@@ -146,7 +149,7 @@ class JobGroup:
         self._planned = None
 
     def room(self) -> int:
-        """Return how many of the jobs fit side by side on their device."""
+        """Return how many of the jobs can train in parallel in their device's memory."""
         model, layers = self.jobs[0].model, self.jobs[0].recipe.train_layers
         if len(self.jobs) == 1 or model.placement.size > 1 or not self.trains_weights:
             return 1
@@ -162,10 +165,10 @@ class JobGroup:
         on_device: Callable[[PromptModel], PromptModel] = lambda model: model,
         checkpoints: "Callable[[int, Layout], Checkpoints] | None" = None,
     ) -> Iterator[tuple[int, PromptModel | TrainingDiverged]]:
-        """Train some of the jobs side by side, padded to `width`. Yield each index with its model, or with its error.
+        """Train the jobs at `indices` in parallel, and yield each index with its model or its divergence error.
 
-        `on_device` returns the model to train in place of a job's own. `checkpoints` overrules the runtime's choice of
-        where each job's checkpoints go.
+        The number of jobs is padded to `width`. `on_device` maps a job's model to the model that is really trained.
+        `checkpoints`, if given, returns each job's checkpoint manager, which otherwise comes from `runtime`.
         """
         models = {at: on_device(self.jobs[at].model) for at in indices}
         if not self.trains_weights:
@@ -206,6 +209,7 @@ class JobGroup:
 
 
 def _trial(job: TrainingJob, model: PromptModel, planned: PlannedJob) -> Trial:
+    """Return the engine's description of a job, which includes its initial parameters."""
     objective = planned.objective
     if job.continues:
         params = model.params()
@@ -216,6 +220,7 @@ def _trial(job: TrainingJob, model: PromptModel, planned: PlannedJob) -> Trial:
 
 
 def _compilation_key(job: TrainingJob) -> Hashable:
+    """Return a key that is equal for jobs that can share a compiled training step."""
     model = job.model
     words = str(model.passes), model.label_tokens, model.verbalizer and model.verbalizer.weights.shape
     return model.network, words, soft_count(model), len(job.data.rows), replace(job.recipe, learning_rate=0)
@@ -224,7 +229,7 @@ def _compilation_key(job: TrainingJob) -> Hashable:
 def _checkpoints(
     model: PromptModel, job: TrainingJob, trial: Trial, layout: Layout, runtime: Runtime
 ) -> "Checkpoints | None":
-    """Return checkpoints that are named after everything that the trial's result depends on."""
+    """Return a checkpoint manager whose folder is named by a hash of everything that the result depends on."""
 
     def identity() -> Any:
         plan, optimizer = trial.plan, trial.recipe.optimizer
@@ -249,7 +254,7 @@ def _checkpoints(
 
 
 def _traced(optimizer: Optimizer, params: Params) -> str:
-    """Return the optimizer's name or, for a user's own, the text of its traced update, which shows its settings."""
+    """Return the optimizer's name or, for a custom optimizer, the jaxpr of its update, which shows its settings."""
     if not optimizer.is_custom:
         return str(optimizer.rule)
     rule = optimizer.transformation()

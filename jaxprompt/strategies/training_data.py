@@ -1,4 +1,4 @@
-"""From a data set's labels to the classes to learn, and its rows numbered by them."""
+"""The data that a strategy learns from, and the functions that turn a data set's labels into class indices."""
 
 import re
 from collections import Counter
@@ -34,15 +34,15 @@ class TrainingData(NamedTuple):
     train: LabelledRows | None
     dev: LabelledRows | None
     sets: SetRule | None = None
-    """With one, the rows' labels are `[N, C]` booleans."""
+    """The rule for multi-label data, or None. With a rule, the labels are `[N, C]` booleans."""
     metric: Metric | None = None
-    """What chooses the checkpoint, if not accuracy."""
+    """The score on the dev rows that selects the best weights. The default is accuracy."""
     unlabelled: Sequence[Row] = ()
     """The unlabelled texts, including training rows whose label is blank."""
 
 
 def classes_to_learn(data: Dataset, words: Words | None) -> tuple[list[Label], Words | None]:
-    """The classes, spelled as the data spells them. `words` may add classes that have no rows."""
+    """Return the classes, spelled as in the data, and their label words. `words` may add classes that have no rows."""
     seen = data.classes()
     if len(seen) < 2:
         found = f"only the class {seen[0]!r}" if seen else "no labels"
@@ -63,7 +63,10 @@ def classes_to_learn(data: Dataset, words: Words | None) -> tuple[list[Label], W
 
 
 def _refuse_scores(data: Dataset, labels: Sequence[Label]) -> None:
-    """Numbers with decimals that seldom repeat are measurements. Half stars and section numbers do repeat."""
+    """Raise an error if the labels look like continuous scores, which are decimal numbers that seldom repeat.
+
+    Labels such as half-star ratings and section numbers do repeat, so they are accepted.
+    """
     numbers = [re.fullmatch(r"[-+]?\d*([.,]\d+)?(e-?\d+)?", spelling(label)) for label in labels]
     if (
         len(labels) > 10
@@ -80,27 +83,33 @@ def _refuse_scores(data: Dataset, labels: Sequence[Label]) -> None:
             )
 
 
-def with_rows_from_words(known: TrainingData) -> TrainingData:
-    """Each class that has words and no rows gets its words as rows. Training would otherwise rule the class out."""
-    train, words = known.train, list((known.words or {}).values())
-    if train is None or not words or len(known.fields) > 1:
-        return known
-    counts = train.labels.sum(axis=0) if known.sets else np.bincount(train.labels, minlength=len(words))
+def with_rows_from_words(data: TrainingData) -> TrainingData:
+    """Return the data with the label words as training rows for each class that has words but no rows.
+
+    Otherwise the model would learn never to predict that class.
+    """
+    train, words = data.train, list((data.words or {}).values())
+    if train is None or not words or len(data.fields) > 1:
+        return data
+    counts = train.labels.sum(axis=0) if data.sets else np.bincount(train.labels, minlength=len(words))
     size = min(int(counts[counts > 0].min()), _MOST_ROWS_FROM_WORDS)
     added = [
         (label, word) for label in np.flatnonzero(counts == 0).tolist() for word in islice(cycle(words[label]), size)
     ]
     labels = np.array([label for label, _ in added], int)
-    rows = [*train.rows, *({known.fields[0]: word} for _, word in added)]
-    return known._replace(
+    rows = [*train.rows, *({data.fields[0]: word} for _, word in added)]
+    return data._replace(
         train=LabelledRows(
-            rows, np.concatenate([train.labels, np.eye(len(words), dtype=bool)[labels] if known.sets else labels])
+            rows, np.concatenate([train.labels, np.eye(len(words), dtype=bool)[labels] if data.sets else labels])
         )
     )
 
 
 def labelled_rows(data: Dataset, classes: Sequence[Label], open_classes: bool = False) -> LabelledRows:
-    """With `open_classes`, the labels that are none of `classes` are numbered after them."""
+    """Return the data set's rows, with their labels as indices into `classes` (or booleans, for multi-label data).
+
+    A label that is not in `classes` is an error, unless `open_classes` is true. It then gets the next unused index.
+    """
     index = {label_key(label): at for at, label in enumerate(classes)}
     for label, number in data.first_rows.items():
         if label_key(label) not in index and not open_classes:
@@ -119,7 +128,7 @@ def labelled_rows(data: Dataset, classes: Sequence[Label], open_classes: bool = 
 
 
 def refuse_joined_labels(data: Dataset, classes: Sequence[Label], why: str = "only the method 'auto' learns") -> None:
-    """Raise an error if a label is other labels joined, as in "billing;shipping"."""
+    """Raise an error if a label is several other labels joined together, as in "billing;shipping"."""
     keys = set(map(label_key, classes))
     for label in classes:
         if len(parts := split(str(label).strip("[] "), "|;,")) > 1 and keys >= set(map(label_key, parts)):

@@ -1,4 +1,4 @@
-"""The plain strategy: one model under one template, with any components."""
+"""The basic strategy, which trains one model with one template and any components."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +34,9 @@ class Tuning(Strategy):
 
     def fit(self, data: TrainingData, runtime: Runtime) -> Predictor:
         options = runtime.options
-        self.require(len(prompting.member_options(options)) == 1, "there is one template. Use 'ensemble' for several")
+        self.require(
+            len(prompting.member_options(options)) == 1, "only one template is allowed. Use 'ensemble' for several"
+        )
         if data.train is None:
             planning.require_zero_shot(options, unlabelled=bool(data.unlabelled))
         predictor = runtime.model or planning.new_predictor(
@@ -62,7 +64,10 @@ def training_job(model: PromptModel, data: TrainingData, options: Options) -> Tr
 
 
 def rows_to_train_on(predictor: Predictor, data: TrainingData) -> LabelledRows:
-    """Return the labelled rows. A class with none gets its words as rows, unless rows are stored and shown to users."""
+    """Return the labelled rows, with the label words as extra rows for any class that has no rows.
+
+    No rows are added if the method stores its examples, because stored examples are shown to users.
+    """
     stores = any(part.keeps_examples for part in predictor.task.method)
     rows = (data if stores else with_rows_from_words(data)).train
     assert rows is not None
@@ -70,6 +75,7 @@ def rows_to_train_on(predictor: Predictor, data: TrainingData) -> LabelledRows:
 
 
 def _without_labels(predictor: Any, data: TrainingData, runtime: Runtime) -> Predictor:
+    """Let the components learn from the unlabelled texts, if there are any, and return the predictor."""
     if rows := data.unlabelled:
         if runtime.options.probabilities:
             raise JaxpromptError(

@@ -12,13 +12,12 @@ from transformers import AutoModel, AutoModelForMaskedLM, AutoModelForSeq2SeqLM
 
 FOLDER = Path(__file__).parent
 FACTS = json.loads((FOLDER / "blend.json").read_text())
-ExportedPrompt = run_path(str(FOLDER / "prompting.py"))[
-    "ExportedPrompt"
-]  # by its path, so that the folder may be anywhere
+# prompting.py is loaded by its path, so that this folder need not be on sys.path.
+ExportedPrompt = run_path(str(FOLDER / "prompting.py"))["ExportedPrompt"]
 
 
 class Reader:
-    """A frozen model, which turns a row into two vectors."""
+    """A frozen model, which turns a row into two feature vectors and concatenates them."""
 
     def __init__(self, folder: Path) -> None:
         self.prompt = prompt = ExportedPrompt(folder)
@@ -30,7 +29,7 @@ class Reader:
         self.generative = prompt.facts["generative"]
         kind = AutoModelForSeq2SeqLM if self.generative else AutoModelForMaskedLM if prompt.has_mask else AutoModel
         self.model = kind.from_pretrained(folder, dtype=torch.float32).eval()
-        if prompt.has_mask:  # what reaches the output embeddings is the vector that answers are chosen with
+        if prompt.has_mask:  # capture the input of the output embeddings, from which the answer is predicted
             hook = self.model.get_output_embeddings().register_forward_pre_hook
             hook(lambda _, inputs: setattr(self, "answers", inputs[0][0]))
 
@@ -38,9 +37,9 @@ class Reader:
         inputs, reads = self.prompt.inputs(row, self.prompt.facts["passes"][0], self.model.config)
         if self.generative:
             ids, answer = inputs["input_ids"][0].tolist(), [self.model.config.decoder_start_token_id]
-            if "mask" in self.prompt.pieces[-2]:  # an instruction ends where its answer starts
+            if "mask" in self.prompt.pieces[-2]:  # a mask at the end only marks where the answer starts
                 del ids[reads[0]]
-            else:  # within a text, T5 writes the mask and then what fills it
+            else:  # for a mask inside the text, T5 writes the mask token and then the answer
                 answer.append(ids[reads[0]])
             output = self.model(input_ids=torch.tensor([ids]), decoder_input_ids=torch.tensor([answer]))
             return torch.cat([self.answers[-1], _pooled(output.encoder_last_hidden_state)])
@@ -50,6 +49,7 @@ class Reader:
         return torch.cat([self._embedding(states[-1][0]), _pooled(states[self.prompt.facts["middle_layer"]])])
 
     def _embedding(self, states: torch.Tensor) -> torch.Tensor:
+        """Return the normalised sentence embedding, after the encoder's pooling and dense layers."""
         pooled = {"cls": states[0], "mean": states.mean(0), "max": states.amax(0)}
         vector = torch.cat([pooled[mode] for mode in self.steps["pooling"]])
         for nth, activation in enumerate(self.steps["activations"]):
@@ -67,6 +67,7 @@ head = load_file(FOLDER / "head.safetensors")
 
 @torch.no_grad()
 def classify(row: str | dict[str, str]) -> dict[Any, float]:
+    """Return each label's probability for a text, or for a dictionary of fields."""
     logits = head["class_vectors"] @ torch.cat([reader(row) for reader in readers]) + head["class_biases"]
     shares = logits.softmax(-1) if FACTS["exclusive"] else logits.sigmoid()
     return dict(zip(FACTS["classes"], shares.tolist(), strict=True))

@@ -1,4 +1,4 @@
-"""Fills a folder's `prompt.json` with a row, as jaxprompt does."""
+"""Turns a row into model inputs with the template in `prompt.json`, in the same way as jaxprompt."""
 
 import json
 from collections.abc import Callable
@@ -19,15 +19,20 @@ FILTERS: dict[str, Callable[[str], str]] = {
 
 
 class ExportedPrompt:
+    """The template and the tokenizer of an exported model."""
+
     def __init__(self, folder: Path) -> None:
         self.facts = json.loads((folder / "prompt.json").read_text())
         self.pieces = self.facts["pieces"]
         self.has_mask = any("mask" in piece for piece in self.pieces)
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.encode_special_tokens = True  # so that a text never turns into one
+        self.tokenizer.encode_special_tokens = True  # so that a user's text never becomes a special token
 
     def inputs(self, row: Row, masks: list[int], config: Any) -> tuple[dict[str, torch.Tensor], list[int]]:
-        """With the places of the masks, or of the first token if there are none. `masks` has each one's length."""
+        """Return the model's inputs for a row, and the positions of the mask tokens (or `[0]` if there are none).
+
+        `masks` has the number of mask tokens to write for each mask of the template.
+        """
         ids: list[int] = []
         reads: list[int] = []
         second_type_from, next_field, next_count = None, iter(self._fields(row)), iter(masks)
@@ -46,13 +51,14 @@ class ExportedPrompt:
         return inputs, reads or [0]
 
     def _fields(self, row: Row) -> list[list[int]]:
+        """Return the token ids of each field, truncated so that the whole prompt fits."""
         wanted = [piece for piece in self.pieces if "field" in piece]
         names = {field["field"] for field in wanted}
         if not isinstance(row, str) and not all(name in row for name in names):
             raise ValueError(f"A row is one text, or a dictionary with the keys {sorted(names)}.")
         fields = [self._tokens(field, row if isinstance(row, str) else row[field["field"]]) for field in wanted]
         room = self.facts["room"]
-        for done, ids in enumerate(sorted(fields, key=len)):  # the longest fields lose their tails
+        for done, ids in enumerate(sorted(fields, key=len)):  # the longest fields are truncated at the end
             del ids[room // (len(fields) - done) :]
             room -= len(ids)
         return fields
@@ -63,6 +69,6 @@ class ExportedPrompt:
             text = FILTERS[name](text)
         spaced = " " + text if field["space"] and text else text
         ids = self.tokenizer.encode(spaced, add_special_tokens=False).ids
-        return [piece for index in ids for piece in self.facts["spelled"].get(str(index), [index])][
+        return [token for index in ids for token in self.facts["spelled"].get(str(index), [index])][
             : field["max_tokens"]
         ]

@@ -1,4 +1,4 @@
-"""What `auto` chose, as data, as text, and as the options that make the same model again."""
+"""Reporting what `auto` chose, as a dictionary, as text, and as options that reproduce the model."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,21 +15,24 @@ from jaxprompt.strategies.prompting import given_layout
 from jaxprompt.strategies.training_data import TrainingData
 
 NO_ENCODERS = "none"
-_MOST_WORDS_REPEATED = 12  # more than this are derived again
+_MOST_WORDS_REPEATED = 12  # with more classes, derived label words are left out of the reported options
 
 
 def explain(
     options: Options,
     multi_label: bool | None,
-    known: TrainingData,
+    data: TrainingData,
     words: Sequence[Sequence[str]] | None,
     best: Candidate,
     tried: Sequence[Candidate],
 ) -> dict[str, Any]:
-    """docs/auto.md lists the keys."""
+    """Return a dictionary that describes the chosen candidate and those that were tried.
+
+    docs/auto.md lists the keys.
+    """
     readers, stacking_weights = [reading.reader for reading in best.readings], best.stacking_weights
     shown = words or (best.found_words and [[word] for word in best.found_words])
-    by_label = shown and {_name(label): list(own) for label, own in zip(known.classes, shown, strict=True)}
+    by_label = shown and {_name(label): list(choices) for label, choices in zip(data.classes, shown, strict=True)}
     encoders = ",".join(reader.source.name for reader in readers if not is_prompted(reader)) or NO_ENCODERS
     method = f"auto:encoders={encoders}" + ",prompt=false" * (not is_prompted(readers[0]))
     if multi_label is not None:
@@ -37,7 +40,7 @@ def explain(
     again: dict[str, Any] = {"method": method} | (_named(readers[0]) if is_prompted(readers[0]) else {})
     if layout := given_layout(options):
         again["template"] = layout
-    if words and (known.words or len(words) <= _MOST_WORDS_REPEATED):
+    if words and (data.words or len(words) <= _MOST_WORDS_REPEATED):
         again["words"] = by_label
     again |= {name: int(value) for name in ("max_length", "seed") if (value := getattr(options, name))}
     weights = stacking_weights.weights * (stacking_weights.scales > 0)
@@ -45,27 +48,27 @@ def explain(
         "options": again,
         "arguments": as_arguments(again),
         "words": by_label or None,
-        "words_from": "given" if known.words else "names" if words else "answers" if shown else None,
+        "words_from": "given" if data.words else "names" if words else "answers" if shown else None,
         "accuracy": stacking_weights.accuracy,
         "held_out_rows": stacking_weights.held_out_rows,
         "recalls": {
-            _name(label): recall for label, recall in zip(known.classes, stacking_weights.recalls, strict=False)
+            _name(label): recall for label, recall in zip(data.classes, stacking_weights.recalls, strict=False)
         },
         "evidence": [
             {
-                "model": None if piece.reader is None else readers[piece.reader].source.name,
-                "evidence": piece.name,
+                "model": None if probe.reader is None else readers[probe.reader].source.name,
+                "evidence": probe.name,
                 "share": share,
                 "accuracy": accuracy,
             }
-            for piece, share, accuracy in zip(
+            for probe, share, accuracy in zip(
                 best.probes, (weights / (weights.sum() or 1)).tolist(), stacking_weights.accuracies, strict=True
             )
         ],
         "tried": [
-            _named(own.readings[0].reader)
-            | {"loss": own.stacking_weights.loss, "accuracy": own.stacking_weights.accuracy}
-            for own in sorted(tried, key=lambda own: own.stacking_weights.loss)
+            _named(candidate.readings[0].reader)
+            | {"loss": candidate.stacking_weights.loss, "accuracy": candidate.stacking_weights.accuracy}
+            for candidate in sorted(tried, key=lambda candidate: candidate.stacking_weights.loss)
         ],
     }
 
@@ -82,7 +85,7 @@ def as_text(explanation: Mapping[str, Any]) -> str:
         if recalls:
             lines[0] += f" Weakest class: {min(recalls, key=recalls.__getitem__)!r}."
     if explanation["words_from"] == "answers":
-        pairs = (f"{label}={own[0]}" for label, own in explanation["words"].items())
+        pairs = (f"{label}={answers[0]}" for label, answers in explanation["words"].items())
         lines.append(f"The model's own answer that marks each class: {listing(pairs)}")
     return "\n".join([*lines, f"The same choice as options: {explanation['arguments']}"])
 

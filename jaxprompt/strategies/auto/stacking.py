@@ -1,4 +1,4 @@
-"""Weighing probes by what it says of rows that it was not fitted on. The same weights calibrate the result."""
+"""Stacking: weighing probes by their predictions on held-out rows. The same weights calibrate the result."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,35 +14,43 @@ from jaxprompt.strategies.auto.probes import LinearHead, Probe, Targets
 _FOLDS = 8
 _MOST_ROWS_JUDGED = 4096
 _MOST_SHIFT = 0.15
-_DEFAULT_INVERSE_TEMPERATURE = 0.5  # with one row a class; docs/results.md has the trial
-# The prior over the logarithms of the weights. With a few rows it decides, and with many it fades.
+_DEFAULT_INVERSE_TEMPERATURE = 0.5  # used if no row can be held out; docs/results.md has the experiment
+# The Gaussian prior over the logarithms of the weights. It dominates with few rows, and matters little with many.
 _WEIGHT_OF_FEATURES, _WEIGHT_OF_WORDS = 1.0, 1.5
-_OWN_SPREAD, _SHARED_SPREAD, _BIAS_SPREAD = 1.0, 1.5, 2.0
+_PROBE_SPREAD, _SHARED_SPREAD, _BIAS_SPREAD = 1.0, 1.5, 2.0
 
 
 class LabelledFeatures(NamedTuple):
+    """The `[N, D]` features of some rows, and their labels."""
+
     features: np.ndarray
     targets: Targets
 
 
 class StackingWeights(NamedTuple):
+    """The weights that combine the probes, and the results of cross-validating them."""
+
     weights: np.ndarray
-    """Of each piece of probes, when its scores are scaled to vary by 1."""
+    """The weight of each probe, which applies after its scores are multiplied by its entry in `scales`."""
     scales: np.ndarray
+    """The factor that gives each probe's scores a mean square of 1, or 0 if its scores are all nearly zero."""
     biases: np.ndarray
     loss: float
     accuracy: float | None
     accuracies: list[float | None]
-    """Of each piece alone, where classes are exclusive. None if no row could be held out."""
+    """The held-out accuracy of each probe alone. It is None for multi-label data, or if no row was held out."""
     inverse_temperature: float
-    """What the final logits are multiplied by."""
+    """The factor that the final logits are multiplied by."""
     held_out_rows: int
     recalls: list[float | None]
-    """Each exclusive class's share of held-out rows that were right. None for a class with no such rows."""
+    """Each class's held-out recall, or None for a class with no held-out rows. It is empty for multi-label data."""
 
 
 def assign_folds(targets: Targets, texts: Sequence[str], seed: int) -> np.ndarray:
-    """Each class's rows are dealt out in turn. Copies of a text stay together, or they would vouch for each other."""
+    """Return each row's cross-validation fold, stratified by class.
+
+    Copies of a text go in the same fold, so that none is predicted from its own copy.
+    """
     rarest = np.where(targets.matrix > 0, targets.matrix.sum(axis=0), np.inf).argmin(axis=1).tolist()
     dealt, fold_of = Counter[int](), dict[str, int]()
     for at in np.random.default_rng(seed).permutation(len(texts)).tolist():
@@ -55,17 +63,19 @@ def assign_folds(targets: Targets, texts: Sequence[str], seed: int) -> np.ndarra
 def weigh(
     probes: Sequence[Probe], train: LabelledFeatures, folds: np.ndarray, dev: LabelledFeatures | None = None
 ) -> StackingWeights:
-    """By cross-validation on `train`, and by `dev` too."""
+    """Fit the probes' weights to their cross-validated scores on `train`, and to their scores on `dev` if given."""
     scores, targets = _held_out(probes, train, folds, dev)
     sample = scores if len(scores) else _scores(probes, train, train.features)
     spreads = np.sqrt((sample**2).mean(axis=(0, 1)))
     scales = np.where(spreads > 1e-5, 1 / np.maximum(spreads, 1e-5), 0)
     scores, shares = scores * scales.astype(np.float32), train.targets.shares()
-    kinds = [piece.projection is None or piece.rule for piece in probes]  # each kind shares one prior weight
+    kinds = [probe.projection is None or probe.rule for probe in probes]  # each kind shares one prior weight
     prior = [(_WEIGHT_OF_FEATURES if kind is True else _WEIGHT_OF_WORDS) / kinds.count(kind) for kind in kinds]
     biases = np.log(shares) if targets.exclusive else logit(shares)
     weights, biases, loss = _likeliest_weights(scores, targets, np.log(prior), biases)
-    alone = [_accuracy(own, targets) if targets.exclusive else None for own in np.moveaxis(scores, 2, 0)]
+    alone = [
+        _accuracy(probe_scores, targets) if targets.exclusive else None for probe_scores in np.moveaxis(scores, 2, 0)
+    ]
     logits = scores @ weights + biases
     right = logits.argmax(axis=1) == targets.matrix.argmax(axis=1)
     recalls = [float(right[rows > 0].mean()) if rows.any() else None for rows in targets.matrix.T] * targets.exclusive
@@ -83,14 +93,14 @@ def weigh(
 
 
 def combine(probes: Sequence[Probe], stacking_weights: StackingWeights, train: LabelledFeatures) -> LinearHead:
-    """All of the probes, fitted on every row, as one map from features to logits."""
+    """Fit every probe on all the rows, and return their weighted sum as one linear map from features to logits."""
     width = train.features.shape[1]
     weights, biases = (
         np.zeros((width, len(stacking_weights.biases)), np.float32),
         stacking_weights.biases.astype(np.float32),
     )
-    for piece, weight in zip(probes, (stacking_weights.weights * stacking_weights.scales).tolist(), strict=True):
-        found = piece.over_features(_fitted(piece, train), width)
+    for probe, weight in zip(probes, (stacking_weights.weights * stacking_weights.scales).tolist(), strict=True):
+        found = probe.over_features(_fitted(probe, train), width)
         weights += weight * found.weights
         biases += weight * found.biases
     return LinearHead(weights, biases)
@@ -103,11 +113,11 @@ def self_trained(
     head: LinearHead,
     unlabelled: np.ndarray,
 ) -> LinearHead:
-    """Fit again, with the surer half of each predicted class among the `unlabelled` rows taken as true.
+    """Refit the probes, adding the more confident half of each predicted class of `unlabelled` as pseudo-labels.
 
-    That makes a model bolder than it has become right, so it is scaled back to its earlier mean confidence.
-    `head` is kept if one class is far more common among these rows than among the training rows: the rare classes
-    would then be learned mostly from mistakes.
+    Self-training raises confidence more than accuracy, so the logits are scaled back to their earlier mean confidence.
+    `head` is returned unchanged if the class frequencies of these rows differ much from those of the training rows,
+    because the rare classes would then be learned mostly from mistakes.
     """
     exclusive, logits = train.targets.exclusive, head(unlabelled)
     if exclusive and _has_shifted(predicted_shares(logits), train.targets.shares()):
@@ -118,37 +128,38 @@ def self_trained(
 
     guesses, order = logits.argmax(axis=1), np.argsort(-confidences(logits), kind="stable")
     by_class = (order[guesses[order] == label] for label in np.unique(guesses))
-    taken = np.concatenate([own[: (len(own) + 1) // 2] for own in by_class])
+    taken = np.concatenate([indices[: (len(indices) + 1) // 2] for indices in by_class])
     believed = guesses[taken, None] == np.arange(logits.shape[1]) if exclusive else logits[taken] > 0
     targets = Targets(np.concatenate([train.targets.matrix, believed]), exclusive)
     taught = combine(
         probes, stacking_weights, LabelledFeatures(np.concatenate([train.features, unlabelled[taken]]), targets)
     )
     bolder, wanted = taught(unlabelled), confidences(logits).mean()
-    scale = minimize_scalar(lambda own: abs(confidences(own * bolder).mean() - wanted), bounds=(0.1, 1)).x
+    scale = minimize_scalar(lambda factor: abs(confidences(factor * bolder).mean() - wanted), bounds=(0.1, 1)).x
     return taught.times(scale)
 
 
 def _has_shifted(found: np.ndarray, expected: np.ndarray) -> bool:
-    """Whether too large a share of the rows would have to change class for the two to agree."""
+    """Return whether two class distributions differ by more than `_MOST_SHIFT` in total variation distance."""
     return bool(np.abs(found - expected).sum() / 2 > _MOST_SHIFT)
 
 
-def _fitted(piece: Probe, train: LabelledFeatures) -> LinearHead:
-    found = piece.rule(piece.inputs(train.features), train.targets)
+def _fitted(probe: Probe, train: LabelledFeatures) -> LinearHead:
+    found = probe.rule(probe.inputs(train.features), train.targets)
     return (
         LinearHead(*(part - part.mean(axis=-1, keepdims=True) for part in found)) if train.targets.exclusive else found
     )
 
 
 def _scores(probes: Sequence[Probe], train: LabelledFeatures, features: np.ndarray) -> np.ndarray:
-    """`[N, C, K]`"""
-    return np.stack([_fitted(piece, train)(piece.inputs(features)) for piece in probes], axis=2).astype(np.float32)
+    """Fit the K probes on `train`, and return their `[N, C, K]` scores for `features`."""
+    return np.stack([_fitted(probe, train)(probe.inputs(features)) for probe in probes], axis=2).astype(np.float32)
 
 
 def _held_out(
     probes: Sequence[Probe], train: LabelledFeatures, folds: np.ndarray, dev: LabelledFeatures | None
 ) -> tuple[np.ndarray, Targets]:
+    """Return the probes' `[N, C, K]` scores for the held-out rows of each fold and the dev rows, and their targets."""
     features, targets = train
     scores, gold = [np.zeros((0, targets.matrix.shape[1], len(probes)), np.float32)], [targets.matrix[:0]]
     for fold in np.unique(folds):
@@ -156,7 +167,7 @@ def _held_out(
             LabelledFeatures(features[folds != fold], targets.only(folds != fold)),
             np.flatnonzero(folds == fold),
         )
-        if targets.exclusive:  # the only row of a class says nothing about the weights
+        if targets.exclusive:  # skip rows whose class has no rows left to train on
             held = held[targets.matrix[held] @ rest.targets.matrix.sum(axis=0) > 0]
         if len(held) and len(rest.features) > 1:
             held = _at_most(held, _MOST_ROWS_JUDGED * len(held) // len(folds) + 1)
@@ -169,16 +180,19 @@ def _held_out(
     return np.concatenate(scores), Targets(np.concatenate(gold), targets.exclusive)
 
 
-def _at_most(places: np.ndarray, count: int) -> np.ndarray:
-    return np.random.default_rng(0).permutation(places)[:count]
+def _at_most(indices: np.ndarray, count: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(indices)[:count]
 
 
 def _likeliest_weights(
     scores: np.ndarray, targets: Targets, prior: np.ndarray, biases: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """Labels that stand alone also have their biases moved, since no softmax makes them compete."""
+    """Return the maximum a posteriori probe weights, the biases, and the penalised loss per row.
+
+    The biases are fitted only for multi-label data, where no softmax makes the labels compete.
+    """
     count, gold = len(prior), targets.matrix
-    precision = np.linalg.inv(_OWN_SPREAD**2 * np.eye(count) + _SHARED_SPREAD**2)
+    precision = np.linalg.inv(_PROBE_SPREAD**2 * np.eye(count) + _SHARED_SPREAD**2)
 
     def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
         weights, moves, pull = np.exp(prior + point[:count]), point[count:], precision @ point[:count]
@@ -198,14 +212,20 @@ def _likeliest_weights(
 
 
 def _inverse_temperature(logits: np.ndarray, targets: Targets) -> float:
-    """A few held-out rows that are all right do not warrant certainty. As in Jeffreys' prior, half a row is wrong."""
+    """Return the factor, at most 1, that calibrates the held-out logits.
+
+    A few correct predictions do not justify certainty, so the labels are smoothed as if half a row were wrong, as in
+    Jeffreys' prior.
+    """
     if not targets.exclusive:
         return 1.0
     if not len(logits):
         return _DEFAULT_INVERSE_TEMPERATURE
     doubt, gold = 0.5 / (len(logits) + 1), targets.matrix
     softened = np.where(gold > 0, 1 - doubt, doubt / (gold.shape[1] - 1))
-    return float(minimize_scalar(lambda own: -(log_softmax(own * logits, axis=1) * softened).sum(), bounds=(0.05, 1)).x)
+    return float(
+        minimize_scalar(lambda factor: -(log_softmax(factor * logits, axis=1) * softened).sum(), bounds=(0.05, 1)).x
+    )
 
 
 def _accuracy(logits: np.ndarray, targets: Targets) -> float | None:

@@ -1,4 +1,4 @@
-"""`auto`: which models read the rows, under which prompt, and how far each is believed. docs/auto.md describes it."""
+"""The `auto` strategy, which chooses frozen models and a prompt, and stacks probes on them. See docs/auto.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -42,11 +42,11 @@ class Auto(Strategy):
     unused_options = (*TRAINING_OPTIONS, "recipe")
 
     fast: bool = False
-    """One small model reads the rows."""
+    """Whether to use only one small model, for speed."""
     encoders: str = ""
-    """Sentence encoders' names or folders, with commas between, or "none". By default they are chosen."""
+    """The names or folders of the sentence encoders, separated by commas, or "none". By default `auto` chooses."""
     prompt: bool | None = None
-    """Whether a language model reads a prompt as well. By default this is chosen."""
+    """Whether to also use the features of a prompted language model. By default `auto` chooses."""
     multi_label: bool | None = None
     """Whether a row may have several labels. By default the labels decide."""
 
@@ -67,7 +67,9 @@ class Auto(Strategy):
 
     def fit(self, data: TrainingData, runtime: Runtime) -> StackedProbe:
         if unused := tuning_options(runtime.options):
-            raise JaxpromptError(f"The method 'auto' tunes no weights. Leave out {listing(unused)}, or name another.")
+            raise JaxpromptError(
+                f"The method 'auto' tunes no weights. Leave out {listing(unused)}, or name another method."
+            )
         probe = _fit(self, data, runtime)
         say(runtime.options.verbose, explaining.as_text(probe.explanation or {}))
         return probe
@@ -81,23 +83,22 @@ def tuning_options(options: Options) -> list[str]:
     return given + ["several masks"] * bool(template and template.masks > 1 and not options.method)
 
 
-def _fit(settings: Auto, known: TrainingData, runtime: Runtime) -> StackedProbe:
-    options, pool, train = runtime.options, known.unlabelled, with_rows_from_words(known).train
+def _fit(settings: Auto, data: TrainingData, runtime: Runtime) -> StackedProbe:
+    """Choose the best candidate on a sample of the rows, refit it on all rows, and return it as one predictor."""
+    options, pool, train = runtime.options, data.unlabelled, with_rows_from_words(data).train
     assert train is not None
-    names = words_from_names(known.classes)
-    words = list(known.words.values()) if known.words else [(name,) for name in names] if names else None
-    kept, rivals = _readers(options, settings, known, [own[0] for own in words] if words else None)
+    names = words_from_names(data.classes)
+    words = list(data.words.values()) if data.words else [(name,) for name in names] if names else None
+    kept, rivals = _readers(options, settings, data, [choices[0] for choices in words] if words else None)
     chosen_here = not (options.model or options.template or settings.encoders or settings.prompt)
     if chosen_here and not all(coverage.can_read(reader, train.rows) for reader in [*kept, *rivals[:1]]):
-        kept, rivals = _readers(options, replace(settings, encoders=MULTILINGUAL_ENCODER, prompt=False), known, None)
+        kept, rivals = _readers(options, replace(settings, encoders=MULTILINGUAL_ENCODER, prompt=False), data, None)
     for reader in [*kept, *rivals[:1]]:
         coverage.require_readable(reader, train.rows)
-    fitter = CandidateFitter(runtime, known, words)
+    fitter = CandidateFitter(runtime, data, words)
 
     sample = sample_indices(fitter.targets(train), options.seed) if rivals[1:] else np.arange(len(train.rows))
-    dev = known.dev and known.dev.only(
-        sample_indices(fitter.targets(known.dev), options.seed, most=4 * ROWS_TO_CHOOSE_ON)
-    )
+    dev = data.dev and data.dev.only(sample_indices(fitter.targets(data.dev), options.seed, most=4 * ROWS_TO_CHOOSE_ON))
     readings = fitter.read([*rivals, *kept], train.only(sample).rows, dev.rows if dev else [])
     teams = [[rival, *readings[len(rivals) :]] for rival in readings[: len(rivals)]] or [readings]
     tried = [fitter.judge(team, train.only(sample), dev) for team in teams]
@@ -107,8 +108,8 @@ def _fit(settings: Auto, known: TrainingData, runtime: Runtime) -> StackedProbe:
     if len(rest := np.setdiff1d(np.arange(len(train.rows)), sample)):
         order = np.argsort(np.concatenate([sample, rest]))
         whole = [
-            own._replace(train=np.concatenate([own.train, more])[order])
-            for own, more in zip(best.readings, fitter.features(readers, train.only(rest).rows), strict=True)
+            extracted._replace(train=np.concatenate([extracted.train, more])[order])
+            for extracted, more in zip(best.readings, fitter.features(readers, train.only(rest).rows), strict=True)
         ]
         best = fitter.judge(whole, train, dev)
     head = stacking.combine(best.probes, best.stacking_weights, best.train)
@@ -118,10 +119,10 @@ def _fit(settings: Auto, known: TrainingData, runtime: Runtime) -> StackedProbe:
         head = stacking.self_trained(best.probes, best.stacking_weights, best.train, head, unlabelled)
     head = head.times(best.stacking_weights.inverse_temperature)
 
-    given_words = known.words and tuple(known.words.values())
-    task = replace(readers[0].task, method=compose(settings), words=given_words or None, sets=known.sets)
+    given_words = data.words and tuple(data.words.values())
+    task = replace(readers[0].task, method=compose(settings), words=given_words or None, sets=data.sets)
     used = words if any(reading.names is not None for reading in best.readings) else None
-    explanation = explaining.explain(options, settings.multi_label, known, used, best, tried)
+    explanation = explaining.explain(options, settings.multi_label, data, used, best, tried)
     params = {CLASS_VECTORS: np.ascontiguousarray(head.weights.T), CLASS_BIASES: head.biases}
     stacked = StackedProbe(task, readers, params, explanation, options.model is not None)
     coverage.check_training_rows(options.verbose, stacked, train.rows)
@@ -129,20 +130,20 @@ def _fit(settings: Auto, known: TrainingData, runtime: Runtime) -> StackedProbe:
 
 
 def _readers(
-    options: Options, settings: Auto, known: TrainingData, words: Sequence[str] | None
+    options: Options, settings: Auto, data: TrainingData, words: Sequence[str] | None
 ) -> tuple[list[PromptModel], list[PromptModel]]:
-    """Those that always read, and the rivals of which one joins them."""
+    """Return the frozen models that are always used, and the alternatives from which one more is chosen."""
     layout = prompting.given_layout(options)
-    fields, template = (("text",), None) if layout else (known.fields, prompting.given_template(options))
+    fields, template = (("text",), None) if layout else (data.fields, prompting.given_template(options))
     asked_for, pair = bool(template or options.model or settings.prompt), len(fields) > 1 and not template
     if settings.prompt is False and (template or options.model):
         raise JaxpromptError("auto:prompt=false cannot be used with --model or --template. Remove one of them.")
     prompts = asked_for or (settings.prompt is None and (pair or not settings.fast or settings.encoders == NO_ENCODERS))
 
     def new(model: object, method: str, text: str, sibling: PromptModel | None = None) -> PromptModel:
-        own = replace(options, model=str(model), method=method, template=None, words=None)
+        reader_options = replace(options, model=str(model), method=method, template=None, words=None)
         text = text.replace("{text}", layout, 1) if layout else text
-        return planning.new_reader(own, parse_template(text), known.classes, sibling)
+        return planning.new_reader(reader_options, parse_template(text), data.classes, sibling)
 
     def encoder(name: str) -> PromptModel:
         reader = new(name, "finetune", texts := " ".join(f"{{{field}}}" for field in fields))
@@ -151,7 +152,7 @@ def _readers(
         reader.sentence_modules = modules
         return reader
 
-    # An encoder says what a pair is about, which is seldom what is asked of it.
+    # A sentence encoder captures the topic of a pair of texts, but pair tasks are seldom about the topic.
     default = NO_ENCODERS if pair and prompts else ENCODER
     kept = [encoder(name.strip()) for name in (settings.encoders or default).split(",") if name != NO_ENCODERS]
     if not prompts:
@@ -163,6 +164,6 @@ def _readers(
         rivals = [new(model, "cloze", generic, first)]
     else:
         rivals = [new(model, "cloze", text, first) for text in questions(fields, words)]
-    if len(known.classes) >= _MANY_CLASSES and not (asked_for or pair or settings.encoders):
+    if len(data.classes) >= _MANY_CLASSES and not (asked_for or pair or settings.encoders):
         rivals.append(encoder(ENCODER_FOR_MANY_CLASSES))
     return kept, rivals

@@ -25,7 +25,10 @@ _RATE, _BATCH_SIZE, _EPOCHS = 0.1, 64, 40
 
 
 class LabelModel(Predictor):
-    """Untrained, it calibrates each prompt and adds up their votes."""
+    """A trainable layer that combines several prompts' probabilities.
+
+    Before training, it calibrates each prompt and adds up their votes.
+    """
 
     def __init__(self, predictor: ProbabilityPredictor, tokens: int) -> None:
         super().__init__(predictor.task)
@@ -39,6 +42,7 @@ class LabelModel(Predictor):
         self.predictor.place(options)
 
     def from_views(self, views: np.ndarray) -> np.ndarray:
+        """Return the `[N, C]` logits for the prompts' `[N, K, V]` next-token probabilities."""
         return np.asarray(F.label_model_logits(views, *map(self.trained_params.__getitem__, _NAMES)))
 
     def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
@@ -46,7 +50,11 @@ class LabelModel(Predictor):
 
 
 class LabelModelStudent:
-    """The engine trains it as a network with no layers, which embeds "token" n as the nth text's probabilities."""
+    """Trains and runs a label model for co-training.
+
+    To reuse the training engine, the label model is treated as a network with no layers, whose embedding of token n is
+    the prompts' probabilities for text n.
+    """
 
     def __init__(self, predictor: ProbabilityPredictor, rows: Sequence[Row], progress: Progress) -> None:
         self.predictor, self.views = predictor, predictor.views(rows, progress).astype(np.float32)
@@ -56,7 +64,7 @@ class LabelModelStudent:
 
     def learn(self, pseudo: PseudoLabels, check: PseudoLabels | None) -> LabelModel:
         def labelled(part: PseudoLabels) -> Labelled:
-            return Labelled([(Prompt([place], [0]),) for place in part.places], np.array(part.labels))
+            return Labelled([(Prompt([index], [0]),) for index in part.places], np.array(part.labels))
 
         model, table, data = self.untrained(), self.views.reshape(len(self.views), -1), labelled(pseudo)
         bare = Config(
@@ -87,6 +95,8 @@ class LabelModelStudent:
 
 @dataclass(frozen=True)
 class _Head:
+    """The label model, as the classification head of that network with no layers."""
+
     needs_vocabulary = uses_mlm = False
 
     def __call__(self, transformer: Transformer, params: Params, hidden: Array, precision: Precision) -> Array:

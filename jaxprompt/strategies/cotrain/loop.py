@@ -20,43 +20,55 @@ _VALIDATION_SHARE = 0.2
 _FEWEST_TO_VALIDATE = 10
 _SMALLEST_CLASS, _MOST_REPEATS = 0.01, 10
 _FIRST_COLLAPSE, _LATER_COLLAPSE = 0.02, 0.25
-_LEAST_AGREEMENT = 0.1  # of the way from chance to perfect agreement
+_LEAST_AGREEMENT = 0.1  # as a fraction of the way from chance to perfect agreement
 
 
 class PseudoLabels(NamedTuple):
+    """Some of the unlabelled texts, as indices into the pool, and the labels that a model gave them."""
+
     places: list[int]
     labels: list[int]
 
 
 class Student(Protocol):
-    """One of the two models."""
+    """The interface for training and running one of the two models of co-training."""
 
     def learn(self, train: PseudoLabels, check: PseudoLabels | None) -> Any:
-        """A model trained afresh on these texts of the pool, some of which are listed more than once."""
+        """Return a newly trained model. `train` may list a text more than once, and `check` is the dev set."""
 
     def look(self, model: Any) -> tuple[np.ndarray, np.ndarray | None]:
-        """Its `[N, C]` logits and, if it has any, its `[N, D]` features for the pool."""
+        """Return the model's `[N, C]` logits for the unlabelled texts, and its `[N, D]` features or None."""
 
 
 class SmallStudent(Student, Protocol):
+    """The interface of the small model, which always has features."""
+
     def features(self, model: Any | None) -> np.ndarray:
-        """`look`'s, or with no model the backbone's."""
+        """Return the model's features for the unlabelled texts, or the untrained backbone's if `model` is None."""
 
 
 class Turn(NamedTuple):
-    """What one model made of the pool. The other learns from `train`, and its checkpoint is chosen on `check`."""
+    """One model's labels for the unlabelled texts.
+
+    The other model trains on `train`, and its best checkpoint is chosen on `check`.
+    """
 
     labels: list[int]
     train: PseudoLabels
     check: PseudoLabels
     imbalanced: bool = False
-    """Of the first turn: whether the texts' classes really differ in size, so that training must not even them."""
+    """Whether the classes really differ in size, so that training must not balance them.
+
+    Only the first turn sets this.
+    """
 
 
 class CoTrained(NamedTuple):
+    """The two models that co-training keeps, and a report on each turn."""
+
     prompted: Any
     small: Any
-    """None if the first small model was worse than the prompted model that taught it."""
+    """The small model, or None if the first one was worse than the prompted model that taught it."""
     rounds: list[dict[str, Any]]
 
 
@@ -70,9 +82,11 @@ def cotrain(
     journal: Path,
     say: Callable[[str], None],
 ) -> CoTrained:
-    """Even turns are the prompted model's, which begins as `start()`, and odd ones the small model's.
+    """Run co-training, and return the last good models.
 
-    A model follows from the turn before it alone. So the `journal` of turns is all that a rerun needs to resume.
+    The prompted model, which is `start()` at first, takes the even turns, and the small model takes the odd turns. Each
+    model depends only on the turn before it, so an interrupted run can resume from the turns saved in the file
+    `journal`.
     """
     turns, reports = _read_journal(journal), []
     models: dict[int, Any] = {}
@@ -129,7 +143,7 @@ def cotrain(
 
 
 def _fault(first: Turn, turn: Turn, classes: Sequence[Any]) -> str | None:
-    """How a turn's labels show its model to be worse than the one that co-training started from, if they do."""
+    """Return a phrase that says how this turn's model is worse than the first prompted model, or None if it is not."""
     before, now = (np.bincount(each.labels, minlength=len(classes)) for each in (first, turn))
     if lost := [
         label
@@ -145,32 +159,35 @@ def _fault(first: Turn, turn: Turn, classes: Sequence[Any]) -> str | None:
 
 
 def _evened(chosen: PseudoLabels) -> PseudoLabels:
-    """Rarer classes' texts are repeated. A model that learns a noisy, lopsided set predicts more lopsidedly still."""
-    labels, places = np.array(chosen.labels), np.array(chosen.places)
+    """Return the pseudo-labels with the texts of rarer classes repeated.
+
+    A model that is trained on noisy, imbalanced labels would make even more imbalanced predictions.
+    """
+    labels, indices = np.array(chosen.labels), np.array(chosen.places)
     classes, counts = np.unique(labels, return_counts=True)
     sizes = np.minimum(counts.max(), _MOST_REPEATS * counts)
-    repeated = [np.resize(places[labels == label], size) for label, size in zip(classes, sizes, strict=True)]
+    repeated = [np.resize(indices[labels == label], size) for label, size in zip(classes, sizes, strict=True)]
     return PseudoLabels(np.concatenate(repeated).tolist(), np.repeat(classes, sizes).tolist())
 
 
 def _take_turn(
     logits: np.ndarray, features: np.ndarray | None, settings: CoTrainSettings, coverage: float, seed: list[int]
 ) -> Turn:
-    """Texts are chosen separately in a training part of the pool, and in a part that stands in for dev."""
+    """Label the unlabelled texts, split them into a training part and a dev part, and select the best of each part."""
     labels, confidence = logits.argmax(axis=1), softmax(logits, axis=1).max(axis=1)
 
-    def choose(places: np.ndarray) -> PseudoLabels:
-        if not len(places):
+    def choose(indices: np.ndarray) -> PseudoLabels:
+        if not len(indices):
             return PseudoLabels([], [])
-        count, scores = max(1, math.floor(round(coverage * len(places), 9))), confidence[places]
-        if features is not None and settings.select != "confidence" and len(set(labels[places])) > 1:
-            scores = -_cut_statistic(features[places], labels[places], logits.shape[1], k=settings.neighbours)
-        # A model is surest of its favourite class. Unchecked, each turn would hand on more of it than the last.
-        shares = np.bincount(labels[places], minlength=logits.shape[1]) / len(places)
+        count, scores = max(1, math.floor(round(coverage * len(indices), 9))), confidence[indices]
+        if features is not None and settings.select != "confidence" and len(set(labels[indices])) > 1:
+            scores = -_cut_statistic(features[indices], labels[indices], logits.shape[1], k=settings.neighbours)
+        # A model is most confident of its commonest class. Without a minimum for the others, it would grow each turn.
+        shares = np.bincount(labels[indices], minlength=logits.shape[1]) / len(indices)
         least = np.maximum(np.where(shares < 1 / len(shares), shares, 0), _SMALLEST_CLASS) * count
         least = np.maximum(least.astype(int), 1)
-        marked = F.select_confident(scores, labels[places], count, per_class=least[labels[places]])
-        kept = np.sort(places[np.asarray(marked)])
+        marked = F.select_confident(scores, labels[indices], count, per_class=least[labels[indices]])
+        kept = np.sort(indices[np.asarray(marked)])
         return PseudoLabels(kept.tolist(), labels[kept].tolist())
 
     order = np.random.default_rng([*seed, 5]).permutation(len(labels))
@@ -182,20 +199,23 @@ _cut_statistic = jax.jit(F.cut_statistic, static_argnums=2, static_argnames="k")
 
 
 def _report(turns: Sequence[Turn], number: int, classes: Sequence[Any]) -> dict[str, Any]:
-    """The first two turns may disagree about the balance. Later ones are judged against the more lopsided."""
+    """Return a turn's statistics, including whether its predictions have collapsed towards one class.
+
+    The first two turns may disagree about the class balance, so later turns are compared with the more imbalanced one.
+    """
 
     def shares(at: int) -> np.ndarray:
         return np.bincount(turns[at].labels, minlength=len(classes)) / len(turns[at].labels)
 
-    own = shares(number)
+    balance = shares(number)
     least = _FIRST_COLLAPSE if number < 2 else _LATER_COLLAPSE * min(1 - shares(at).max() for at in (0, 1))
     return {
         "round": (number + 1) // 2,
         "model": "small" if number % 2 else "prompted",
         "trained_on": len(turns[number - 1].train.places) if number else 0,
-        "balance": dict(zip(classes, own.tolist(), strict=True)),
+        "balance": dict(zip(classes, balance.tolist(), strict=True)),
         "agreement": float(np.mean(np.equal(turns[number].labels, turns[number - 1].labels))) if number else None,
-        "collapsed": bool(round(1 - own.max() - least, 9) <= 0),
+        "collapsed": bool(round(1 - balance.max() - least, 9) <= 0),
     }
 
 
@@ -209,6 +229,7 @@ def _describe(report: dict[str, Any]) -> str:
 
 
 def _read_journal(path: Path) -> list[Turn]:
+    """Return the turns that an interrupted run saved, or an empty list if the file is missing or damaged."""
     try:
         turns = json.loads(path.read_bytes())
         return [
@@ -220,5 +241,5 @@ def _read_journal(path: Path) -> list[Turn]:
 
 
 def balanced_accuracy(gold: np.ndarray, predicted: np.ndarray) -> float:
-    """Over the classes that occur."""
+    """Return the mean recall of the classes that occur in `gold`."""
     return float(np.mean([np.mean(predicted[gold == label] == label) for label in np.unique(gold)]))

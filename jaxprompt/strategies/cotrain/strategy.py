@@ -39,10 +39,12 @@ _FEWEST_TEXTS = 20
 
 
 class _Prompted(NamedTuple):
+    """The prompted side of co-training: its trainer, and a function that returns its first model."""
+
     student: Student
     start: Callable[[], Predictor]
     version: str
-    """What changes whenever its model does."""
+    """A string that changes whenever the prompted model changes."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,11 @@ class CoTrain(CoTrainSettings, Strategy):
     def fit(self, data: TrainingData, runtime: Runtime) -> Predictor:
         options = runtime.options
         self.require(data.dev is None, "dev rows are not used, because it makes its own from the unlabelled texts")
-        self.require(len(prompting.member_options(options)) == 1, "there is one template. Only 'pet' takes several")
+        self.require(
+            len(prompting.member_options(options)) == 1, "only one template is allowed. Only 'pet' takes several"
+        )
         if data.words is None:
-            raise JaxpromptError("Co-training needs words, which give each class a label word.")
+            raise JaxpromptError("Co-training needs words. Give each class a label word with --words (or words=).")
         prompted, small, rounds = _run(runtime, self, Texts(data.words, data.unlabelled, data.train))
         prompted.options = replace(options, method=list(prompted.task.method))
         runtime.attributes.update(prompted_=prompted, rounds_=rounds)
@@ -70,6 +74,7 @@ class CoTrain(CoTrainSettings, Strategy):
 
 
 def _run(runtime: Runtime, settings: CoTrain, texts: Texts) -> CoTrained:
+    """Set up the two models, and run co-training."""
     options = runtime.options
     if len(texts.pool) < _FEWEST_TEXTS:
         raise JaxpromptError(
@@ -91,7 +96,7 @@ def _run(runtime: Runtime, settings: CoTrain, texts: Texts) -> CoTrained:
         options, settings, texts, [prompted.version, small.model.source.version(), small.model.precision]
     )
     students, report = (prompted.student, small), partial(say, options.verbose)
-    # A label model starts calibrated, so a text that says nothing gives every class the same logit.
+    # A label model starts calibrated, so a content-free text gives every class the same logit.
     neutral = np.zeros(len(texts.words)) if has_no_weights else None
 
     def imbalanced(model: Predictor, logits: np.ndarray) -> bool:
@@ -109,12 +114,18 @@ def _run(runtime: Runtime, settings: CoTrain, texts: Texts) -> CoTrained:
 def _small_options(options: Options, settings: CoTrain) -> Options:
     kept = ("template", "precision", "verbose", "devices", "shard", "seed", "batch_size", "gradient_accumulation")
     layers = min(settings.small_layers, locate(settings.small_model).config.depth)
-    own = Options(settings.small_model, method="finetune", learning_rate=settings.small_rate, train_layers=layers)
-    return replace(own, **{name: getattr(options, name) for name in kept})
+    small_options = Options(
+        settings.small_model, method="finetune", learning_rate=settings.small_rate, train_layers=layers
+    )
+    return replace(small_options, **{name: getattr(options, name) for name in kept})
 
 
 def _label_model(options: Options, settings: CoTrain, texts: Texts) -> _Prompted:
-    settings.require(settings.keep == "small", "a label model cannot be kept. It is in the classifier's prompted_")
+    """Set up a label model as the prompted side, for an API or for saved probabilities."""
+    settings.require(
+        settings.keep == "small",
+        "a label model cannot be kept, because it cannot be saved. Use keep=small, and find it in `prompted_`",
+    )
     predictor: Any = texts.predictor(options)
     gold = texts.gold
     if gold:
@@ -130,7 +141,10 @@ def _label_model(options: Options, settings: CoTrain, texts: Texts) -> _Prompted
 
 
 def _local_model(runtime: Runtime, settings: CoTrain, texts: Texts) -> _Prompted:
-    """Its first turn has only the parts that need no training, unless there are labels to train the others on."""
+    """Set up a local language model as the prompted side.
+
+    Its first turn uses only the components that need no training, unless there are labelled rows to train the others.
+    """
     options = runtime.options
     hard = fill_soft(template.text) if (template := prompting.given_template(options)) else None
     untrained = [part for part in options.method if not part.needs_weights]
@@ -154,9 +168,14 @@ def _local_model(runtime: Runtime, settings: CoTrain, texts: Texts) -> _Prompted
 
 
 def _journal(options: Options, settings: CoTrain, texts: Texts, versions: list[str]) -> Path:
-    """Named after all that decides a turn, which the number of rounds does not."""
+    """Return the path of the file that saves the turns.
+
+    The name is a hash of everything that affects a turn. The number of rounds does not, so it is left out.
+    """
     deciding = {name: value for name, value in vars(options).items() if name not in (*MACHINE_OPTIONS, "words")}
     rows = [texts.pool, texts.gold and [texts.gold.rows, texts.gold.labels.tolist()], list(texts.words.items())]
-    own = asdict(replace(settings, rounds=1, distill=False, keep="small"))
-    digest = hashlib.sha256(json.dumps([__version__, versions, deciding, own, rows], default=repr).encode()).hexdigest()
+    turn_settings = asdict(replace(settings, rounds=1, distill=False, keep="small"))
+    digest = hashlib.sha256(
+        json.dumps([__version__, versions, deciding, turn_settings, rows], default=repr).encode()
+    ).hexdigest()
     return cache_folder() / "cotraining" / f"{digest[:32]}.json"

@@ -1,4 +1,4 @@
-"""A language model as one of co-training's two models."""
+"""Training and running a local language model as one of the two models of co-training."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -31,19 +31,25 @@ _FEWEST_STEPS = 40
 
 
 class Texts(NamedTuple):
+    """The label words, the unlabelled texts (`pool`) and the labelled rows of a co-training run."""
+
     words: prompting.Words
     pool: Sequence[Row]
     gold: LabelledRows | None
-    """They make an API's one-shot prompts, and join every fit of a model that runs here."""
+    """The labelled rows, if any. They become an API's one-shot prompts, and are added to every fit of a local model."""
 
     def predictor(self, options: Options) -> Predictor:
+        """Return an untrained predictor for these classes and fields."""
         return planning.new_predictor(
             options, tuple(self.pool[0]), list(self.words), prompting.given_words(options) and self.words, True
         )
 
 
 class TunedStudent:
-    """A language model that starts from its backbone each round. Its frozen layers read each text just once."""
+    """Trains a language model from its pretrained weights in each round.
+
+    The output of its frozen layers is cached, so they process each text only once.
+    """
 
     def __init__(self, runtime: Runtime, settings: CoTrainSettings, texts: Texts) -> None:
         self.runtime, self.options = runtime, runtime.options
@@ -51,6 +57,7 @@ class TunedStudent:
         self.gold, self._states = texts.gold or LabelledRows([], np.zeros(0, int)), StateCache(exact_sizes=False)
 
     def sharing_weights(self, other: PromptModel) -> PromptModel:
+        """Make `other` use this student's backbone weights and devices, and return it."""
         self.model.place(self.options, self._layers())
         other.placement, other.backbone = self.model.placement, self.model.backbone
         return other
@@ -68,7 +75,7 @@ class TunedStudent:
             distinct = len(self.gold.rows) + len(set(train.places))
             steps = max(_FEWEST_STEPS, self.epochs * -(-distinct // recipe.rows_per_step))
             recipe = replace(recipe, steps=steps, check_every=self.options.check_every or -(-steps // 5))
-        # Demonstrations are the rows that the user labelled. A store that is searched must hold every training row.
+        # Only the user's labelled rows are shown as demonstrations, but a retrieval store must hold every training row.
         stored = self.gold if self.gold.rows and not model.task.method.filling("store") else None
         if recipe.train_layers != "all" and not model.task.method.filling("context"):
             every = model.examples([*self.gold.rows, *self.pool])

@@ -1,4 +1,4 @@
-"""Judging many prompts with no tuning, from one pass over the rows for each template."""
+"""Scoring many candidate prompts without tuning, from one forward pass over the rows for each template."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ from jaxprompt.strategies.search.words import SHORTLIST, best_assignments, near_
 
 
 class PromptScreener:
-    """It keeps what the untuned model's head sees at each template's mask."""
+    """Scores prompts from the untuned model's features at the mask, which it caches for each template."""
 
     def __init__(self, model: PromptModel, train: LabelledRows, dev: LabelledRows) -> None:
         self.model, self.train, self.dev = model, train, dev
@@ -29,20 +29,23 @@ class PromptScreener:
         self._features: dict[str, list[np.ndarray]] = {}
 
     def model_for(self, template: str) -> PromptModel:
-        """Trained tokens are not yet trained, so they are left out."""
+        """Return the model with this template. Soft tokens are left out, because they have not been trained."""
         return self.model.for_task(replace(self.model.task, template=parse_template(fill_soft(template))))
 
     def read(self, templates: Sequence[str], progress: Progress) -> None:
-        """All at once, so that they share their batches."""
+        """Compute and cache the features of any new templates, all together so that they share batches."""
         rows, model = [*self.train.rows, *self.dev.rows], self.model
         if new := [text for text in dict.fromkeys(templates) if text not in self._features]:
             others = map(self.model_for, new)
             examples = [example for other in others for example in other.template_encoder.examples(rows, [[1]])]
-            for text, own in zip(new, np.split(model.run(examples, _features, progress), len(new)), strict=True):
-                self._features[text] = np.split(own, [len(self.train.rows)])
+            for text, features in zip(new, np.split(model.run(examples, _features, progress), len(new)), strict=True):
+                self._features[text] = np.split(features, [len(self.train.rows)])
 
     def find_words(self, template: str, keep: int, near: ClassWords | None) -> list[ClassWords]:
-        """From the training rows alone."""
+        """Return the best `keep` sets of label words for the template, judged on the training rows only.
+
+        If `near` is given, the search is limited to words whose embeddings are close to those words.
+        """
         words, labels = self.model.tokenizer.whole_words, self.train.labels
         tokens = np.array(list(words))
         vectors = self._table[tokens]
@@ -52,13 +55,13 @@ class PromptScreener:
         else:
             lists = shortlists(logits, labels, max(SHORTLIST, int(labels.max()) + 1))
         found = best_assignments(logits, labels, lists, keep)
-        return [tuple((words[token],) for token in tokens[list(own)].tolist()) for own in found]
+        return [tuple((words[token],) for token in tokens[list(assignment)].tolist()) for assignment in found]
 
     def promise(self, template: str, words: ClassWords) -> tuple[float, float]:
-        """Higher is better. It adds two dev accuracies, and a tie goes to the lower loss.
+        """Return a sort key, higher for a better prompt: the sum of two dev accuracies, and then the negative loss.
 
-        One is of the words, less their mean leaning. The other is of the nearest class mean, and shows what tuning
-        could make of the template.
+        The first accuracy is that of the label words, after subtracting their mean logits on the training rows. The
+        second is that of a nearest-mean classifier, which estimates how well the template would do after tuning.
         """
         (train, dev), labels = self._features[template], self.dev.labels
         logits = (dev - train.mean(axis=0)) @ self._class_vectors(words).T
@@ -67,10 +70,13 @@ class PromptScreener:
         return accuracy + accuracy_and_loss(dev @ weights.T + biases, labels)[0], -loss
 
     def _class_vectors(self, words: ClassWords) -> np.ndarray:
-        """The mean output embedding of each class's tokens."""
+        """Return the mean output embedding of the tokens of each class's label words."""
         encode = self.model.tokenizer.encode
         return np.stack(
-            [self._table[np.concatenate(encode([f" {word}" for word in own]))].mean(axis=0) for own in words]
+            [
+                self._table[np.concatenate(encode([f" {word}" for word in class_words]))].mean(axis=0)
+                for class_words in words
+            ]
         )
 
 

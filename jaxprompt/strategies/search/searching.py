@@ -1,4 +1,4 @@
-"""A search for prompts: propose many, screen them with no tuning, then tune the best and rank those on dev."""
+"""Prompt search: propose many prompts, screen them without tuning, then tune the best and rank them on dev rows."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -40,17 +40,20 @@ _TEMPLATES_REWORDED, _FINALISTS_A_TEMPLATE = 3, 2
 
 
 class PromptCandidate(NamedTuple):
+    """A template, and the label words of each class."""
+
     template: str
     words: ClassWords
 
 
-def search(options: Options, settings: Searching, known: TrainingData) -> "pandas.DataFrame":
+def search(options: Options, settings: Searching, data: TrainingData) -> "pandas.DataFrame":
+    """Search for prompts, and return a table of the tuned finalists with the best dev accuracy first."""
     import pandas
 
-    find = _checked(options, settings, known)
-    assert known.train is not None
-    train, dev = (known.train, known.dev) if known.dev else _halves(known.train, options.seed)
-    search = _Search(options, settings, known._replace(train=train, dev=dev), train, dev)
+    find = _checked(options, settings, data)
+    assert data.train is not None
+    train, dev = (data.train, data.dev) if data.dev else _halves(data.train, options.seed)
+    search = _Search(options, settings, data._replace(train=train, dev=dev), train, dev)
     found = search.propose(find)
     finalists = list(dict.fromkeys([*search.given, *search.best(found, settings.finalists)]))
     say(options.verbose, f"Screened {len(found):,} prompts. Tuning {len(finalists)} of them.")
@@ -59,42 +62,48 @@ def search(options: Options, settings: Searching, known: TrainingData) -> "panda
 
 
 class _Search:
+    """The data, the model and the cached features of one prompt search."""
+
     def __init__(
-        self, options: Options, settings: Searching, known: TrainingData, train: LabelledRows, dev: LabelledRows
+        self, options: Options, settings: Searching, data: TrainingData, train: LabelledRows, dev: LabelledRows
     ) -> None:
-        self.options, self.settings, self.known, self.train, self.dev = options, settings, known, train, dev
+        self.options, self.settings, self.data, self.train, self.dev = options, settings, data, train, dev
         self.template = prompting.given_template(options)
-        default = compose("cloze").framing.template(self.template, known.fields)
+        default = compose("cloze").framing.template(self.template, data.fields)
         if default.masks != 1:
             raise JaxpromptError(f"A search needs a template with one {{mask}}, and {default.text!r} has more.")
         self.start = fill_soft(default.text)
         plain_template = f"{self._slots()}: {{mask}}"
         plain = replace(options, method=None, words=None, template=plain_template, train_layers=None)
-        self.model = planning.new_model(plain, known.fields, known.classes, None, labelled=True)
+        self.model = planning.new_model(plain, data.fields, data.classes, None, labelled=True)
         check_training_rows(options.verbose, self.model, train.rows)
-        self.words = tuple(known.words.values()) if known.words else None
+        self.words = tuple(data.words.values()) if data.words else None
         if compose(options.method).filling(SOFT_SLOT):
             self.start = default.text
         self.given = [PromptCandidate(self.start, self.words)] if self.words and self.template else []
-        # So that a method or words that the model cannot take are refused before any work.
-        common = islice(self.model.tokenizer.whole_words.values(), len(known.classes))
+        # Build one model now, so that an unusable method or label word is reported before any work is done.
+        common = islice(self.model.tokenizer.whole_words.values(), len(data.classes))
         self._model(
             PromptCandidate(
                 self.start if self.template else plain_template, self.words or tuple((word,) for word in common)
             )
         )
-        rows = max(_ROWS_SCREENED, 2 * len(known.classes))
+        rows = max(_ROWS_SCREENED, 2 * len(data.classes))
         self.screen = PromptScreener(self.model, _even_sample(train, rows), _even_sample(dev, rows))
 
     def propose(self, find: set[str]) -> list[PromptCandidate]:
-        """Words for the first templates, templates for the best words, words for the best of those, and triggers."""
+        """Return the candidate prompts. `find` names the parts of a prompt to search for.
+
+        The search finds label words for the starting templates, templates for the best words, words for the best of
+        those templates, and finally trigger words.
+        """
         if "templates" in find:
-            require_writer(self._writer(), self.known.fields)
-        generic = [] if self.template else [view.text for view in generic_views(self.known.fields)]
+            require_writer(self._writer(), self.data.fields)
+        generic = [] if self.template else [view.text for view in generic_views(self.data.fields)]
         starts = self._read([self.start, *generic])
         if not starts:
             raise JaxpromptError("This model takes none of the generic templates. Give one, with {mask} last.")
-        names = tuple((str(label),) for label in self.known.classes)
+        names = tuple((str(label),) for label in self.data.classes)
         spelled = [self.words or names] if self.words or all(name.isalpha() for (name,) in names) else []
         found = [PromptCandidate(template, words) for template in starts for words in spelled]
         if "words" in find:
@@ -112,8 +121,11 @@ class _Search:
         return list(dict.fromkeys(found))
 
     def best(self, candidates: Sequence[PromptCandidate], count: int) -> list[PromptCandidate]:
-        """A template's further sets of words wait until every template has had its turn."""
-        ranked, seen = sorted(candidates, key=lambda own: self.screen.promise(*own), reverse=True), Counter[str]()
+        """Return the best `count` usable candidates.
+
+        A template's third and later sets of words rank behind all other candidates, to keep the templates varied.
+        """
+        ranked, seen = sorted(candidates, key=lambda prompt: self.screen.promise(*prompt), reverse=True), Counter[str]()
 
         def waits(candidate: PromptCandidate) -> bool:
             seen[candidate.template] += 1
@@ -121,14 +133,15 @@ class _Search:
 
         kept: list[PromptCandidate] = []
         for candidate in sorted(ranked, key=waits):
-            with suppress(JaxpromptError):  # class names may collide, or be unspellable
+            with suppress(JaxpromptError):  # the tokenizer may not be able to spell the class names, or tell them apart
                 if len(kept) < count and self._model(candidate):
                     kept.append(candidate)
         if candidates and not kept:
-            self._model(ranked[0])  # raises the cause
+            self._model(ranked[0])  # raises the error that was suppressed above
         return kept
 
     def tune(self, finalists: Sequence[PromptCandidate]) -> list[dict[str, Any]]:
+        """Tune a model with each finalist, and return a row of results for each."""
         recipe = planning.ready_to_train(self.options, self.model, len(self.train.rows))
         jobs, lines = [TrainingJob(self._model(finalist), self.train, recipe, self.dev) for finalist in finalists], {}
         with progress_bar(self.options.verbose, "Tuning", len(jobs), "prompt") as bar:
@@ -138,7 +151,7 @@ class _Search:
                 if loss is None:
                     accuracy, loss = accuracy_and_loss(model.logits(self.dev.rows), self.dev.labels)
                 model.set_state({}, None)
-                by_label = dict(zip(self.known.classes, map(list, words), strict=True))
+                by_label = dict(zip(self.data.classes, map(list, words), strict=True))
                 lines[at] = {
                     "dev_accuracy": accuracy,
                     "dev_loss": loss,
@@ -153,15 +166,15 @@ class _Search:
         return [lines[at] for at in sorted(lines)]
 
     def _model(self, candidate: PromptCandidate, method: Any = None) -> PromptModel:
-        words = dict(zip(self.known.classes, candidate.words, strict=True))
-        own = replace(self.options, template=candidate.template, method=method or self.options.method)
-        known, first = self.known, self.model
+        words = dict(zip(self.data.classes, candidate.words, strict=True))
+        options = replace(self.options, template=candidate.template, method=method or self.options.method)
+        data, first = self.data, self.model
         return first.for_task(
-            planning.new_task(own, known.fields, known.classes, words, True, first.tokenizer, first.task.max_length)
+            planning.new_task(options, data.fields, data.classes, words, True, first.tokenizer, first.task.max_length)
         )
 
     def _read(self, templates: Sequence[str]) -> list[str]:
-        """Those that the model can take, now known to the screen."""
+        """Compute the features of the templates that the model accepts, and return those templates."""
         usable = []
         for text in templates:
             with suppress(JaxpromptError):
@@ -186,9 +199,9 @@ class _Search:
         )
 
     def _writer(self) -> PromptModel:
-        own = replace(self.options, model=self.settings.writer, template="{text} {mask}")
-        own = replace(own, method=None, views=None, max_length=None, train_layers=None)
-        return planning.new_model(own, ("text",), self.known.classes, None, True)
+        options = replace(self.options, model=self.settings.writer, template="{text} {mask}")
+        options = replace(options, method=None, views=None, max_length=None, train_layers=None)
+        return planning.new_model(options, ("text",), self.data.classes, None, True)
 
     def _triggered(self, words: ClassWords) -> list[str]:
         text = self.template.text if self.template else f"{self._slots()} {{mask}}."
@@ -207,36 +220,42 @@ class _Search:
         return list(filter(None, found))
 
     def _slots(self) -> str:
-        return " ".join(f"{{{field}}}" for field in self.known.fields)
+        return " ".join(f"{{{field}}}" for field in self.data.fields)
 
 
-def _checked(options: Options, settings: Searching, known: TrainingData) -> set[str]:
-    """What to find."""
+def _checked(options: Options, settings: Searching, data: TrainingData) -> set[str]:
+    """Check the options and the data, and return the parts of a prompt to search for."""
     check_trainable(options)
     for name, most in (("candidates", 256), ("finalists", 1000), ("triggers", 100), ("iterations", 10_000)):
         check_count(name, getattr(settings, name), 1, most)
     method = compose(options.method)
     if options.endpoint or options.probabilities or not method.framing.uses_mask:
-        raise JaxpromptError("A search needs a model that runs here, and a method with a mask.")
+        raise JaxpromptError("A search needs a local model, and a method that uses a {mask}.")
     if is_ensemble(options) or method.algorithm:
-        raise JaxpromptError("A search starts from one template at most, and tunes each prompt alone.")
+        raise JaxpromptError(
+            "A search starts from one template at most, and tunes each prompt alone. "
+            "Leave out the other templates, and any strategy such as 'ensemble' or 'pet'."
+        )
     find = set[str](settings.find)
     for kind in find - set(_KINDS):
         raise JaxpromptError(f"A search cannot find {kind!r}. {suggest(kind, _KINDS)}")
-    if settings.near and not (known.words and "words" in find):
-        raise JaxpromptError("near looks for words near those given. Give words, and find words.")
-    assert known.train is not None
-    if np.bincount(known.train.labels, minlength=len(known.classes)).min() < (1 if known.dev else 2):
+    if settings.near and not (data.words and "words" in find):
+        raise JaxpromptError(
+            "near looks for label words close to the given ones. Give words, and ask it to find words."
+        )
+    assert data.train is not None
+    if np.bincount(data.train.labels, minlength=len(data.classes)).min() < (1 if data.dev else 2):
         raise JaxpromptError("A search needs a training row of every class, and two if there is no dev set.")
-    if not find and (known.words or options.template is None):
+    if not find and (data.words or options.template is None):
         find = {"templates"}
-    return find if known.words else find | {"words"}
+    return find if data.words else find | {"words"}
 
 
 def _halves(data: LabelledRows, seed: int) -> tuple[LabelledRows, LabelledRows]:
+    """Split the rows into two random halves, stratified by class."""
     random = np.random.default_rng([seed, 11])
     by_class = [random.permutation(np.flatnonzero(data.labels == label)) for label in np.unique(data.labels)]
-    first, second = (data.only(np.sort(np.concatenate([own[half::2] for own in by_class]))) for half in (0, 1))
+    first, second = (data.only(np.sort(np.concatenate([indices[half::2] for indices in by_class]))) for half in (0, 1))
     return first, second
 
 

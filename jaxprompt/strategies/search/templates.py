@@ -13,6 +13,7 @@ _MOST_TOKENS, _FIELD_TOKENS = 16, 96
 
 
 def require_writer(t5: PromptModel, fields: Sequence[str]) -> None:
+    """Raise an error unless the model is a T5 model and the rows have one or two fields."""
     if not t5.tokenizer.fills_spans:
         raise JaxpromptError(f"Templates are written by a T5 model, and {t5.source.name} is not one.")
     if len(fields) > 2:
@@ -20,7 +21,10 @@ def require_writer(t5: PromptModel, fields: Sequence[str]) -> None:
 
 
 def write_templates(t5: PromptModel, rows: Sequence[Row], words: Sequence[str], beams: int) -> list[str]:
-    """`words` has each row's label word. One text is decoded for all the rows at once, from their mean logits."""
+    """Return the templates that T5 generates by beam search. `words` has each row's label word.
+
+    Each template is decoded for all the rows at once, from their mean logits.
+    """
     tokenizer, fields = t5.tokenizer, list(rows[0])
     first, second, last = (tokenizer.backend.token_to_id(f"<extra_id_{number}>") for number in range(3))
     if first is None or second is None or last is None:
@@ -62,7 +66,7 @@ def write_templates(t5: PromptModel, rows: Sequence[Row], words: Sequence[str], 
 
     templates = []
     for (opening, closing), hypotheses in zip(forms, written, strict=True):
-        for *tokens, end in (own.tokens for own in hypotheses):
+        for *tokens, end in (hypothesis.tokens for hypothesis in hypotheses):
             if end in ends and tokens.count(second) == 1:
                 gap = tokens.index(second)
                 templates.append(

@@ -1,4 +1,4 @@
-"""AutoPrompt (Shin et al. 2020): a template's `{soft}` places are filled with the words that gradients point to."""
+"""AutoPrompt (Shin et al. 2020), which replaces a template's `{soft}` tokens with words chosen by gradients."""
 
 from collections.abc import Iterator
 
@@ -24,12 +24,21 @@ _RIGHT_WORDS = "triggers.right_words"
 
 
 def find_triggers(model: PromptModel, data: LabelledRows, iterations: int) -> Iterator[str | None]:
-    """After each iteration, the template if it has improved. Triggers start as masks, and any still so are left out."""
+    """After each iteration, yield the template with its trigger words if the loss has improved, or else None.
+
+    Triggers start as mask tokens. Any that are still masks are left out of the template.
+    """
     tokenizer, network, random = model.tokenizer, model.network, np.random.default_rng([model.task.seed, 10])
-    firsts = [[ids[0] for ids in tokenizer.encode([f" {word}" for word in own])] for own in model.task.words or ()]
-    if len({token for own in firsts for token in own}) < sum(len(set(own)) for own in firsts):
-        raise JaxpromptError("Triggers are judged on each label word's first token, which two classes share.")
-    right = np.array([own + [-1] * (max(map(len, firsts)) - len(own)) for own in firsts], np.int32)[data.labels]
+    firsts = [
+        [ids[0] for ids in tokenizer.encode([f" {word}" for word in choices])] for choices in model.task.words or ()
+    ]
+    if len({token for first_ids in firsts for token in first_ids}) < sum(len(set(first_ids)) for first_ids in firsts):
+        raise JaxpromptError(
+            "Triggers are judged on each label word's first token, which two classes share. Choose other words."
+        )
+    right = np.array([first_ids + [-1] * (max(map(len, firsts)) - len(first_ids)) for first_ids in firsts], np.int32)[
+        data.labels
+    ]
     words = tokenizer.whole_words
     allowed = np.array([token for token, word in words.items() if not word[0].isupper() and token not in right])
     table, params = to_host(model.backbone.params["embeddings.words"]), model.prediction_params()
@@ -43,10 +52,12 @@ def find_triggers(model: PromptModel, data: LabelledRows, iterations: int) -> It
 
     triggers = np.full(soft_count(model), tokenizer.mask)
     least = loss(triggers)
-    for place in np.concatenate([random.permutation(len(triggers)) for _ in range(iterations)])[:iterations]:
-        gradient = np.sum([own for _, own in prediction.run(network, with_triggers(triggers), examples, _gradient)], 0)
-        ranked = allowed[np.argsort(-np.asarray(F.hotflip_scores(table, gradient[place]))[allowed])]
-        tried = [np.where(np.arange(len(triggers)) == place, token, triggers) for token in ranked[:_CANDIDATES]]
+    for position in np.concatenate([random.permutation(len(triggers)) for _ in range(iterations)])[:iterations]:
+        gradient = np.sum(
+            [part for _, part in prediction.run(network, with_triggers(triggers), examples, _gradient)], 0
+        )
+        ranked = allowed[np.argsort(-np.asarray(F.hotflip_scores(table, gradient[position]))[allowed])]
+        tried = [np.where(np.arange(len(triggers)) == position, token, triggers) for token in ranked[:_CANDIDATES]]
         losses = list(map(loss, tried))
         if improved := min(losses) < least:
             least, triggers = min(losses), tried[np.argmin(losses)]
