@@ -1,1 +1,1 @@
-"""The one training loop and the one prediction loop. They need only JAX, Flax, optax and NumPy."""
+"""The training, prediction and decoding loops that all methods share. They need only JAX, Flax, optax and NumPy."""

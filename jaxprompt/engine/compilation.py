@@ -1,4 +1,4 @@
-"""Compiling the engine's programs, without lasting changes to the JAX program that uses this library."""
+"""Compilation settings and caches for the engine. They leave no lasting change in the user's JAX configuration."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -19,15 +19,15 @@ _replaced: dict[str, Any] = {}
 
 
 def releasable(function: Jitted) -> Jitted:
-    """Marks a jitted function whose programs `release_crowded_programs` may forget."""
+    """Register a jitted function, so that `release_crowded_programs` may clear its compilation cache."""
     _releasable.append(function)
     return function
 
 
 def release_crowded_programs() -> None:
-    """Forget the engine's compiled programs before they exhaust Linux's memory mappings and crash the process.
+    """Clear the engine's compiled programs if the process has used half of Linux's limit on memory mappings.
 
-    On a CPU each program holds hundreds, so a long search over settings reaches the limit.
+    On a CPU each program holds hundreds of mappings, so a long hyperparameter search would reach the limit and crash.
     """
     if _is_crowded():
         for function in _releasable:
@@ -41,7 +41,7 @@ def _is_crowded() -> bool:
 
 @contextmanager
 def engine_settings() -> Iterator[None]:
-    """The JAX settings that the engine compiles under. They are put back when the last thread leaves."""
+    """Apply the JAX settings that the engine compiles with, and restore the old ones when the last thread exits."""
     global _active, _replaced
     with _lock:
         if not _active:
@@ -59,7 +59,7 @@ def engine_settings() -> Iterator[None]:
 def _wanted_settings() -> dict[str, Any]:
     if jax.process_count() > 1:
         # A program records the Python stack that traced it, and hosts whose programs differ deadlock.
-        # So do hosts of which only one finds a program in its cache, which is why that stays off.
+        # Hosts also deadlock if only one finds a program in its persistent cache, so that cache is not turned on.
         return {"jax_traceback_in_locations_limit": 0}
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return {}
@@ -67,7 +67,7 @@ def _wanted_settings() -> dict[str, Any]:
 
 
 def _update(settings: dict[str, Any]) -> dict[str, Any]:
-    """Returns the values that were replaced."""
+    """Apply the JAX settings, and return the values that they replaced."""
     earlier = {name: getattr(jax.config, name) for name in settings}
     for name, value in settings.items():
         jax.config.update(name, value)

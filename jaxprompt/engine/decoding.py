@@ -1,7 +1,8 @@
-"""The one decoding loop: greedy, sampled or beam, compiled whole, with a cache of keys and values.
+"""The compiled decoding loop, with a KV cache, for greedy search, sampling and beam search.
 
-A problem is one text to write, under one prompt or several. Its hypotheses share each prompt's cache. Their own tokens
-are appended side by side and never moved: a hypothesis sees those of its ancestors through a mask.
+A "problem" is one text to generate, from one prompt or from an ensemble of prompts. Its hypotheses share each prompt's
+KV cache. Their tokens are appended to the cache side by side and never reordered, and an attention mask lets each
+hypothesis see only its ancestors' tokens.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,44 +31,52 @@ _NEVER = -1e30
 
 @dataclass(frozen=True)
 class Decoding:
+    """The settings for generating text."""
+
     most_tokens: int
     width: int = 1
-    """Beams or, with a temperature, independent samples."""
+    """The number of beams, or the number of independent samples if `temperature` is not 0."""
     temperature: float = 0.0
     top_k: int = 0
     top_p: float = 1.0
     length_penalty: float = 1.0
-    """Beams are ranked by their log-probability over their length to this power."""
+    """Beams are ranked by `log_probability / length**length_penalty`."""
     no_repeat: int = 0
-    """No run of this many tokens is written twice."""
+    """The size of the n-grams that may not be generated twice. With 0, any repeat is allowed."""
     form: Form = "mixture"
-    """How several prompts' predictions of the next token are combined."""
+    """The way in which the next-token predictions of several prompts are combined."""
 
 
 class Vocabulary(NamedTuple):
+    """Boolean masks over the vocabulary that control decoding."""
+
     ends: np.ndarray
-    """`[V]` the tokens that end a text."""
+    """A `[V]` mask of the tokens that end a text."""
     banned: np.ndarray
+    """A `[V]` mask of the tokens that are never generated."""
 
 
 def new_vocabulary(network: Network, ends: Iterable[int], banned: Iterable[int] = ()) -> Vocabulary:
+    """Build the vocabulary masks from the ids of the end tokens and the banned tokens."""
     tokens = np.arange(network.config.vocabulary)
     return Vocabulary(np.isin(tokens, list(ends)), np.isin(tokens, list(banned)))
 
 
 class Written(NamedTuple):
+    """One generated sequence and its log-probability."""
+
     tokens: list[int]
-    """With the one that ended it, if any did."""
+    """The generated token ids, including the end token if one was generated."""
     log_probability: float
 
 
 class _Hypotheses(NamedTuple):
-    """`[P, W]` of each."""
+    """The state of W hypotheses for each of P problems. Arrays have shape `[P, W]` unless stated otherwise."""
 
     tokens: Array
-    """`[P, W, T]`"""
+    """The `[P, W, T]` token ids, where T is the maximum length."""
     lanes: Array
-    """`[P, W, T]` which of the W places holds each of its tokens in the cache."""
+    """The `[P, W, T]` index, from 0 to W - 1, of the cache slot that holds each token at its step."""
     scores: Array
     lengths: Array
     ended: Array
@@ -83,16 +92,19 @@ def decode(
     seeds: Sequence[int] | None = None,
     progress: Progress = no_progress,
 ) -> list[list[Written]]:
-    """Each problem's hypotheses, beams best first. What it samples follows from its seed alone."""
+    """Generate and return the hypotheses of each problem, with the best beam first.
+
+    The random numbers used to sample a problem depend only on its seed.
+    """
     found: list[list[Written]] = [[] for _ in problems]
     all_seeds = np.array(seeds or [0] * len(problems), np.uint32)
     for chosen, batch in _batches(network, problems, decoding):
-        own_seeds = all_seeds[batch.indices[:: len(problems[0])]]
-        result = jax.device_get(_decode(network, decoding, params, batch, vocabulary, own_seeds))
+        batch_seeds = all_seeds[batch.indices[:: len(problems[0])]]
+        result = jax.device_get(_decode(network, decoding, params, batch, vocabulary, batch_seeds))
         for at, tokens, scores, lengths in zip(chosen, *result, strict=False):
             found[at] = [
-                Written(own[:length].tolist(), float(score))
-                for own, score, length in zip(tokens, scores, lengths, strict=True)
+                Written(token_ids[:length].tolist(), float(score))
+                for token_ids, score, length in zip(tokens, scores, lengths, strict=True)
                 if not score < _NEVER / 2
             ]
         progress(len(chosen))
@@ -100,7 +112,10 @@ def decode(
 
 
 def _batches(network: Network, problems: Sequence[Example], decoding: Decoding) -> Iterator[tuple[list[int], Batch]]:
-    """Problems of similar length, with one prompt a row. All batches have as many rows, so that few shapes compile."""
+    """Yield batches of problems of similar length, with the problems' indices.
+
+    Each row holds one prompt. All batches have the same number of rows, so that few shapes are compiled.
+    """
     config, prompts = network.config, len(problems[0])
     lengths = [max(len(prompt.ids) for prompt in problem) for problem in problems]
     order = sorted(range(len(problems)), key=lengths.__getitem__)
@@ -145,11 +160,11 @@ def _decode(
         visible = jnp.concatenate([before, by_row(ancestors.reshape(problems, width, -1))], axis=2)
         ids = by_row(so_far.tokens[..., step])
         new = Tokens(ids, jnp.full_like(ids, TRUNK), jnp.zeros_like(ids) + next_position + step, ids, ids)
-        place = prompt_visible.shape[1] + step * width
-        hidden, caches = transformer.step(new, caches, place, visible, encoded, network.precision)
+        write_index = prompt_visible.shape[1] + step * width
+        hidden, caches = transformer.step(new, caches, write_index, visible, encoded, network.precision)
         return step + 1, advance(hidden, so_far, step + 1), caches
 
-    # Beams all start alike, so only the first may grow.
+    # All beams start out identical, so only the first is extended at the first step.
     scores = jnp.zeros((problems, width)).at[:, 1:].set(0.0 if decoding.temperature else _NEVER)
     empty = jnp.zeros((problems, width, steps), jnp.int32)
     start = _Hypotheses(empty, empty, scores, empty[..., 0], jnp.zeros((problems, width), bool))
@@ -163,7 +178,10 @@ def _decode(
 def _extend(
     so_far: _Hypotheses, log_probs: Array, step: Array, decoding: Decoding, vocabulary: Vocabulary, seeds: Array
 ) -> _Hypotheses:
-    """Add a token to each hypothesis, from `[P, W, V]`. One that has ended stays in the pool unchanged."""
+    """Add a token to each hypothesis, given `[P, W, V]` log-probabilities.
+
+    A finished hypothesis stays among the candidates with its score and length unchanged.
+    """
     width, lanes = decoding.width, jnp.arange(decoding.width)
     log_probs = jnp.where(vocabulary.banned, _NEVER, log_probs)
     if decoding.no_repeat:
@@ -179,7 +197,7 @@ def _extend(
         lengths = (so_far.lengths + ~so_far.ended)[..., None]
         ranks = (so_far.scores[..., None] + gains) / lengths**decoding.length_penalty
         best = lax.top_k(ranks.reshape(len(ranks), -1), width)[1]
-        pick = jax.vmap(lambda own, at: own[at])
+        pick = jax.vmap(lambda values, at: values[at])
         gains, chosen = (pick(part.reshape(len(part), -1), best) for part in (gains, chosen))
         so_far = jax.tree.map(lambda part: pick(part, best // width), so_far)
     return _Hypotheses(
@@ -203,10 +221,10 @@ def _sample(log_probs: Array, step: Array, decoding: Decoding, seeds: Array) -> 
 
 
 def _without_repeats(log_probs: Array, tokens: Array, step: Array, run: int) -> Array:
-    """Ban each earlier token that followed the same `run - 1` tokens as have just been written."""
-    places = jnp.arange(tokens.shape[2])
-    repeats = jnp.broadcast_to((places >= run - 1) & (places < step), tokens.shape)
+    """Ban every token that would repeat an n-gram of `run` tokens that has already been generated."""
+    positions = jnp.arange(tokens.shape[2])
+    repeats = jnp.broadcast_to((positions >= run - 1) & (positions < step), tokens.shape)
     for back in range(1, run):
         repeats &= jnp.roll(tokens, back, axis=2) == tokens[..., step - back, None]
-    ban = jax.vmap(jax.vmap(lambda own, banned: own.at[banned].set(_NEVER, mode="drop")))
+    ban = jax.vmap(jax.vmap(lambda row, banned: row.at[banned].set(_NEVER, mode="drop")))
     return ban(log_probs, jnp.where(repeats, tokens, log_probs.shape[2]))

@@ -1,4 +1,4 @@
-"""The choices that depend on the machine."""
+"""Settings that depend on the hardware."""
 
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,7 @@ def on_cpu() -> bool:
 
 @cache
 def fastest_precision() -> Precision:
-    """bfloat16 where the hardware multiplies it natively. Elsewhere it is slower than float32."""
+    """Return "bfloat16" if the hardware multiplies it natively. Otherwise return "float32", which is then faster."""
     if on_cpu():
         flags = Path("/proc/cpuinfo")
         native = flags.exists() and "avx512_bf16" in flags.read_text()
@@ -26,7 +26,7 @@ def fastest_precision() -> Precision:
 
 
 def attention_kernel() -> Literal["cudnn"] | None:
-    """JAX has a fused kernel only for NVIDIA's cards from Ampere on. Elsewhere it is left to the compiler."""
+    """Return "cudnn" on NVIDIA GPUs from Ampere on, and None elsewhere, where JAX has no fused attention kernel."""
     on_cuda = "cuda" in jax.local_devices()[0].client.platform_version.lower()
     return "cudnn" if on_cuda and fastest_precision() == "bfloat16" else None
 
@@ -36,7 +36,7 @@ def local_devices() -> list[jax.Device]:
 
 
 def device_bytes() -> int | None:
-    """What one accelerator can hold. CPU devices share the host's memory, and report none."""
+    """Return the memory limit of one accelerator in bytes, or None for a CPU, which reports no limit."""
     return (local_devices()[0].memory_stats() or {}).get("bytes_limit")
 
 
@@ -45,24 +45,28 @@ def tokens_per_prediction_batch() -> int:
 
 
 def gains_from_threads(devices: int) -> bool:
-    """A CPU runs one thread's calls in turn, and idles between their kernels. Several devices need that order.
+    """Return whether calling compiled functions from several threads is both faster and safe.
 
-    JAX's debugging settings hold only in the thread that made them.
+    A CPU runs one thread's calls in order and idles between their kernels, so threads help there. They are not used
+    with several devices, which need the calls in order, or with JAX's debugging settings, which are thread-local.
     """
     debugging = jax.config.values["jax_disable_jit"] or jax.config.values["jax_debug_nans"]
     return on_cpu() and devices == 1 and not debugging
 
 
 def texts_written_at_once() -> int:
-    """Each step of decoding reads every weight, however few the texts."""
+    """Return how many texts to decode at once. Each step reads every weight, so small batches are wasteful."""
     return 64 if on_cpu() else 512
 
 
 def decoding_bytes() -> int:
-    """The most that one device's cache of keys and values should take."""
+    """Return the memory budget, in bytes, for the KV cache on one device."""
     return (device_bytes() or 2**33) // 8
 
 
 def shapes_per_doubling() -> int:
-    """A CPU pays for padding more than for compiling another shape. An accelerator is the reverse."""
+    """Return how many padded lengths to allow between one power of two and the next.
+
+    On a CPU, padding costs more than compiling another shape. On an accelerator, compiling costs more.
+    """
     return 8 if on_cpu() else 1

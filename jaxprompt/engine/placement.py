@@ -1,4 +1,4 @@
-"""Which devices the work runs on, and how arrays lie on them. Results do not depend on either."""
+"""The choice of devices, and the sharding of arrays over them. Neither changes the results."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,19 +15,19 @@ from jaxprompt.models.config import AnyArray
 
 AXIS = "devices"
 STORE_KEYS = "store.keys"
-"""The entry of the parameters that is searched. It is padded, so that each device holds as many of its rows."""
+"""The name of the parameter that holds the kNN keys. It is padded so that every device holds equally many rows."""
 
 Tree = TypeVar("Tree")
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Every device takes some of each batch's rows."""
+    """A set of devices for data parallelism, in which every device takes some of each batch's rows."""
 
     device_ids: tuple[int, ...] = ()
-    """None at all means JAX's default device."""
+    """The ids of the devices. An empty tuple means JAX's default device."""
     sharded: bool = False
-    """Each device also holds only its share of every weight, and of the optimiser's state."""
+    """Whether the weights and the optimizer state are also sharded over the devices, as in FSDP."""
 
     @property
     def size(self) -> int:
@@ -43,15 +43,15 @@ class Placement:
 
     @property
     def writes_files(self) -> bool:
-        """Hosts that work together all get the same result, and the first one writes it."""
+        """Whether this host should write files. Hosts that work together get one result, so only the first does."""
         return not self.spans_hosts or jax.process_index() == 0
 
     def whole_rows(self, rows: int) -> int:
-        """`rows`, rounded up so that the devices share them equally."""
+        """Round `rows` up to a multiple of the number of devices."""
         return -(-rows // self.size) * self.size
 
     def sharding(self, shape: tuple[int, ...]) -> NamedSharding:
-        """A sharded weight is cut along its longest axis that divides evenly."""
+        """Return the sharding for a weight. If `sharded` is set, the longest axis that divides evenly is split."""
         axes = [axis for axis, length in enumerate(shape) if self.sharded and length % self.size == 0]
         spec = [*[None] * max(axes, key=shape.__getitem__), AXIS] if axes else []
         return NamedSharding(self.mesh, PartitionSpec(*spec))
@@ -60,6 +60,7 @@ class Placement:
         return {name: self.put_array(name, array) for name, array in params.items()}
 
     def put_array(self, name: str, array: AnyArray) -> Array:
+        """Move the parameter called `name` to the devices, with the sharding that suits it."""
         if self.size == 1:
             return jax.device_put(array, self.mesh.devices[0] if self.device_ids else None, may_alias=True)
         sharding = self.sharding(array.shape)
@@ -72,23 +73,24 @@ class Placement:
         return jax.make_array_from_callback(array.shape, sharding, to_host(array).__getitem__)
 
     def as_weights(self, tree: Tree) -> Tree:
-        """Inside `jit`: lay out arrays of the weights' shapes as the weights are."""
+        """Inside `jit`, constrain every array in `tree` to the sharding of a weight of the same shape."""
         if self.size == 1:
             return tree
         return jax.tree.map(lambda array: lax.with_sharding_constraint(array, self.sharding(array.shape)), tree)
 
     def by_rows(self, x: Array) -> Array:
-        """Inside `jit`: share out the first axis."""
+        """Inside `jit`, shard the first axis of `x` over the devices."""
         return self._constrain(x, PartitionSpec(AXIS))
 
     def everywhere(self, x: Array) -> Array:
-        """Inside `jit`: give every device, and so every host, all of `x`."""
+        """Inside `jit`, replicate `x` on every device, and therefore on every host."""
         return self._constrain(x, PartitionSpec())
 
     def with_whole_weights(self, layer: Callable[[Params, Array], Array], weights: Params, x: Array) -> Array:
-        """Inside `jit`: run one layer on each device's own rows.
+        """Inside `jit`, run one layer, with each device working on its share of the rows.
 
-        Sharded weights are gathered just before it runs, and again for its gradient, so that they are never all whole.
+        Sharded weights are gathered just before the layer runs, and again for the backward pass, so that no device ever
+        holds the whole model.
         """
         if not self.sharded:
             return self.by_rows(layer(weights, x))
@@ -100,7 +102,10 @@ class Placement:
         return jax.checkpoint(gathering)(weights, x)
 
     def over_rows(self, function: Callable[..., Tree], shared: Any, by_rows: Any) -> Tree:
-        """Inside `jit`: `function(shared, own rows, axis_name=...)`, which must give every device the same result."""
+        """Inside `jit`, call `function(shared, shard, axis_name=...)` on each device's shard of `by_rows`.
+
+        The function must return the same result on every device.
+        """
         if self.size == 1:
             return function(shared, by_rows, axis_name=None)
         whole = PartitionSpec()
@@ -117,7 +122,7 @@ class Placement:
 
 
 def to_host(array: AnyArray) -> np.ndarray:
-    """The whole array. If it is sharded over several hosts, each of them must call this."""
+    """Return the whole array as a NumPy array. If it is sharded over several hosts, every host must call this."""
     if isinstance(array, Array) and not (array.is_fully_addressable or array.is_fully_replicated):
         from jax.experimental.multihost_utils import process_allgather
 
@@ -128,4 +133,4 @@ def to_host(array: AnyArray) -> np.ndarray:
 @cache
 def _mesh(device_ids: tuple[int, ...]) -> Mesh:
     by_id = {device.id: device for device in jax.devices()}
-    return Mesh(np.array([by_id[own] for own in device_ids]), (AXIS,), axis_types=(AxisType.Auto,))
+    return Mesh(np.array([by_id[device_id] for device_id in device_ids]), (AXIS,), axis_types=(AxisType.Auto,))

@@ -1,4 +1,4 @@
-"""The one prediction loop."""
+"""The prediction loop, which packs examples into batches and runs the network on them."""
 
 import math
 from collections import deque
@@ -33,15 +33,15 @@ from jaxprompt.prompts.packing import (
 
 Output = Callable[[Network, Params, Batch], Array]
 Progress = Callable[[int], object]
-"""It is told how many more prompts are done."""
+"""A callback that receives the number of prompts that have finished since its last call."""
 
-# Longer prompts get rows of their own, so that a few long texts do not slow attention for all.
+# Longer prompts are batched separately, so that a few long texts do not slow down attention for all the others.
 _SHORT = 128
 # This many examples are probably one chunk of a stream. Coarser shapes let its chunks share their compilations.
 _MANY = 2048
 _SHORTEST_SINGLE = 32
 _BATCHES_IN_FLIGHT = 2
-_CALL_TOKENS = 30  # what reading the weights once more costs a CPU
+_CALL_TOKENS = 30  # the fixed cost of one call on a CPU, which reads all the weights, measured in tokens
 _MOST_SCORED = 4096
 _FUSED_HEADS = (16, 32, 64, 128)
 
@@ -63,7 +63,7 @@ def predict(
     output: Output = Network.logits,
     progress: Progress = no_progress,
 ) -> np.ndarray:
-    """`output` for each of at least one example, in order."""
+    """Return the result of `output` for each example, in order. `examples` must not be empty."""
     if network.precision == "bfloat16" and network.placement.size == 1 and network.config.head_size in _FUSED_HEADS:
         network = replace(network, config=replace(network.config, fused_attention=hardware.attention_kernel()))
     indices, values = [], []
@@ -78,7 +78,7 @@ def predict(
 def run(
     network: Network, params: Params, examples: Sequence[Example], output: Output
 ) -> Iterator[tuple[Batch, np.ndarray]]:
-    """Each packed batch with its `output`. The host packs the next batches while the device works."""
+    """Yield each packed batch with the result of `output`. The host packs the next batches while the device works."""
     step, threads = partial(prediction_step, output, network, params), ThreadPoolExecutor(_BATCHES_IN_FLIGHT)
     threaded = len(examples) > 1 and hardware.gains_from_threads(network.placement.size)
 
@@ -100,6 +100,7 @@ def run(
 
 
 def batches(examples: Sequence[Example], width: int, devices: int = 1) -> Iterator[Batch]:
+    """Pack the examples into batches, for a model whose hidden size is `width`."""
     lengths = np.array([max(len(prompt.ids) for prompt in example) for example in examples])
     budget = hardware.tokens_per_prediction_batch() * max(1, 768 // width) * devices
     if examples[0][0].scored:  # any token may need logits for the whole vocabulary
@@ -115,10 +116,14 @@ def batches(examples: Sequence[Example], width: int, devices: int = 1) -> Iterat
 def _batches_of_one_shape(
     examples: Sequence[Example], indices: np.ndarray, lengths: list[int], budget: int, devices: int
 ) -> Iterator[Batch]:
-    """An example's prompts must meet in one batch, so the packing of its longest is repeated for each of them."""
+    """Pack the examples at `indices` into batches that all have the same shape.
+
+    All prompts of an example must be in one batch. So the examples are packed by their longest prompt, and that
+    arrangement of rows is repeated for each of their prompts.
+    """
     tight = hardware.on_cpu() and len(examples) < _MANY
     sample = sorted(lengths, reverse=True)[:: len(lengths) // 1024 + 1]
-    if len(examples) == 1:  # rows that come one at a time soon meet every one of these few shapes
+    if len(examples) == 1:  # use few shapes, so that repeated single predictions soon stop compiling
         length = max(_SHORTEST_SINGLE, bucket(lengths[0]))
     else:
         length = cheapest_row_length([sample], 8 if tight else 2, devices)
@@ -135,9 +140,9 @@ def _batches_of_one_shape(
     order = np.argsort(rows, kind="stable")
     groups = []
     for members in np.split(order, np.flatnonzero(np.diff(rows[order] // rows_per_lane)) + 1):
-        own_rows = (rows[members, None] % rows_per_lane + np.arange(lanes) * rows_per_lane).ravel().tolist()
-        groups.append(([examples[index] for index in indices[members]], indices[members].tolist(), own_rows))
-    output_positions = max(most_outputs_in_a_row(group, own_rows) for group, _, own_rows in groups)
+        prompt_rows = (rows[members, None] % rows_per_lane + np.arange(lanes) * rows_per_lane).ravel().tolist()
+        groups.append(([examples[index] for index in indices[members]], indices[members].tolist(), prompt_rows))
+    output_positions = max(most_outputs_in_a_row(group, prompt_rows) for group, _, prompt_rows in groups)
     shape = Shape(
         rows_per_lane * lanes,
         length,
@@ -148,7 +153,7 @@ def _batches_of_one_shape(
 
 
 def for_prediction(params: Params, precision: PredictionPrecision) -> Params:
-    """Round the layers' matrices once, where every batch would otherwise do it again."""
+    """Return `params` with the layers' matrices converted to `precision`, so that no batch has to convert them."""
     if precision == "float32":
         return params
     rounded = quantize if precision == "int8" else lambda array: array.astype(jnp.bfloat16)

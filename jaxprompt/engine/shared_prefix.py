@@ -1,4 +1,4 @@
-"""Prediction with a causal model, in which the tokens that open most of the prompts are run once."""
+"""Prefix caching for causal models: the tokens that most prompts start with are run only once."""
 
 from collections.abc import Callable, Sequence
 from itertools import takewhile
@@ -16,11 +16,11 @@ from jaxprompt.prompts.packing import Shape, pack
 
 _SHORTEST = 16
 _SHARES = (1, 0.95, 0.8, 0.55)
-_STEP = 4  # texts may start alike by chance, and each length of prefix compiles anew
+_STEP = 4  # prefix lengths are rounded down, since texts may start alike by chance and each length recompiles
 
 
 class SharedPrefix:
-    """It keeps the latest prefix's keys and values, and so belongs to one set of weights."""
+    """A cache of the keys and values of the latest shared prefix. It is valid for only one set of weights."""
 
     def __init__(self) -> None:
         self._ids: list[int] = []
@@ -35,13 +35,13 @@ class SharedPrefix:
         output: Output,
         progress: Callable[[int], object],
     ) -> np.ndarray:
-        """As `prediction.predict`."""
+        """Return the same result as `prediction.predict`, reusing the cached prefix for prompts that start with it."""
         openings = [prompt.ids[: prompt.output_positions[0]] for (prompt,) in examples]
         sharing = self._sharing(openings)
         if 2 * len(sharing) <= len(openings):
             self._choose(network, params, openings + self._latest)
             sharing = self._sharing(openings)
-        self._latest = openings[-1:]  # so that rows which come one at a time share a prefix too
+        self._latest = openings[-1:]  # kept so that examples predicted one at a time can also share a prefix
         if not sharing:
             return predict(network, params, examples, output, progress)
         shortened = [(_without(examples[at][0], len(self._ids)),) for at in sharing]
@@ -55,7 +55,10 @@ class SharedPrefix:
 
     @engine_settings()
     def _choose(self, network: Network, params: Params, openings: list[list[int]]) -> None:
-        """The prefix that saves the most tokens. Some prompts may have lost demonstrations to make room."""
+        """Find the prefix that saves the most tokens, and cache its keys and values if it is long enough.
+
+        The prefix need not be common to all prompts, because long prompts may have had demonstrations removed to fit.
+        """
         ids: list[int] = []
         ordered, best = sorted(openings), 0
         for count in {max(2, int(share * len(ordered))) for share in _SHARES}:
@@ -65,9 +68,11 @@ class SharedPrefix:
         if len(ids) >= _SHORTEST:
             shape = Shape(network.placement.size, len(ids), 1, 1)
             batch = pack([(Prompt(ids, [0], parts=((0, 0),)),)], [0], [0], shape)
-            own = prediction_step(Network.keys_and_values, network, params, batch)
+            computed = prediction_step(Network.keys_and_values, network, params, batch)
             self._ids = ids
-            self._keys_and_values = jnp.concatenate([params[PREFIXES], own], axis=2) if PREFIXES in params else own
+            self._keys_and_values = (
+                jnp.concatenate([params[PREFIXES], computed], axis=2) if PREFIXES in params else computed
+            )
 
 
 def _common_start(first: list[int], second: list[int]) -> list[int]:
@@ -75,10 +80,11 @@ def _common_start(first: list[int], second: list[int]) -> list[int]:
 
 
 def _without(prompt: Prompt, count: int) -> Prompt:
+    """Return the prompt without its first `count` tokens. The remaining tokens keep their positions."""
     branches = ((column - count, position) for column, position in prompt.parts[1:])
     return prompt._replace(
         ids=prompt.ids[count:],
-        output_positions=[read - count for read in prompt.output_positions],
+        output_positions=[output - count for output in prompt.output_positions],
         parts=((0, count), *branches),
-        scored=tuple((place - count, token) for place, token in prompt.scored),
+        scored=tuple((output_index - count, token) for output_index, token in prompt.scored),
     )

@@ -1,4 +1,7 @@
-"""Scoring many answers to one prompt. The prompt is read once, and answers share the tokens that they start with."""
+"""Scoring many candidate answers to one prompt.
+
+The prompt is run once. The answers are arranged in a prefix tree, so the tokens that they share also run once.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -26,14 +29,14 @@ Answer = tuple[int, ...]
 
 
 class _Tree(NamedTuple):
-    """Some of one prompt's answers. Node 0 is the prompt's own last token."""
+    """A prefix tree of W nodes that holds some of one prompt's answers. Node 0 is the prompt's last token."""
 
     ids: AnyArray
     depths: AnyArray
     ancestors: AnyArray
-    """`[W, W]`, each node being its own too."""
+    """A `[W, W]` mask of each node's ancestors, including the node itself."""
     parents: AnyArray
-    """`[E]` the node that predicts each of `targets`."""
+    """The `[E]` indices of the nodes that predict the tokens in `targets`, with one entry for each edge."""
     targets: AnyArray
 
 
@@ -45,10 +48,10 @@ def answer_log_probs(
     answers: Sequence[Sequence[Answer]],
     progress: Progress = no_progress,
 ) -> list[np.ndarray]:
-    """For each prompt, the summed log-probability of each of its answers, none of which is empty."""
-    found = [np.zeros(len(own)) for own in answers]
-    longest = max((len(answer) for own in answers for answer in own), default=1)
-    nodes = max(bucket(longest, 1), min(_NODES, bucket(max(1 + sum(map(len, own)) for own in answers), 1)))
+    """Return, for each prompt, the total log-probability of each of its answers. No answer may be empty."""
+    found = [np.zeros(len(candidates)) for candidates in answers]
+    longest = max((len(answer) for candidates in answers for answer in candidates), default=1)
+    nodes = max(bucket(longest, 1), min(_NODES, bucket(max(1 + sum(map(len, group)) for group in answers), 1)))
     size = network.placement.whole_rows(1 if hardware.on_cpu() else _PROMPTS_ON_A_CHIP)
     order = sorted(range(len(prompts)), key=lambda at: len(prompts[at].ids))
     output_positions = bucket(max(len(prompt.computed) for prompt in prompts), 1)
@@ -61,14 +64,17 @@ def answer_log_probs(
         for step in zip_longest(*(_trees(answers[at], nodes) for at in chosen), fillvalue=empty):
             trees = [tree for tree, _ in (*step, *[empty] * (size - len(step)))]
             edges = np.asarray(_edges(network, params, opening, _Tree(*map(np.stack, zip(*trees, strict=True)))))
-            for at, own, (_, paths) in zip(chosen, edges.tolist(), step, strict=False):
-                found[at][list(paths)] = [sum(map(own.__getitem__, path)) for path in paths.values()]
+            for at, edge_log_probs, (_, paths) in zip(chosen, edges.tolist(), step, strict=False):
+                found[at][list(paths)] = [sum(map(edge_log_probs.__getitem__, path)) for path in paths.values()]
         progress(len(chosen))
     return found
 
 
 def _trees(answers: Sequence[Answer], most: int) -> Iterator[tuple[_Tree, dict[int, list[int]]]]:
-    """Each with the edges along its answers, by their place in `answers`."""
+    """Split the answers into trees of at most `most` nodes.
+
+    Yield each tree with a map from an answer's index in `answers` to the edges along its path.
+    """
     nodes, edges, paths = {Answer(): 0}, dict[Answer, int](), dict[int, list[int]]()
     for at in sorted(range(len(answers)), key=answers.__getitem__):
         starts = [answers[at][:length] for length in range(1, len(answers[at]) + 1)]
@@ -90,7 +96,7 @@ def _tree(nodes: dict[Answer, int], edges: dict[Answer, int], size: int) -> _Tre
             ids[at], depths[at] = start[-1], len(start)
             ancestors[at] |= ancestors[nodes[start[:-1]]]
     parents, targets = np.zeros((2, _EDGES_PER_NODE * size), np.int32)
-    parents[: len(edges)], targets[: len(edges)] = [nodes[own[:-1]] for own in edges], [own[-1] for own in edges]
+    parents[: len(edges)], targets[: len(edges)] = [nodes[edge[:-1]] for edge in edges], [edge[-1] for edge in edges]
     return _Tree(ids, depths, ancestors, parents, targets)
 
 
@@ -100,7 +106,7 @@ _begin = releasable(jax.jit(Network.begin, static_argnums=(0, 3)))
 @releasable
 @partial(jax.jit, static_argnames="network")
 def _edges(network: Network, params: Params, opening: PrefillState, tree: _Tree) -> Array:
-    """`[R, E]` log-probabilities."""
+    """Return the `[R, E]` log-probabilities of the edges in each row's tree."""
     transformer, ids, (last, caches, before, encoded, position) = (
         network.transformer(network.derived(params)),
         tree.ids[:, 1:],

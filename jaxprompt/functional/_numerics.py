@@ -1,4 +1,4 @@
-"""Small pieces that keep values and gradients finite on padded or degenerate input."""
+"""Numerical helpers that keep values and gradients finite on padded or degenerate input."""
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +10,13 @@ VERY_NEGATIVE = -1e30
 
 
 def as_float(x: ArrayLike) -> Array:
-    """`x` in float32, or in float64 if it already is."""
+    """Return `x` as a float32 array, or as float64 if it already has that type."""
     array = jnp.asarray(x)
     return array if array.dtype == jnp.float64 else array.astype(jnp.float32)
 
 
 def replicated(x: Array) -> Array:
-    """All of `x` on every device, if it is sharded over a mesh with explicit axes, as `jax.make_mesh` gives."""
+    """Return `x` replicated on every device, if it is sharded over explicit mesh axes (as from `jax.make_mesh`)."""
     sharding = jax.typeof(x).sharding
     return jax.sharding.reshard(x, sharding.update(spec=jax.P())) if any(sharding.spec) else x
 
@@ -26,6 +26,7 @@ def all_in_range(ids: Array, size: int) -> Array:
 
 
 def row_mask(where: ArrayLike | None, rows: int) -> Array:
+    """Return `where` as a boolean array of shape `[rows]`. If `where` is None, every entry is True."""
     mask = jnp.ones(rows, bool) if where is None else jnp.asarray(where, bool)
     if mask.shape != (rows,):
         raise ValueError(f"where must have shape ({rows},), got {mask.shape}.")
@@ -40,16 +41,16 @@ def unit_length(x: Array) -> Array:
 
 
 def safe_log(x: Array) -> Array:
-    """`log(x)`, with a zero gradient where `x` is zero."""
+    """Return `log(x)`, with a zero gradient where `x` is zero."""
     zero = x == 0
     return jnp.where(zero, -jnp.inf, jnp.log(jnp.where(zero, 1.0, x)))
 
 
 def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike) -> Array:
-    """`x @ weight.T + bias` for `x` `[N, I]`."""
+    """Return `x @ weight.T + bias`, where `x` has shape `[N, I]`."""
     return inner_products(as_float(x), as_float(weight)) + as_float(bias)[None]
 
 
 def inner_products(left: Array, right: Array) -> Array:
-    """All pairs of rows, in full precision: TPUs would otherwise round to bfloat16."""
+    """Return `left @ right.T` in full precision. By default, TPUs would round the inputs to bfloat16."""
     return jnp.einsum("ad,bd->ab", left, right, precision="highest")

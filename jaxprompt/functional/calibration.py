@@ -1,4 +1,4 @@
-"""Contextual calibration (Zhao et al. 2021), and the label model that co-training starts from it (Lang et al. 2022)."""
+"""Contextual calibration (Zhao et al. 2021), and the co-training label model built on it (Lang et al. 2022)."""
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,16 @@ _LOWEST_LOG_PRIOR = -30.0
 
 
 def content_free_prior(log_probs: ArrayLike) -> Array:
-    """A prompt's leaning: its label words' probabilities for inputs that say nothing, averaged and then normalised.
+    """Estimate a prompt's bias towards each class from content-free inputs, such as "N/A".
+
+    The label words' probabilities are averaged over the inputs and then normalised.
 
     Args:
-        log_probs: `[..., inputs, C]`, over the whole vocabulary, so that they need not sum to 1.
+        log_probs: `[..., inputs, C]` log-probabilities of the C label words. They come from a softmax over the whole
+            vocabulary, so the probabilities need not sum to 1.
 
     Returns:
-        `[..., C]` log-probabilities.
+        The prior, as `[..., C]` log-probabilities.
 
     >>> print(jnp.exp(content_free_prior(jnp.log(jnp.array([[0.3, 0.1], [0.2, 0.2], [0.1, 0.1]])))).round(3))
     [0.6 0.4]
@@ -26,7 +29,14 @@ def content_free_prior(log_probs: ArrayLike) -> Array:
 
 
 def calibrate(logits: ArrayLike, log_prior: ArrayLike) -> Array:
-    """Divide probabilities by the prior, and normalise. Both are `[..., C]`, and the result is log-probabilities.
+    """Apply contextual calibration: divide the class probabilities by the prior, and renormalise.
+
+    Args:
+        logits: `[..., C]` class logits or log-probabilities.
+        log_prior: `[..., C]` log-probabilities, usually from `content_free_prior`. They are broadcast to `logits`.
+
+    Returns:
+        `[..., C]` calibrated log-probabilities.
 
     >>> print(f"{jnp.exp(calibrate(jnp.log(jnp.array([0.22, 0.18])), jnp.log(jnp.array([0.6, 0.4]))))[0]:.3f}")
     0.449
@@ -39,11 +49,19 @@ def calibrate(logits: ArrayLike, log_prior: ArrayLike) -> Array:
 
 
 def label_model_start(priors: ArrayLike, tokens: int) -> tuple[Array, Array, Array]:
-    """The `weights`, `biases` and `mixture` with which `label_model_logits` calibrates each prompt.
+    """Return initial parameters with which `label_model_logits` applies contextual calibration to each prompt.
 
     Args:
-        priors: `[K, C]` each prompt's content-free probabilities.
-        tokens: V, static. The first C tokens are the label words.
+        priors: `[K, C]` content-free class probabilities for each of K prompts.
+        tokens: the number V of tokens that the label model uses, of which the first C are the label words. It must be
+            static under `jit`.
+
+    Returns:
+        The arrays `weights` `[K, C, V]`, `biases` `[K, C]` and `mixture` `[K]`.
+
+    >>> weights, biases, mixture = label_model_start([[0.8, 0.2], [0.5, 0.5]], 3)
+    >>> print(weights.shape, biases.shape, mixture.shape)
+    (2, 2, 3) (2, 2) (2,)
     """
     priors = jnp.maximum(as_float(priors), jnp.exp(_LOWEST_LOG_PRIOR))
     weights = jnp.eye(priors.shape[1], tokens)[None] / priors[..., None]
@@ -51,13 +69,18 @@ def label_model_start(priors: ArrayLike, tokens: int) -> tuple[Array, Array, Arr
 
 
 def label_model_logits(probs: ArrayLike, weights: ArrayLike, biases: ArrayLike, mixture: ArrayLike) -> Array:
-    """`sum_k mixture[k] * sigmoid(weights[k] @ probs[k] + biases[k])`.
+    """Combine the next-token probabilities of K prompts into class logits (Lang et al. 2022).
+
+    The formula is `sum_k mixture[k] * sigmoid(weights[k] @ probs[k] + biases[k])`.
 
     Args:
-        probs: `[B, K, V]` each prompt's next-token probabilities.
-        weights: `[K, C, V]`.
-        biases: `[K, C]`.
-        mixture: `[K]`.
+        probs: `[B, K, V]` next-token probabilities under each prompt.
+        weights: `[K, C, V]` matrices that map each prompt's token probabilities to classes.
+        biases: `[K, C]` class biases for each prompt.
+        mixture: `[K]` weights of the prompts.
+
+    Returns:
+        `[B, C]` class logits.
 
     >>> start = label_model_start([[0.8, 0.2], [0.5, 0.5]], 3)
     >>> print(f"{label_model_logits([[[0.5, 0.3, 0.2], [0.3, 0.6, 0.1]]], *start)[0, 0]:.3f}")

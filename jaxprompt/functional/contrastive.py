@@ -19,7 +19,15 @@ from jaxprompt.functional._numerics import (
 
 
 def supcon_features(hidden: ArrayLike, weight: ArrayLike, bias: ArrayLike) -> Array:
-    """Project `[N, D]` hidden states at the mask for `supcon_loss`: `tanh(hidden @ weight.T + bias)`, of length 1.
+    """Project hidden states to features for `supcon_loss`: `tanh(hidden @ weight.T + bias)`, scaled to length 1.
+
+    Args:
+        hidden: `[N, D]` hidden states at the mask token.
+        weight: the `[F, D]` projection matrix.
+        bias: the `[F]` projection bias.
+
+    Returns:
+        `[N, F]` features of unit length.
 
     >>> print(supcon_features([[1, 2]], [[0, 0], [0, 1]], [0, 0]).round(3))
     [[0. 1.]]
@@ -35,22 +43,23 @@ def supcon_loss(
     where: ArrayLike | None = None,
     axis_name: Hashable | None = None,
 ) -> Array:
-    """The supervised contrastive loss (Khosla et al. 2020), as Jian, Gao and Vosoughi (2022) apply it to prompts.
+    """Return the supervised contrastive loss (Khosla et al. 2020).
 
-    Every row is an anchor, and the other rows with its label are its positives. Anchors with no positive are
-    left out of the mean. Give each example's views a label of their own to get SimCLR's loss.
+    Jian, Gao and Vosoughi (2022) apply this loss to prompts. Every row is an anchor, and the other rows with the same
+    label are its positives. Anchors with no positive are left out of the mean. To get SimCLR's loss, use one distinct
+    label for the views of each example.
 
     Args:
-        features: `[N, D]`, all views stacked. They are normalised here.
-        labels: `[N]`.
-        temperature: divides the cosines. It does not rescale the loss.
-        where: `[N]`; a row marked False is neither anchor, positive nor negative.
-        axis_name: a mapped axis whose devices' rows form one batch. Every device gets that batch's loss.
-            Under `pmap`, reduce parameter gradients with `lax.pmean`. Under `shard_map`, take the gradient
-            outside the mapped function and reduce nothing.
+        features: `[N, D]` features, with all views stacked. This function normalises them.
+        labels: `[N]` class labels.
+        temperature: the number that divides the cosine similarities. It does not rescale the loss.
+        where: a `[N]` boolean mask. A row marked False is not used as an anchor, a positive or a negative.
+        axis_name: the name of a mapped axis. The rows of all its devices form one batch, and every device gets that
+            batch's loss. Under `pmap`, reduce parameter gradients with `lax.pmean`. Under `shard_map`, take the
+            gradient outside the mapped function and do not reduce it.
 
     Returns:
-        A scalar.
+        The scalar mean loss.
 
     >>> print(f"{supcon_loss([[1, 0], [0, 1], [3, 4], [4, 3], [-3, 4], [1, 1]], [0, 1, 0, 0, 1, 0]):.4f}")
     1.4515
@@ -60,14 +69,14 @@ def supcon_loss(
         raise ValueError(f"Expected features [N, D] and labels [N], got {features.shape} and {labels.shape}.")
     keep = row_mask(where, len(labels))
     anchors = unit_length(jnp.where(keep[:, None], features, 0.0))
-    own_index = jnp.arange(len(labels))
+    anchor_index = jnp.arange(len(labels))
 
     others, other_labels, other_keep = map(replicated, (anchors, labels, keep))
     if axis_name is not None:
         others, other_labels, other_keep = lax.all_gather((anchors, labels, keep), axis_name, tiled=True)
-        own_index += lax.axis_index(axis_name) * len(labels)
+        anchor_index += lax.axis_index(axis_name) * len(labels)
 
-    compared = keep[:, None] & other_keep[None] & (own_index[:, None] != jnp.arange(len(others))[None])
+    compared = keep[:, None] & other_keep[None] & (anchor_index[:, None] != jnp.arange(len(others))[None])
     positive = compared & (labels[:, None] == other_labels[None])
     similarity = inner_products(anchors, others) / temperature
     log_probs = jax.nn.log_softmax(jnp.where(compared, similarity, VERY_NEGATIVE))

@@ -1,4 +1,4 @@
-"""Combining several prompts' predictions."""
+"""Functions that combine the predictions of several prompts, which are the members of an ensemble."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxprompt.functional._numerics import as_float, row_mask, safe_log
 from jaxprompt.functional.verbalizing import verbalizer_loss
 
-# The log of float32's smallest normal number: one member's zero must not veto a class.
+# The log of float32's smallest normal number: a probability of zero from one member must not rule out a class.
 _LOG_PROB_FLOOR = -87.0
 _RATE, _MOST_PASSES, _PATIENCE, _LEAST_GAIN = 0.1, 500, 10, 1e-3
 
@@ -18,13 +18,13 @@ Form = Literal["log-linear", "mixture"]
 
 
 def average_log_probs(log_probs: ArrayLike, weights: ArrayLike | None = None) -> Array:
-    """The log-linear ensemble: a weighted mean of log-probabilities, renormalised.
+    """Return the log-linear ensemble: the weighted mean of the members' log-probabilities, renormalised.
 
     Args:
-        log_probs: `[K, ..., C]`, one leading entry per member. Logits give the same result.
-            Minus infinity counts as a log-probability of -87, or less if another class is that unlikely.
-        weights: `[K]`, or `[K, ...]` for each input, scaled here to sum to 1; uniform by default.
-            Negative or all-zero weights give NaN.
+        log_probs: `[K, ..., C]` log-probabilities from K members. Logits give the same result. Minus infinity counts as
+            a log-probability of -87, or lower if another class is about that unlikely.
+        weights: `[K]` member weights, or `[K, ...]` to weight each input separately. They are scaled to sum to 1, and
+            are uniform by default. Negative or all-zero weights give NaN.
 
     Returns:
         `[..., C]` log-probabilities.
@@ -37,7 +37,14 @@ def average_log_probs(log_probs: ArrayLike, weights: ArrayLike | None = None) ->
 
 
 def mix_log_probs(log_probs: ArrayLike, weights: ArrayLike | None = None) -> Array:
-    """The mixture: a weighted mean of probabilities. Its arguments and result are those of `average_log_probs`.
+    """Return the mixture ensemble: the weighted mean of the members' probabilities.
+
+    Args:
+        log_probs: `[K, ..., C]` log-probabilities or logits from K members.
+        weights: `[K]` or `[K, ...]` member weights, as in `average_log_probs`. They are uniform by default.
+
+    Returns:
+        `[..., C]` log-probabilities.
 
     >>> print(jnp.exp(mix_log_probs(jnp.log(jnp.array([[0.9, 0.1], [0.6, 0.4]])))).round(2))
     [0.75 0.25]
@@ -50,9 +57,16 @@ FORMS = {"log-linear": average_log_probs, "mixture": mix_log_probs}
 
 
 def vote_log_probs(log_probs: ArrayLike) -> Array:
-    """Majority vote, from `[K, ..., C]` to the logarithms of `[..., C]` shares of the votes.
+    """Combine the members' predictions by majority vote.
 
-    The members' mixture counts as one more vote, split among the classes, which breaks ties and nothing else.
+    To break ties, the members' mean probabilities count as one more vote that is split among the classes. This extra
+    vote never overturns a lead.
+
+    Args:
+        log_probs: `[K, ..., C]` log-probabilities or logits from K members.
+
+    Returns:
+        `[..., C]` logarithms of each class's share of the votes.
 
     >>> print(vote_log_probs(jnp.log(jnp.array([[0.51, 0.49], [0.51, 0.49], [0.01, 0.99]]))).argmax())
     0
@@ -63,7 +77,14 @@ def vote_log_probs(log_probs: ArrayLike) -> Array:
 
 
 def top_k_weights(scores: ArrayLike, k: ArrayLike) -> Array:
-    """Equal weights for the `k` highest of `[K]` scores (Jiang et al. 2020). Ties go to the earlier.
+    """Give equal weight to the `k` members with the highest scores, and zero to the rest (Jiang et al. 2020).
+
+    Args:
+        scores: `[K]` member scores, such as accuracies. Ties go to the earlier member.
+        k: the number of members to keep.
+
+    Returns:
+        `[K]` weights that sum to 1.
 
     >>> print(top_k_weights([0.5, 0.9, 0.5], 2))
     [0.5 0.5 0. ]
@@ -73,7 +94,13 @@ def top_k_weights(scores: ArrayLike, k: ArrayLike) -> Array:
 
 
 def accuracy_weights(accuracies: ArrayLike) -> Array:
-    """PET's weights (Schick and Schütze 2021), in proportion to `[K]` accuracies; uniform if all are 0.
+    """Weight each member in proportion to its accuracy, as PET does (Schick and Schütze 2021).
+
+    Args:
+        accuracies: `[K]` member accuracies.
+
+    Returns:
+        `[K]` weights that sum to 1. They are uniform if every accuracy is 0.
 
     >>> print(accuracy_weights([0.75, 0.25]))
     [0.75 0.25]
@@ -84,12 +111,14 @@ def accuracy_weights(accuracies: ArrayLike) -> Array:
 
 
 def input_weights(weights: ArrayLike, log_likelihoods: ArrayLike, *, temperature: ArrayLike = 1.0) -> Array:
-    """Favour, for each input, the prompts under which it is likely (Qin and Eisner 2021).
+    """Reweight the prompts for each input, favouring those under which the input is likely (Qin and Eisner 2021).
 
     Args:
-        weights: `[K]`.
-        log_likelihoods: `[K, N]` of each input's own tokens. Given the gold labels' log-probabilities instead,
-            the result is EM's responsibilities, whose mean over the inputs is the next `weights`.
+        weights: `[K]` prior weights of the prompts.
+        log_likelihoods: `[K, N]` log-likelihoods of each input's tokens under each prompt. If you pass the gold labels'
+            log-probabilities instead, the result is EM's responsibilities, whose mean over the inputs is the next
+            `weights`.
+        temperature: the number that divides the log-likelihoods.
 
     Returns:
         `[K, N]` weights that sum to 1 for each input.
@@ -113,7 +142,17 @@ def ensemble_loss(
     form: Form = "log-linear",
     where: ArrayLike | None = None,
 ) -> Array:
-    """The mean cross-entropy of `[K, N, C]` members on `[N]` labels, under the weights `softmax(weight_logits)`.
+    """Return the mean cross-entropy of an ensemble whose weights are `softmax(weight_logits)`.
+
+    Args:
+        weight_logits: `[K]` logits of the member weights.
+        log_probs: `[K, N, C]` log-probabilities from K members for N examples.
+        labels: `[N]` class indices.
+        form: "log-linear" to combine the members with `average_log_probs`, or "mixture" for `mix_log_probs`.
+        where: a `[N]` boolean mask. Examples marked False are left out.
+
+    Returns:
+        The scalar mean loss.
 
     >>> print(f"{ensemble_loss([0, 0], jnp.log(jnp.array([[[0.9, 0.1]], [[0.1, 0.9]]])), [1]):.4f}")
     0.6931
@@ -127,9 +166,19 @@ def ensemble_loss(
 def learn_weights(
     log_probs: ArrayLike, labels: ArrayLike, *, form: Form = "log-linear", where: ArrayLike | None = None
 ) -> Array:
-    """The `[K]` weights that minimise `ensemble_loss` (Jiang et al. 2020). They carry no gradient.
+    """Learn the member weights that minimise `ensemble_loss` (Jiang et al. 2020).
 
-    Adam at 0.1 starts from equal weights, and stops after 500 passes, or after 10 with no gain of 0.001.
+    Full-batch Adam starts from equal weights, with a learning rate of 0.1. It stops after 500 steps, or after 10 steps
+    in a row that do not improve the best loss by 0.001.
+
+    Args:
+        log_probs: `[K, N, C]` log-probabilities from K members for N examples.
+        labels: `[N]` class indices.
+        form: "log-linear" or "mixture", as in `ensemble_loss`.
+        where: a `[N]` boolean mask. Examples marked False are left out.
+
+    Returns:
+        `[K]` weights that sum to 1. No gradient flows through them.
 
     >>> print(learn_weights(jnp.log(jnp.array([[[0.9, 0.1]], [[0.1, 0.9]]])), [1]).round(1))
     [0. 1.]
@@ -145,7 +194,8 @@ def learn_weights(
         gained = loss < best - _LEAST_GAIN
         return logits + update, moments, jnp.where(gained, loss, best), jnp.where(gained, 0, waited + 1), done + 1
 
-    # A start that is computed from the inputs is NaN if a label is out of range, and varies as they do in `shard_map`.
+    # Computing the initial logits from the inputs makes them NaN if a label is out of range.
+    # Under `shard_map`, it also makes them vary over the same axes as the inputs.
     zeros = jnp.zeros(len(log_probs), log_probs.dtype)
     start = zeros * ensemble_loss(zeros, log_probs, labels, form=form, where=where)
     state = take_pass((start, adam.init(start), jnp.array(jnp.inf, start.dtype), 0, 0))
@@ -157,7 +207,16 @@ def learn_weights(
 def distillation_loss(
     logits: ArrayLike, teacher_logits: ArrayLike, *, temperature: ArrayLike = 2.0, where: ArrayLike | None = None
 ) -> Array:
-    """`[B]` losses: the temperature squared, times the KL divergence of two softened `[B, C]` predictions.
+    """Return the distillation loss, `temperature**2 * KL(teacher || student)`, for each example.
+
+    Args:
+        logits: `[B, C]` student logits.
+        teacher_logits: `[B, C]` teacher logits.
+        temperature: the number that divides both sets of logits before the softmax.
+        where: a `[B]` boolean mask. A row marked False has zero loss and zero gradient.
+
+    Returns:
+        `[B]` losses.
 
     >>> print(f"{distillation_loss([[0, 0.5]], [[1.2, 0.4]])[0]:.4f}")
     0.2083
@@ -166,14 +225,14 @@ def distillation_loss(
     if logits.ndim != 2 or logits.shape != teacher_logits.shape:
         raise ValueError(f"Expected two arrays [B, C], got {logits.shape} and {teacher_logits.shape}.")
     keep = row_mask(where, len(logits))[:, None]
-    own, target = (
+    student, target = (
         jax.nn.log_softmax(jnp.where(keep, _floored(side), 0.0) / temperature) for side in (logits, teacher_logits)
     )
-    return temperature**2 * jnp.sum(jnp.exp(target) * (target - own), axis=1)
+    return temperature**2 * jnp.sum(jnp.exp(target) * (target - student), axis=1)
 
 
 def _floored(log_probs: Array) -> Array:
-    """Minus infinity becomes a finite logit whose probability is negligible, and below that of every other class."""
+    """Replace minus infinity with a finite logit whose probability is negligible and below every other class's."""
     impossible = jnp.isneginf(log_probs)
     total = jax.nn.logsumexp(lax.stop_gradient(log_probs), axis=-1, keepdims=True)
     lowest = jnp.min(lax.stop_gradient(log_probs), axis=-1, keepdims=True, where=~impossible, initial=jnp.inf)
@@ -182,7 +241,7 @@ def _floored(log_probs: Array) -> Array:
 
 
 def _members(log_probs: ArrayLike, weights: ArrayLike | None) -> tuple[Array, Array]:
-    """Finite log-probabilities, and shares that broadcast against them."""
+    """Return finite log-probabilities, and normalised member weights that broadcast against them."""
     log_probs = as_float(log_probs)
     if log_probs.ndim < 2:
         raise ValueError(f"Expected log_probs [K, ..., C], got {log_probs.shape}.")

@@ -1,4 +1,4 @@
-"""Relations between entities."""
+"""Scores and losses for relation extraction."""
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,14 @@ from jaxprompt.functional.verbalizing import verbalizer_loss
 
 
 def ptr_scores(logits: ArrayLike, words: ArrayLike) -> Array:
-    """PTR (Han et al. 2021): a relation's score is the sum of its words' logits, one at each mask.
+    """Score each relation by the sum of its label words' logits, one at each mask, as in PTR (Han et al. 2021).
 
     Args:
-        logits: `[B, M, U]` at each mask, for every word that any relation uses.
-        words: `[C, M]` each relation's word at each mask, from 0 to U - 1. One out of range gives NaN.
+        logits: `[B, M, U]` logits at each of M masks, for the U words that the relations use.
+        words: `[C, M]` indices, from 0 to U - 1, of each relation's word at each mask. An index out of range gives NaN.
+
+    Returns:
+        `[B, C]` relation scores.
 
     >>> print(ptr_scores([[[1, 0, 0], [0.5, 1.5, 0], [0, 2, 0]]], [[0, 0, 0], [0, 1, 1], [1, 2, 1]]))
     [[1.5 4.5 2. ]]
@@ -27,9 +30,18 @@ def ptr_scores(logits: ArrayLike, words: ArrayLike) -> Array:
 
 
 def ptr_loss(logits: ArrayLike, words: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None) -> Array:
-    """The cross-entropy of `ptr_scores`, plus the mean over the masks of that among the words used there.
+    """Return PTR's loss: the cross-entropy of `ptr_scores`, plus the mean of the cross-entropies at each mask.
 
-    `labels` and `where` are as in `verbalizer_loss`. Returns `[B]` losses.
+    The cross-entropy at a mask is taken over only the words that some relation uses at that mask.
+
+    Args:
+        logits: `[B, M, U]` word logits, as in `ptr_scores`.
+        words: `[C, M]` word indices, as in `ptr_scores`.
+        labels: `[B]` relation indices. An index out of range gives NaN.
+        where: a `[B]` boolean mask. A row marked False has zero loss and zero gradient.
+
+    Returns:
+        `[B]` losses.
 
     >>> logits = [[[1, 0, 0], [0.5, 1.5, 0], [0, 2, 0]]]
     >>> print(f"{ptr_loss(logits, [[0, 0, 0], [0, 1, 1], [1, 2, 1]], [1])[0]:.5f}")
@@ -38,7 +50,7 @@ def ptr_loss(logits: ArrayLike, words: ArrayLike, labels: ArrayLike, *, where: A
     logits, words, labels = as_float(logits), jnp.asarray(words), jnp.asarray(labels)
     whole = verbalizer_loss(ptr_scores(logits, words), None, labels, where=where)
     used = jax.nn.one_hot(words, logits.shape[2]).any(axis=0)
-    by_mask = jax.vmap(lambda own, gold: verbalizer_loss(own, None, gold, where=where), in_axes=1)
+    by_mask = jax.vmap(lambda mask_logits, gold: verbalizer_loss(mask_logits, None, gold, where=where), in_axes=1)
     gold_words = jnp.where(labels[:, None, None] == jnp.arange(len(words))[None, :, None], words[None], 0).sum(axis=1)
     return whole + by_mask(jnp.where(used[None], logits, VERY_NEGATIVE), gold_words).mean(axis=0)
 
@@ -46,13 +58,18 @@ def ptr_loss(logits: ArrayLike, words: ArrayLike, labels: ArrayLike, *, where: A
 def structured_loss(
     true: ArrayLike, corrupted: ArrayLike, *, margin: float = 0.3, where: ArrayLike | None = None
 ) -> Array:
-    """KnowPrompt (Chen et al. 2022): subject plus relation should be near the object, unless they are corrupted.
+    """Return KnowPrompt's structured loss (Chen et al. 2022).
+
+    The loss pulls `subject + relation` towards `object` in true triples, and pushes them apart in corrupted triples.
 
     Args:
-        true: `[B, 3, D]` the vectors of the subject, the relation and the object.
-        corrupted: the same, with other vectors for the entities.
-        margin: the distance that divides near from far.
-        where: `[B]`; a row marked False has zero loss and zero gradient.
+        true: `[B, 3, D]` vectors of the subject, the relation and the object.
+        corrupted: `[B, 3, D]` copies of the triples, with other vectors in place of the entities.
+        margin: the distance that true triples should stay below, and corrupted triples above.
+        where: a `[B]` boolean mask. A row marked False has zero loss and zero gradient.
+
+    Returns:
+        `[B]` losses.
 
     >>> print(f"{structured_loss([[[1, 0], [0, 1], [1, 0.5]]], [[[0, 2], [0, 1], [1, 1]]])[0]:.5f}")
     0.93291

@@ -33,22 +33,26 @@ def knn_search(
     where: ArrayLike | None = None,
     axis_name: Hashable | None = None,
 ) -> tuple[Array, Array]:
-    """Exact search, a block of keys at a time, so that the `[Q, N]` scores are never all held.
+    """Find the exact `k` nearest keys for each query.
+
+    The keys are searched one block at a time, so the full `[Q, N]` matrix of scores is never held in memory.
 
     Args:
-        queries: `[Q, D]`.
-        keys: `[N, D]`.
-        k: neighbours per query, static; reduced to N if it is larger.
-        metric: inner product, cosine, or minus the squared Euclidean distance. Higher is always nearer.
-        exclude: `[Q]`, the index of a key that each query may not find (its own); -1 for none.
-        where: `[N]`; keys marked False are never found. Nor is a key that holds NaN or infinity.
-        axis_name: a mapped axis over which `keys` and `where` are split in order, while every device has all the
-            queries. Each gets the whole result, and indices and `exclude` count over all the keys. Under `pmap`,
-            reduce the queries' gradients with `lax.pmean`; under `shard_map`, take the gradient outside.
+        queries: `[Q, D]` query vectors.
+        keys: `[N, D]` vectors to search.
+        k: the number of neighbours per query, which is reduced to N if it is larger. It must be static under `jit`.
+        metric: "dot" for the inner product, "cosine", or "l2" for minus the squared Euclidean distance. A higher score
+            always means a nearer key.
+        exclude: `[Q]` indices of one key to skip for each query, usually the query itself. Use -1 to skip no key.
+        where: a `[N]` boolean mask. Keys marked False are never returned, and nor are keys that hold NaN or infinity.
+        axis_name: the name of a mapped axis over which `keys` and `where` are split in order, while every device has
+            all the queries. Every device gets the whole result, and both the returned indices and `exclude` count over
+            all the keys. Under `pmap`, reduce the queries' gradients with `lax.pmean`. Under `shard_map`, take the
+            gradient outside the mapped function.
 
     Returns:
-        Scores and indices, both `[Q, k]`, nearest first, ties going to the lower index. Where fewer than
-        k keys qualify, the rest have score minus infinity and index -1.
+        Scores and key indices, both `[Q, k]`, with the nearest first and ties going to the lower index. If fewer than k
+        keys qualify, the remaining entries have score minus infinity and index -1.
 
     >>> print(knn_search([[2, 1]], [[1, 0], [0.5, 0.5], [0, 1], [-1, 0], [0.8, -0.2]], 3)[1])
     [[0 1 4]]
@@ -65,8 +69,11 @@ def knn_search(
         raise ValueError(f"Expected exclude of shape ({len(queries)},), got {excluded.shape}.")
     if axis_name is not None:
         offset = lax.axis_index(axis_name) * len(keys)
-        scores, own = knn_search(queries, keys, k, metric=metric, exclude=excluded - offset, where=where)
-        scores, found = (_side_by_side(part, axis_name) for part in (scores, jnp.where(own < 0, -1, own + offset)))
+        scores, local_indices = knn_search(queries, keys, k, metric=metric, exclude=excluded - offset, where=where)
+        scores, found = (
+            _side_by_side(part, axis_name)
+            for part in (scores, jnp.where(local_indices < 0, -1, local_indices + offset))
+        )
         return _best(scores, found, min(k, scores.shape[1]))
     usable = row_mask(where, len(keys))
     k = min(k, len(keys))
@@ -83,8 +90,8 @@ def knn_search(
         allowed = fresh[None] & (indices[None] != excluded[:, None])
         similarity = _similarity(queries, block, metric, allowed)
         broken = ~jnp.isfinite(similarity) & jnp.isfinite(queries).all(axis=1, keepdims=True)
-        scores, places = _top_k(jnp.where(allowed & ~broken, similarity, -jnp.inf), k)
-        return scores, start + places
+        scores, columns = _top_k(jnp.where(allowed & ~broken, similarity, -jnp.inf), k)
+        return scores, start + columns
 
     def merge(best: tuple[Array, Array], first: Array) -> tuple[tuple[Array, Array], None]:
         scores, indices = (jnp.concatenate(pair, axis=1) for pair in zip(best, search_block(first), strict=True))
@@ -92,7 +99,7 @@ def knn_search(
 
     (scores, indices), _ = lax.scan(merge, search_block(0), jnp.arange(size, len(keys), size))
     missing = jnp.isneginf(scores)
-    if metric == "l2":  # the search's distances are only good enough to rank by, and carry no gradient
+    if metric == "l2":  # recompute the distances, because the search's are approximate and have no gradient
         gaps = jnp.where(missing[..., None], 0.0, queries[:, None] - _rows_at(keys, indices).astype(queries.dtype))
         scores, indices = _best(jnp.where(missing, -jnp.inf, -jnp.sum(gaps**2, axis=2)), indices, k)
     return scores, jnp.where(missing, -1, indices)
@@ -103,25 +110,28 @@ def _rows_at(keys: Array, indices: Array) -> Array:
 
 
 def _side_by_side(part: Array, axis_name: Hashable) -> Array:
-    """Every device's `[Q, k]`, joined along k. `shard_map` knows that a sum is the same on all, and not a gather."""
+    """Concatenate the `[Q, k]` arrays of all devices along the second axis.
+
+    This uses `psum` because `shard_map` knows that a sum is replicated, but does not know that of `all_gather`.
+    """
     mine = jnp.arange(lax.axis_size(axis_name)) == lax.axis_index(axis_name)
     return lax.psum(jnp.where(mine[None, :, None], part[:, None], 0), axis_name).reshape(len(part), -1)
 
 
 def _best(scores: Array, indices: Array, k: int) -> tuple[Array, Array]:
-    scores, places = lax.top_k(scores, k)
-    return scores, jnp.take_along_axis(indices, places, axis=1)
+    scores, columns = lax.top_k(scores, k)
+    return scores, jnp.take_along_axis(indices, columns, axis=1)
 
 
 def _top_k(scores: Array, k: int) -> tuple[Array, Array]:
-    """`lax.top_k`, with less sorting: the k best scores lie in the k groups whose maxima are best."""
+    """Return the result of `lax.top_k` with less sorting, by searching only the k groups with the highest maxima."""
     rows, width = scores.shape
     if width % _KEYS_PER_GROUP or width < 4 * k * _KEYS_PER_GROUP:
         return lax.top_k(scores, k)
     groups = scores.reshape(rows, -1, _KEYS_PER_GROUP)
     chosen = jnp.sort(lax.top_k(lax.stop_gradient(groups).max(axis=2), k)[1])
-    best, places = lax.top_k(jnp.take_along_axis(groups, chosen[..., None], axis=1).reshape(rows, -1), k)
-    group, within = jnp.divmod(places, _KEYS_PER_GROUP)
+    best, columns = lax.top_k(jnp.take_along_axis(groups, chosen[..., None], axis=1).reshape(rows, -1), k)
+    group, within = jnp.divmod(columns, _KEYS_PER_GROUP)
     return best, jnp.take_along_axis(chosen, group, axis=1) * _KEYS_PER_GROUP + within
 
 
@@ -132,7 +142,11 @@ def _similarity(queries: Array, keys: Array, metric: str, allowed: Array) -> Arr
 
 
 def _squared_distances(queries: Array, keys: Array, allowed: Array) -> Array:
-    """Inner products are fast, but round away distances that are small beside the vectors' lengths."""
+    """Return the `[Q, N]` squared Euclidean distances.
+
+    Computing them from inner products is fast, but loses distances that are small relative to the vectors' lengths. If
+    any distance is that small, all are recomputed from differences.
+    """
     centre = jnp.nan_to_num(queries).mean(axis=0, keepdims=True)
     lengths = jnp.sum((queries - centre) ** 2, axis=1)[:, None] + jnp.sum((keys - centre) ** 2, axis=1)[None]
     estimates = lengths - 2 * inner_products(queries - centre, keys - centre)
@@ -144,15 +158,18 @@ def _squared_distances(queries: Array, keys: Array, allowed: Array) -> Array:
 
 
 def knn_log_probs(scores: ArrayLike, neighbour_labels: ArrayLike, num_classes: int) -> Array:
-    """Each class's share of the softmax over a query's neighbours.
+    """Predict classes from neighbours, by taking a softmax over their scores and summing it within each class.
 
     Args:
-        scores: `[Q, k]`; divide them first for a temperature. Minus infinity marks a missing neighbour.
-        neighbour_labels: `[Q, k]` class indices. One out of range makes its query NaN, unless it is missing.
-        num_classes: C, static.
+        scores: `[Q, k]` neighbour scores. To apply a temperature, divide them first. Minus infinity marks a missing
+            neighbour.
+        neighbour_labels: `[Q, k]` class indices. An index out of range makes its query's result NaN, unless that
+            neighbour is missing.
+        num_classes: the number of classes, C. It must be static under `jit`.
 
     Returns:
-        `[Q, C]` log-probabilities: minus infinity for a class with no neighbour, uniform for a query with none.
+        `[Q, C]` log-probabilities. A class with no neighbour gets minus infinity, and a query with no neighbours gets
+        the uniform distribution.
 
     >>> print(jnp.exp(knn_log_probs([[2, 1.5, 1.4]], [[0, 1, 0]], 2)).round(1))
     [[0.7 0.3]]
@@ -170,19 +187,22 @@ def knn_log_probs(scores: ArrayLike, neighbour_labels: ArrayLike, num_classes: i
 
 
 def knn_interpolate(model_log_probs: ArrayLike, knn_log_probs: ArrayLike, weight: ArrayLike) -> Array:
-    """`log((1 - weight) * p_model + weight * p_knn)`.
+    """Mix the model's prediction with the kNN prediction: `log((1 - weight) * p_model + weight * p_knn)`.
 
     Args:
-        model_log_probs: `[..., C]`.
-        knn_log_probs: the same shape.
-        weight: a scalar from 0 to 1. Any other value gives NaN.
+        model_log_probs: `[..., C]` log-probabilities from the model.
+        knn_log_probs: log-probabilities from the neighbours, with the same shape.
+        weight: the scalar weight of the kNN prediction, from 0 to 1. Any other value gives NaN.
+
+    Returns:
+        `[..., C]` log-probabilities.
 
     >>> print(jnp.exp(knn_interpolate(jnp.log(jnp.array([0.5, 0.5])), [0, -jnp.inf], 0.5)).round(2))
     [0.75 0.25]
     """
     model, neighbours, weight = as_float(model_log_probs), as_float(knn_log_probs), as_float(weight)
     if model.shape != neighbours.shape:
-        raise ValueError(f"Expected log-probabilities of one shape, got {model.shape} and {neighbours.shape}.")
+        raise ValueError(f"Expected both arrays to have the same shape, got {model.shape} and {neighbours.shape}.")
     # Shift by the larger term that has any weight, so that the other cannot underflow it.
     largest = jnp.maximum(jnp.where(weight < 1, model, -jnp.inf), jnp.where(weight > 0, neighbours, -jnp.inf))
     shift = lax.stop_gradient(jnp.where(jnp.isfinite(largest), largest, 0.0))

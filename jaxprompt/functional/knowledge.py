@@ -1,4 +1,4 @@
-"""Classifying from lists of related words, or from class names alone."""
+"""Functions that classify with lists of related words (KPT), or with class names alone (LOTClass)."""
 
 import jax
 import jax.numpy as jnp
@@ -16,13 +16,17 @@ from jaxprompt.functional._numerics import (
 
 
 def kpt_logits(logits: ArrayLike, prior: ArrayLike, members: ArrayLike, weights: ArrayLike | None = None) -> Array:
-    """KPT (Hu et al. 2022): each class's weighted mean of its words' calibrated log-probabilities.
+    """Score each class by the weighted mean of its words' calibrated log-probabilities, as in KPT (Hu et al. 2022).
 
     Args:
-        logits: `[B, U]` of every class's words.
-        prior: `[U]` their mean logits over some texts.
-        members: `[U, C]` which words each class has. A word that no class has takes no probability.
-        weights: `[U]`, which a softmax within each class turns into shares. By default they are equal.
+        logits: `[B, U]` logits of the U label words of all the classes.
+        prior: `[U]` mean logits of those words over a sample of texts.
+        members: a `[U, C]` boolean matrix that says which words belong to each class. A word that belongs to no class
+            is left out of the softmax.
+        weights: `[U]` word weights, which are normalised by a softmax within each class. By default they are equal.
+
+    Returns:
+        `[B, C]` class logits.
 
     >>> members = [[1, 0], [1, 0], [0, 1], [0, 1]]
     >>> logits, prior = jnp.log(jnp.array([[0.4, 0.1, 0.3, 0.2]])), jnp.log(jnp.array([5, 1, 1, 3]))
@@ -39,27 +43,44 @@ def kpt_logits(logits: ArrayLike, prior: ArrayLike, members: ArrayLike, weights:
 
 
 def word_relevance(logits: ArrayLike, owners: ArrayLike, names: ArrayLike) -> Array:
-    """KPT: how much more a word rises and falls with its own class's name than with the others'. Under 1 is less.
+    """Measure how specific each label word is to its class, for KPT's relevance refinement (Hu et al. 2022).
+
+    The score is the correlation of a word's logits with those of its class's name, divided by a power mean of its
+    absolute correlations with the other classes' names.
 
     Args:
-        logits: `[N, U]` the words' logits over some texts.
-        owners: `[U]` each word's class.
-        names: `[C]` which word is each class's name.
+        logits: `[N, U]` logits of U words over N texts.
+        owners: `[U]` class indices of the words.
+        names: `[C]` indices, among the U words, of each class's name.
+
+    Returns:
+        `[U]` scores. A score below 1 means that the word follows the other classes more closely than its own.
 
     >>> print(word_relevance([[1, 0, 3], [0, 1, 0], [0, 0, 0]], [0, 1, 0], [0, 1]).round(3))
     [2. 2. 2.]
     """
     logits, owners, names = replicated(as_float(logits)), jnp.asarray(owners), jnp.asarray(names)
-    profiles, own = unit_length((logits - logits.mean(axis=0, keepdims=True)).T), jax.nn.one_hot(owners, len(names))
+    profiles, in_class = (
+        unit_length((logits - logits.mean(axis=0, keepdims=True)).T),
+        jax.nn.one_hot(owners, len(names)),
+    )
     cosines, power = inner_products(profiles, profiles[names]), 10 / (len(names) - 2 + 0.01) + 1
-    # In logarithms, since the power is 1001 for two classes.
-    others = jax.nn.logsumexp(power * jnp.log(jnp.abs(cosines) + 1e-9), axis=1, where=own == 0)
-    relevance = (cosines * own).sum(axis=1) / jnp.exp((others - jnp.log(len(names) - 1)) / power)
+    # The power mean is computed in log space, because the power is 1001 for two classes.
+    others = jax.nn.logsumexp(power * jnp.log(jnp.abs(cosines) + 1e-9), axis=1, where=in_class == 0)
+    relevance = (cosines * in_class).sum(axis=1) / jnp.exp((others - jnp.log(len(names) - 1)) / power)
     return jnp.where(all_in_range(owners, len(names)) & all_in_range(names, len(owners)), relevance, jnp.nan)
 
 
 def sharpened_targets(probabilities: ArrayLike) -> Array:
-    """LOTClass (Meng et al. 2020): `[N, C]` predictions, squared and divided by each class's total, as targets.
+    """Return LOTClass's soft targets for self-training (Meng et al. 2020).
+
+    Each probability is squared and divided by its class's total over the examples. Then each row is renormalised.
+
+    Args:
+        probabilities: `[N, C]` predicted class probabilities.
+
+    Returns:
+        `[N, C]` target probabilities.
 
     >>> print(sharpened_targets([[0.8, 0.2], [0.6, 0.4], [0.3, 0.7]])[:, 0].round(3))
     [0.924 0.632 0.123]

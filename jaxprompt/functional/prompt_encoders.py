@@ -1,4 +1,4 @@
-"""Small networks that produce prompt vectors during training. Their output is all that prediction needs."""
+"""Small networks that produce prompt vectors during training. Prediction needs only the vectors, not the networks."""
 
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -11,13 +11,19 @@ from jax.typing import ArrayLike
 from jaxprompt.functional._numerics import as_float, linear
 
 Layer: TypeAlias = tuple[ArrayLike, ArrayLike]
-"""A weight `[outputs, inputs]` and a bias `[outputs]`."""
+"""A dense layer, given as a weight `[outputs, inputs]` and a bias `[outputs]`."""
 
 
 def mlp_prefixes(embeddings: ArrayLike, inner: Layer, outer: Layer) -> Array:
-    """Prefix tuning's keys and values (Li and Liang 2021): `outer(tanh(inner(embeddings)))`.
+    """Compute prefix tuning's keys and values (Li and Liang 2021) as `outer(tanh(inner(embeddings)))`.
 
-    `embeddings` is `[P, D]`, and `outer` has `layers * 2 * D` outputs. Returns `[layers, 2, P, D]`.
+    Args:
+        embeddings: `[P, D]` embeddings of the P prefix tokens.
+        inner: the first dense layer, as a weight `[outputs, inputs]` and a bias `[outputs]`.
+        outer: the second dense layer, in the same form. It has `layers * 2 * D` outputs.
+
+    Returns:
+        `[layers, 2, P, D]` keys and values for each transformer layer.
 
     >>> mlp_prefixes(jnp.ones((5, 8)), (jnp.ones((4, 8)), jnp.ones(4)), (jnp.ones((48, 4)), jnp.ones(48))).shape
     (3, 2, 5, 8)
@@ -27,10 +33,17 @@ def mlp_prefixes(embeddings: ArrayLike, inner: Layer, outer: Layer) -> Array:
 
 
 def lstm_prompt(embeddings: ArrayLike, lstm: Sequence[tuple[Layer, Layer]], inner: Layer, outer: Layer) -> Array:
-    """P-tuning's pseudo-token embeddings (Liu et al. 2021): a bidirectional LSTM, then `outer(relu(inner(.)))`.
+    """Compute P-tuning's pseudo-token embeddings (Liu et al. 2021) with a bidirectional LSTM and a ReLU MLP.
 
-    `embeddings` is `[P, D]`. `lstm` has a forward and a backward layer per level. Each maps the input joined with
-    its H-wide state to the input, forget, cell and output gates, in that order. Returns `[P, D]`.
+    Args:
+        embeddings: `[P, D]` input embeddings of the P pseudo-tokens.
+        lstm: a `(forward, backward)` pair of dense layers for each LSTM layer. Each dense layer maps the concatenated
+            input and hidden state to the input, forget, cell and output gates, in that order.
+        inner: the MLP's first dense layer, as a weight `[outputs, inputs]` and a bias `[outputs]`.
+        outer: the MLP's second dense layer, in the same form.
+
+    Returns:
+        `[P, D]` embeddings to insert into the prompt.
 
     >>> gates, dense = (jnp.ones((8, 6)), jnp.ones(8)), (jnp.ones((4, 4)), jnp.ones(4))
     >>> lstm_prompt(jnp.ones((3, 4)), [(gates, gates)], dense, dense).shape

@@ -1,4 +1,4 @@
-"""The scores by which prompts, orders of demonstrations and generated texts are chosen."""
+"""Scores for choosing among prompts, orders of demonstrations and generated texts."""
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,14 @@ from jaxprompt.functional._numerics import VERY_NEGATIVE, as_float, inner_produc
 
 
 def global_entropy(logits: ArrayLike, *, where: ArrayLike | None = None) -> Array:
-    """GlobalE (Lu et al. 2022): the entropy of how often `[N, C]` logits predict each class.
+    """Return GlobalE (Lu et al. 2022), the entropy of the histogram of predicted classes.
+
+    Args:
+        logits: `[N, C]` class logits for N examples.
+        where: a `[N]` boolean mask. Examples marked False are left out.
+
+    Returns:
+        The scalar entropy, in nats.
 
     >>> print(f"{global_entropy([[1, 0], [0, 1]]):.4f}")
     0.6931
@@ -20,7 +27,14 @@ def global_entropy(logits: ArrayLike, *, where: ArrayLike | None = None) -> Arra
 
 
 def local_entropy(logits: ArrayLike, *, where: ArrayLike | None = None) -> Array:
-    """LocalE (Lu et al. 2022): the mean entropy of each of `[N, C]` logits' predictions.
+    """Return LocalE (Lu et al. 2022), the mean entropy of the examples' predicted distributions.
+
+    Args:
+        logits: `[N, C]` class logits for N examples.
+        where: a `[N]` boolean mask. Examples marked False are left out.
+
+    Returns:
+        The scalar mean entropy, in nats.
 
     >>> print(f"{local_entropy([[0, 0], [3, 3]]):.4f}")
     0.6931
@@ -31,9 +45,14 @@ def local_entropy(logits: ArrayLike, *, where: ArrayLike | None = None) -> Array
 
 
 def hotflip_scores(embeddings: ArrayLike, gradient: ArrayLike) -> Array:
-    """AutoPrompt's estimate (Shin et al. 2020) of how much each of `[V, D]` embeddings would lower a loss.
+    """Estimate how much swapping in each token would lower a loss, as in AutoPrompt (Shin et al. 2020).
 
-    `gradient` `[D]` is the loss's, at the embedding that they would replace.
+    Args:
+        embeddings: `[V, D]` embeddings of the candidate tokens.
+        gradient: the `[D]` gradient of the loss with respect to the embedding that would be replaced.
+
+    Returns:
+        `[V]` first-order estimates, up to a shared constant. A higher score means a lower loss.
 
     >>> print(hotflip_scores([[1, 0], [0, 1], [-1, 1], [1, -2]], [0.5, -1]))
     [-0.5  1.   1.5 -2.5]
@@ -42,11 +61,15 @@ def hotflip_scores(embeddings: ArrayLike, gradient: ArrayLike) -> Array:
 
 
 def word_set_loss(logits: ArrayLike, word_ids: ArrayLike, *, where: ArrayLike | None = None) -> Array:
-    """AutoPrompt's `[B]` losses: minus the log of the probability, over the whole vocabulary, of any right word.
+    """Return AutoPrompt's loss: minus the log of the total probability of the correct class's label words.
 
     Args:
-        logits: `[B, V]`.
-        word_ids: `[B, W]` each row's right words; -1 is padding.
+        logits: `[B, V]` logits over the whole vocabulary.
+        word_ids: `[B, W]` token ids of each row's correct words. An id of -1 is padding.
+        where: a `[B]` boolean mask. A row marked False has zero loss and zero gradient.
+
+    Returns:
+        `[B]` losses.
 
     >>> print(jnp.exp(-word_set_loss(jnp.zeros((2, 4)), [[0, 1], [2, -1]])).round(2))
     [0.5  0.25]
@@ -57,9 +80,17 @@ def word_set_loss(logits: ArrayLike, word_ids: ArrayLike, *, where: ArrayLike | 
 
 
 def token_log_probs(logits: ArrayLike, token_ids: ArrayLike) -> Array:
-    """The log-probability of each of `token_ids` `[...]` under `logits` `[..., V]`. An id of -1 is padding, and gets 0.
+    """Return the log-probability of each given token.
 
-    A text's sum is its score in GenPET (Schick and Schütze 2021), and its mean is BARTScore (Yuan et al. 2021).
+    Their sum over a text is its score in GenPET (Schick and Schütze 2021), and their mean is BARTScore (Yuan et al.
+    2021).
+
+    Args:
+        logits: `[..., V]` logits over the vocabulary.
+        token_ids: `[...]` ids of the tokens to score. An id of -1 is padding.
+
+    Returns:
+        `[...]` log-probabilities, with 0 for padding.
 
     >>> print(jnp.exp(token_log_probs(jnp.zeros((2, 4)), [3, -1])).round(2))
     [0.25 1.  ]

@@ -1,4 +1,4 @@
-"""Choosing the pseudo-labelled examples that are likeliest to be right (Lang et al. 2022)."""
+"""Functions that select the pseudo-labelled examples that are most likely to be correct (Lang et al. 2022)."""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,14 +13,18 @@ _QUERIES_AT_ONCE = 1024
 def cut_statistic(
     features: ArrayLike, labels: ArrayLike, num_classes: int, *, k: int = 20, include_self: bool = True
 ) -> Array:
-    """How much more an example's neighbours disagree with its label than chance would. Lower is more trustworthy.
+    """Measure how much more often than chance each example's nearest neighbours disagree with its label.
 
     Args:
-        features: `[N, D]`, compared by Euclidean distance.
-        labels: `[N]` class indices. If all agree, every score is 0. One out of range gives NaN.
-        num_classes: C, static.
-        k: neighbours, static.
-        include_self: an example is its own first neighbour, as in the authors' code. That favours rare classes.
+        features: `[N, D]` vectors, which are compared by Euclidean distance.
+        labels: `[N]` class indices. If they are all equal, every score is 0. An index out of range gives NaN.
+        num_classes: the number of classes. It must be static under `jit`.
+        k: the number of neighbours. It must be static under `jit`.
+        include_self: whether an example counts as its own first neighbour, as in the authors' code. This favours rare
+            classes.
+
+    Returns:
+        `[N]` z-scores. A lower score means a more trustworthy label.
 
     >>> print(cut_statistic([[0], [1], [2.5], [4.5], [5], [7.5]], [0, 0, 1, 1, 1, 1], 2, k=3).argsort())
     [0 1 3 4 5 2]
@@ -45,12 +49,18 @@ def cut_statistic(
 
 
 def select_confident(scores: ArrayLike, labels: ArrayLike, count: ArrayLike, *, per_class: ArrayLike = 0) -> Array:
-    """Mark the `count` highest of `scores`, after giving each class its own best `per_class`. Ties go to the earlier.
+    """Select the `count` examples with the highest scores, after first taking the best `per_class` of each class.
 
     Args:
-        scores: `[N]`: the top probability, or minus the cut statistic.
-        labels: `[N]` the predicted classes.
-        per_class: one number, or `[N]` with that of each example's class.
+        scores: `[N]` confidence scores, such as the top probability or minus the cut statistic. Ties go to the earlier
+            example.
+        labels: `[N]` predicted class indices.
+        count: the total number of examples to select.
+        per_class: the number of examples to reserve for each class. Pass one number, or a `[N]` array that holds the
+            number for each example's class.
+
+    Returns:
+        A `[N]` boolean mask of the selected examples.
 
     >>> print(select_confident([0.9, 0.8, 0.95, 0.7, 0.6, 0.55], [0, 0, 0, 0, 1, 1], 3, per_class=1).nonzero()[0])
     [0 2 4]
@@ -58,6 +68,6 @@ def select_confident(scores: ArrayLike, labels: ArrayLike, count: ArrayLike, *, 
     scores, labels = replicated(as_float(scores)), replicated(jnp.asarray(labels))
     if scores.ndim != 1 or labels.shape != scores.shape:
         raise ValueError(f"Expected scores and labels [N], got {scores.shape} and {labels.shape}.")
-    places, by_class = jnp.arange(len(scores)), jnp.lexsort((-scores, labels))
-    rank_in_class = places.at[by_class].set(places - jnp.searchsorted(labels[by_class], labels[by_class]))
+    indices, by_class = jnp.arange(len(scores)), jnp.lexsort((-scores, labels))
+    rank_in_class = indices.at[by_class].set(indices - jnp.searchsorted(labels[by_class], labels[by_class]))
     return jnp.argsort(jnp.lexsort((-scores, rank_in_class >= per_class))) < count

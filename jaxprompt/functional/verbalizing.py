@@ -1,4 +1,4 @@
-"""From the model's output at the mask to classes."""
+"""Verbalizers, which map the model's output at the mask token to classes, and their losses."""
 
 import jax
 import jax.numpy as jnp
@@ -19,13 +19,13 @@ from jaxprompt.functional._numerics import (
 def verbalizer_loss(
     logits: ArrayLike, word_ids: ArrayLike | None, labels: ArrayLike, *, where: ArrayLike | None = None
 ) -> Array:
-    """Cross-entropy over the label words only (Gao, Fisch and Chen 2021).
+    """Return the cross-entropy over the label words only (Gao, Fisch and Chen 2021).
 
     Args:
         logits: `[B, V]` vocabulary logits at the mask, or `[B, C]` class logits.
-        word_ids: `[C]` token id of each class's word, or None if `logits` are class logits.
-        labels: `[B]` class indices. One out of range gives NaN, as does a word id out of range.
-        where: `[B]`; a row marked False has zero loss and zero gradient, whatever it holds.
+        word_ids: `[C]` token ids of each class's label word, or None if `logits` are class logits.
+        labels: `[B]` class indices. A label or a word id that is out of range gives NaN.
+        where: a `[B]` boolean mask. A row marked False has zero loss and zero gradient, whatever values it holds.
 
     Returns:
         `[B]` losses.
@@ -43,21 +43,22 @@ def verbalizer_loss(
             raise ValueError(f"Expected word_ids [C], got {word_ids.shape}.")
         logits = logits.at[:, word_ids].get(mode="fill", wrap_negative_indices=False)
     log_probs = jax.nn.log_softmax(jnp.where(keep[:, None], logits, 0.0))
-    is_gold = labels[:, None] == jnp.arange(logits.shape[1])[None]  # unlike indexing, this suits sharded rows
+    is_gold = labels[:, None] == jnp.arange(logits.shape[1])[None]  # unlike indexing, this works on sharded rows
     gold = jnp.where(is_gold.any(axis=1), jnp.where(is_gold, log_probs, 0.0).sum(axis=1), jnp.nan)
     return jnp.where(keep, -gold, 0.0)
 
 
 def class_mean_weights(features: ArrayLike, labels: ArrayLike, num_classes: int) -> tuple[Array, Array]:
-    """A linear classifier that picks the nearest class mean, scaled so that its logits spread by about 1.
+    """Build a linear classifier that picks the nearest class mean, scaled so that its logits vary by about 1.
 
     Args:
-        features: `[N, D]`.
-        labels: `[N]` class indices. A class with no row sits at the overall mean. One out of range gives NaN.
-        num_classes: C, static.
+        features: `[N, D]` training features.
+        labels: `[N]` class indices. A class with no examples is given the overall mean. An index out of range gives
+            NaN.
+        num_classes: the number of classes, C. It must be static under `jit`.
 
     Returns:
-        Weights `[C, D]` and biases `[C]`: the logits are `features @ weights.T + biases`.
+        Weights `[C, D]` and biases `[C]`. The logits are `features @ weights.T + biases`.
 
     >>> weights, biases = class_mean_weights([[0.0], [2.0]], [0, 1], 2)
     >>> print(weights.ravel(), biases)
@@ -73,12 +74,15 @@ def class_mean_weights(features: ArrayLike, labels: ArrayLike, num_classes: int)
 
 
 def soft_verbalizer_logits(features: ArrayLike, class_vectors: ArrayLike, biases: ArrayLike) -> Array:
-    """WARP's verbalizer (Hambardzumyan, Khachatrian and May 2021): a trained output embedding per class.
+    """Apply WARP's soft verbalizer (Hambardzumyan, Khachatrian and May 2021), which trains a vector per class.
 
     Args:
-        features: `[B, D]`, at the mask.
-        class_vectors: `[C, D]`.
-        biases: `[C]`.
+        features: `[B, D]` features at the mask token.
+        class_vectors: `[C, D]` output embeddings of the classes.
+        biases: `[C]` class biases.
+
+    Returns:
+        `[B, C]` class logits.
 
     >>> print(soft_verbalizer_logits([[1, 2]], [[1, 0], [0.5, 1]], [0, -1]))
     [[1.  1.5]]
@@ -87,15 +91,17 @@ def soft_verbalizer_logits(features: ArrayLike, class_vectors: ArrayLike, biases
 
 
 def fluency_loss(logits: ArrayLike, token_ids: ArrayLike, label_is_right: ArrayLike) -> Array:
-    """DART's fluency loss (Zhang et al. 2022): a text's masked tokens should be likely only beside its own label.
+    """Return DART's fluency loss (Zhang et al. 2022).
+
+    The loss makes a text's masked tokens likely when the prompt holds the correct label word, and unlikely otherwise.
 
     Args:
-        logits: `[B, M, V]` at the masked tokens.
-        token_ids: `[B, M]` the tokens that were masked; -1 is padding.
-        label_is_right: `[B]` whether the label word put into the prompt was the example's own.
+        logits: `[B, M, V]` vocabulary logits at the masked positions.
+        token_ids: `[B, M]` ids of the tokens that were masked. An id of -1 is padding.
+        label_is_right: `[B]` booleans that say whether the label word in the prompt was the example's true label.
 
     Returns:
-        `[B]` binary cross-entropies of the tokens' probabilities, each a mean over an example's tokens.
+        `[B]` binary cross-entropies of the tokens' probabilities, averaged over each example's tokens.
 
     >>> print(jnp.exp(-fluency_loss(jnp.zeros((2, 2, 4)), [[1, -1], [1, 2]], [True, False])).round(2))
     [0.25 0.75]

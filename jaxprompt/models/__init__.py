@@ -1,4 +1,4 @@
-"""Flax NNX backbones, and the reading and writing of Hugging Face checkpoints."""
+"""Pretrained transformers (backbones) in Flax NNX, and functions that load them from Hugging Face checkpoints."""
 
 import os
 from collections.abc import Callable
@@ -51,7 +51,7 @@ def load(model: str | os.PathLike[str], *, precision: Precision = "float32") -> 
 
     Args:
         model: a Hugging Face name, or a folder with safetensors weights.
-        precision: the type of the matrix products, "float32" or "bfloat16".
+        precision: the dtype of the matrix products, "float32" or "bfloat16".
 
     Returns:
         `(apply, params)`. `apply(params, inputs, ...)` takes the same arguments as a call of `Transformer`.

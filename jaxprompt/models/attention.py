@@ -1,4 +1,8 @@
-"""Attention, among packed sequences or over kept keys and values."""
+"""Multi-head attention, over packed sequences or over a KV cache.
+
+In shapes, R is the number of rows in a batch, Q the number of queries and L the number of keys. H is the number of
+heads, d the size of a head, D the model's width, K the total width of the key heads, and P the prefix length.
+"""
 
 from functools import partial
 from typing import Literal, NamedTuple
@@ -18,7 +22,10 @@ _LONG_ROW = 64
 
 
 class AttentionSide(NamedTuple):
-    """The tokens that ask in attention, or those that answer."""
+    """The query side or the key side of an attention call.
+
+    `x` holds the hidden states, and the other fields are those of `Tokens`.
+    """
 
     x: Array
     sequences: Array
@@ -27,16 +34,18 @@ class AttentionSide(NamedTuple):
 
 
 class KeyValues(NamedTuple):
-    """What attention keeps of the tokens that answer."""
+    """The projected keys and values of some tokens, with the tokens' positions."""
 
     keys: Array
-    """`[R, H, L, d]`"""
+    """The keys have shape `[R, H, L, d]`, and so do the values."""
     values: Array
     positions: Array
-    """`[R, L]`"""
+    """The `[R, L]` position of each token in its sequence."""
 
 
 class Attention(nnx.Module):
+    """Multi-head self-attention or cross-attention. With `local`, it attends only within a sliding window."""
+
     def __init__(self, config: Config, cross: bool = False, local: bool = False) -> None:
         inner, shared = config.heads * config.head_size, config.key_width
         self.query, self.output = Linear(config.width, inner, config.bias), Linear(inner, config.width, config.bias)
@@ -49,58 +58,67 @@ class Attention(nnx.Module):
         self.config, self.cross, self.local = config, cross, local
         self.rotary_base = config.local_rotary_base if local else config.rotary_base
 
-    def keys_and_values(self, answering: AttentionSide, precision: Precision) -> tuple[Array, Array]:
-        """Both `[R, L, K]`, with any rotation applied."""
-        key = self.key(answering.x, precision)
+    def keys_and_values(self, key_side: AttentionSide, precision: Precision) -> tuple[Array, Array]:
+        """Return the keys and the values, both `[R, L, K]`. Any rotary embedding is already applied to the keys."""
+        key = self.key(key_side.x, precision)
         if self.config.positions == "rotary":
-            rotated = positions.rotate(self._by_head(key), answering.positions, self.rotary_base)
+            rotated = positions.rotate(self._by_head(key), key_side.positions, self.rotary_base)
             key = rotated.swapaxes(1, 2).reshape(key.shape)
-        return key, self.value(answering.x, precision)
+        return key, self.value(key_side.x, precision)
 
-    def remember(self, answering: AttentionSide, precision: Precision, prefix: Array | None = None) -> KeyValues:
-        """`prefix` `[2, P, K]` holds extra keys and values, which come first, at negative positions."""
-        (key, value), places = self.keys_and_values(answering, precision), answering.positions
+    def remember(self, key_side: AttentionSide, precision: Precision, prefix: Array | None = None) -> KeyValues:
+        """Return the keys and values of `key_side`, split by head.
+
+        `prefix` `[2, P, K]` holds extra keys and values, which are put first, at negative positions.
+        """
+        (key, value), key_positions = self.keys_and_values(key_side, precision), key_side.positions
         if prefix is not None:
             key, value = (
-                jnp.concatenate([jnp.tile(prefix[at], (len(own), 1, 1)), own], 1) for at, own in enumerate((key, value))
+                jnp.concatenate([jnp.tile(prefix[at], (len(part), 1, 1)), part], 1)
+                for at, part in enumerate((key, value))
             )
-            places = jnp.concatenate([jnp.tile(jnp.arange(-prefix.shape[1], 0), (len(key), 1)), places], 1)
-        return KeyValues(self._by_head(key), self._by_head(value), places)
+            key_positions = jnp.concatenate(
+                [jnp.tile(jnp.arange(-prefix.shape[1], 0), (len(key), 1)), key_positions], 1
+            )
+        return KeyValues(self._by_head(key), self._by_head(value), key_positions)
 
     def __call__(
         self,
-        asking: AttentionSide,
-        answering: AttentionSide,
+        query_side: AttentionSide,
+        key_side: AttentionSide,
         noise: Array | None,
         precision: Precision,
         prefix: Array | None = None,
         relative: Array | None = None,
         causal: bool = False,
     ) -> Array:
-        """`[R, Q, D]` what the tokens `asking` gather from those `answering`."""
-        visible = self._visible(asking, answering)
-        if noise is None and prefix is None and relative is None and self._has_few_queries(asking, answering):
-            return self._gather_unprojected(asking, answering, visible, precision)
+        """Return the `[R, Q, D]` attention output for `query_side`. Dropout is on only if `noise` is given."""
+        visible = self._visible(query_side, key_side)
+        if noise is None and prefix is None and relative is None and self._has_few_queries(query_side, key_side):
+            return self._gather_unprojected(query_side, key_side, visible, precision)
         return self.gather(
-            asking, self.remember(answering, precision, prefix), visible, noise, precision, relative, causal
+            query_side, self.remember(key_side, precision, prefix), visible, noise, precision, relative, causal
         )
 
     def gather(
         self,
-        asking: AttentionSide,
-        seen: KeyValues,
+        query_side: AttentionSide,
+        key_values: KeyValues,
         visible: Array,
         noise: Array | None,
         precision: Precision,
         relative: Array | None = None,
         causal: bool = False,
     ) -> Array:
-        """`visible` `[R, Q, L]` covers the last L of `seen`. Those before are a prefix, which every token sees."""
-        config, (key, value, key_positions) = self.config, seen
+        """Attend from `query_side` to precomputed keys and values, and return the `[R, Q, D]` output.
+
+        The mask `visible` `[R, Q, L]` covers the last L keys. Any earlier keys are a prefix, which every query sees.
+        """
+        config, (key, value, key_positions) = self.config, key_values
         extra = key.shape[2] - visible.shape[2]
-        query = self._by_head(self.query(asking.x, precision)) * config.score_scale
+        query = self._by_head(self.query(query_side.x, precision)) * config.score_scale
         if config.positions == "rotary":
-            query = positions.rotate(query, asking.positions, self.rotary_base)
+            query = positions.rotate(query, query_side.positions, self.rotary_base)
 
         whole_tiles = visible.shape[1] == key.shape[2] and key.shape[2] % _FUSED_TILE == 0
         if config.fused_attention and whole_tiles and noise is None and relative is None:
@@ -108,7 +126,7 @@ class Attention(nnx.Module):
 
         bias = bits = None
         if relative is not None:
-            offsets = asking.positions[:, :, None] - key_positions[:, None, extra:]
+            offsets = query_side.positions[:, :, None] - key_positions[:, None, extra:]
             bias = self._relative_bias(query, key[:, :, extra:], relative, offsets, causal, precision)
             bias = jnp.pad(bias, ((0, 0), (0, 0), (0, 0), (extra, 0)))
         if noise is not None and config.attention_dropout:
@@ -117,52 +135,57 @@ class Attention(nnx.Module):
         visible = jnp.pad(visible, ((0, 0), (0, 0), (extra, 0)), constant_values=True)
         mix, heads = partial(_mix, visible, config.attention_dropout, precision), (query, key, value, bias, bits)
         long = query.shape[2] >= _LONG_ROW and noise is None
-        if long and key.shape[1] % 2 == 0 and jax.default_backend() == "cpu":  # it works on the halves at once
+        if long and key.shape[1] % 2 == 0 and jax.default_backend() == "cpu":  # a CPU runs both halves in parallel
             halves = (jax.tree.map(partial(_half, nth), heads) for nth in (0, 1))
             mixed = jnp.concatenate([mix(*half) for half in halves], axis=1)
         else:
             mixed = mix(*heads)
-        return self.output(mixed.swapaxes(1, 2).reshape(*asking.x.shape[:2], -1), precision)
+        return self.output(mixed.swapaxes(1, 2).reshape(*query_side.x.shape[:2], -1), precision)
 
-    def _has_few_queries(self, asking: AttentionSide, answering: AttentionSide) -> bool:
-        """Whether `_gather_unprojected` applies, and does under half the arithmetic."""
-        config, queries, keys = self.config, asking.x.shape[1], answering.x.shape[1]
+    def _has_few_queries(self, query_side: AttentionSide, key_side: AttentionSide) -> bool:
+        """Return whether `_gather_unprojected` is valid here and needs less than half the usual arithmetic."""
+        config, queries, keys = self.config, query_side.x.shape[1], key_side.x.shape[1]
         plain = config.positions != "rotary" and config.key_heads in (None, config.heads) and not self.key.is_quantized
         return plain and 2 * queries * (keys + config.head_size) < keys * config.head_size
 
     def _gather_unprojected(
-        self, asking: AttentionSide, answering: AttentionSide, visible: Array, precision: Precision
+        self, query_side: AttentionSide, key_side: AttentionSide, visible: Array, precision: Precision
     ) -> Array:
-        """The keys' matrix is applied to the queries and the values' to what they gather, and neither to every token.
+        """Compute attention for a few queries without projecting every token to a key and a value.
 
-        The keys' bias is the same for all of a query's scores, so it changes no weight. These products are small, and a
-        CPU has no bfloat16 kernel for their layouts.
+        The key matrix is applied to the queries, and the value matrix to the weighted sums of hidden states. The key
+        bias is left out, because it shifts all of a query's scores equally. The products use float32, because they are
+        small and a CPU has no bfloat16 kernel for their layouts.
         """
-        config, x = self.config, answering.x
-        to_key, to_value = (own.weight[...].reshape(config.heads, -1, config.width) for own in (self.key, self.value))
-        query = self._by_head(self.query(asking.x, precision)) * config.score_scale
+        config, x = self.config, key_side.x
+        to_key, to_value = (
+            linear.weight[...].reshape(config.heads, -1, config.width) for linear in (self.key, self.value)
+        )
+        query = self._by_head(self.query(query_side.x, precision)) * config.score_scale
         scores = product("rhqi,rki->rhqk", product("rhqd,hdi->rhqi", query, to_key, "float32"), x, "float32")
         gathered = product("rhqk,rki->rhqi", jax.nn.softmax(_masked(scores, visible)), x, "float32")
-        mixed = product("rhqi,hdi->rqhd", gathered, to_value, "float32").reshape(*asking.x.shape[:2], -1)
+        mixed = product("rhqi,hdi->rqhd", gathered, to_value, "float32").reshape(*query_side.x.shape[:2], -1)
         return self.output(mixed if self.value.bias is None else mixed + self.value.bias[...][None, None], precision)
 
     def _by_head(self, projected: Array) -> Array:
         return projected.reshape(*projected.shape[:2], -1, self.config.head_size).swapaxes(1, 2)
 
-    def _visible(self, asking: AttentionSide, answering: AttentionSide) -> Array:
-        """`[R, Q, L]`. See `Tokens.types`."""
-        together = asking.sequences[:, :, None] == answering.sequences[:, None, :]
-        own, other = asking.types[:, :, None], answering.types[:, None, :]
+    def _visible(self, query_side: AttentionSide, key_side: AttentionSide) -> Array:
+        """Return the `[R, Q, L]` attention mask. `Tokens.types` describes the rules for generative models."""
+        together = query_side.sequences[:, :, None] == key_side.sequences[:, None, :]
+        query_types, key_types = query_side.types[:, :, None], key_side.types[:, None, :]
         if self.local:
             return together & (
-                jnp.abs(asking.positions[:, :, None] - answering.positions[:, None]) <= self.config.window
+                jnp.abs(query_side.positions[:, :, None] - key_side.positions[:, None]) <= self.config.window
             )
         if self.config.kind == "masked":
             return together
         if self.cross:
-            return together & (other == ENCODED)
-        earlier = answering.positions[:, None, :] <= asking.positions[:, :, None]
-        return together & jnp.where(own == ENCODED, other == ENCODED, earlier & ((other == TRUNK) | (other == own)))
+            return together & (key_types == ENCODED)
+        earlier = key_side.positions[:, None, :] <= query_side.positions[:, :, None]
+        return together & jnp.where(
+            query_types == ENCODED, key_types == ENCODED, earlier & ((key_types == TRUNK) | (key_types == query_types))
+        )
 
     def _relative_bias(
         self, query: Array, key: Array, table: Array, offsets: Array, causal: bool, precision: Precision
@@ -172,7 +195,7 @@ class Attention(nnx.Module):
             return positions.bucket_bias(table, offsets, config, causal)
         length = key.shape[2]
         rows = positions.disentangled_rows(config, length)
-        used = table[None, rows[0] : rows[-1] + 1]  # short rows reach few offsets
+        used = table[None, rows[0] : rows[-1] + 1]  # short sequences use only part of the table
         queries = self._by_head((self.position_query or self.query)(used, precision))[0] * config.score_scale
         keys = self._by_head((self.position_key or self.key)(used, precision))[0]
         chosen = jnp.asarray(rows - rows[0])[offsets + length]
@@ -189,8 +212,11 @@ def _mix(
     bias: Array | None,
     bits: Array | None,
 ) -> Array:
-    """`[R, H, Q, d]`. The softmax's division comes last, where there are fewer values to divide."""
-    stacked = *key.shape[:2], -1  # query heads that share a key head, so that its keys are not copied
+    """Return the `[R, H, Q, d]` weighted sums of the values.
+
+    The softmax is normalised last, which takes fewer divisions.
+    """
+    stacked = *key.shape[:2], -1  # stack the query heads that share a key head, to avoid copying its keys
     scores = product("rhqd,rhkd->rhqk", query.reshape(*stacked, query.shape[3]), key, precision)
     scores = scores.reshape(*query.shape[:3], -1)
     scores = _masked(scores if bias is None else scores + bias, visible)
@@ -209,7 +235,10 @@ def _masked(scores: Array, visible: Array) -> Array:
 
 
 def _fused(query: Array, key: Array, value: Array, visible: Array, kernel: Literal["cudnn", "xla"]) -> Array:
-    """`[R, Q, H d]`. A query that sees nothing is padding, and is given every key so that it stays finite."""
+    """Return the `[R, Q, H * d]` attention output, computed by a fused kernel.
+
+    A query that sees no key is padding. It is allowed to see every key, so that its output stays finite.
+    """
     mask = visible | ~visible.any(axis=2, keepdims=True)
     query, key, value = (part.swapaxes(1, 2).astype(jnp.bfloat16) for part in (query, key, value))
     mixed = jax.nn.dot_product_attention(query, key, value, mask=mask[:, None], scale=1.0, implementation=kernel)

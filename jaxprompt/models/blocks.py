@@ -1,6 +1,7 @@
-"""The transformer block that every family shares.
+"""The transformer block that every model family shares.
 
-An encoder-decoder is one stack. A row holds the tokens of both halves, and each layer changes only its own half's.
+An encoder-decoder model is stored as one stack of layers. Each row holds both the encoder's and the decoder's tokens.
+Encoder layers update only the encoder's tokens, and decoder layers only the decoder's.
 """
 
 from collections.abc import Callable
@@ -19,20 +20,24 @@ from jaxprompt.models.ops import ACTIVATIONS, drop_features
 
 
 def at_outputs(x: AnyArray, tokens: Tokens) -> Array:
-    """`[R, L, ...]` to `[R, Q, ...]`."""
+    """Select the output positions from `x` `[R, L, ...]`, and return `[R, Q, ...]`."""
     return jax.vmap(lambda row, columns: row[columns])(x, tokens.output_positions)
 
 
 class KVCache(NamedTuple):
-    """What one layer needs to go on writing."""
+    """The keys and values that one layer needs to generate more tokens."""
 
-    own: KeyValues
-    """It ends in spare places, for the tokens to come."""
+    decoded: KeyValues
+    """The self-attention keys and values, followed by empty slots for future tokens."""
     encoded: KeyValues | None
+    """The cross-attention keys and values, or None if the model has no encoder."""
 
 
 class Block(nnx.Module):
-    """Attention, in a decoder attention to the encoder, and an MLP, each with a residual sum and a norm."""
+    """One layer: self-attention, cross-attention if it is a decoder layer, and an MLP.
+
+    Each sublayer has a residual connection and a norm.
+    """
 
     def __init__(self, config: Config, index: int) -> None:
         decodes = config.decodes(index)
@@ -49,7 +54,7 @@ class Block(nnx.Module):
         self.config = config
 
     def keys_and_values(self, x: Array, tokens: Tokens, precision: Precision) -> Array:
-        """`[2, R, L, K]` what later tokens of a causal model need from these."""
+        """Return the `[2, R, L, K]` self-attention keys and values for the layer input `x`."""
         return jnp.stack(self.attention.keys_and_values(self._normed(_side(x, tokens), self.attention_norm), precision))
 
     def __call__(
@@ -62,76 +67,77 @@ class Block(nnx.Module):
         prefix: Array | None,
         relative: Array | None,
     ) -> Array:
-        """`[R, L, D]` to the same, or with `outputs_only` to `[R, Q, D]`, skipping the other tokens' work.
+        """Run the layer on `x` `[R, L, D]`, and return an array of the same shape.
 
-        `prefix` `[2, P, K]` holds extra keys and values, which every token sees.
+        With `outputs_only`, compute only the output positions and return `[R, Q, D]`. `prefix` `[2, P, K]` holds extra
+        keys and values, which every token sees.
         """
         config, decodes = self.config, self.cross is not None
-        own = every = _side(x, tokens)
-        if outputs_only or decodes:  # all of a decoder's tokens are among the reads
-            own, noise = jax.tree.map(lambda part: at_outputs(part, tokens), (every, noise))
+        active = every = _side(x, tokens)
+        if outputs_only or decodes:  # every decoder token is listed in the output positions
+            active, noise = jax.tree.map(lambda part: at_outputs(part, tokens), (every, noise))
 
-        def attend(asking: AttentionSide) -> Array:
-            answering = self._normed(every, self.attention_norm) if outputs_only and not decodes else asking
-            return self.attention(asking, answering, noise, precision, prefix, relative, decodes)
+        def attend(query_side: AttentionSide) -> Array:
+            key_side = self._normed(every, self.attention_norm) if outputs_only and not decodes else query_side
+            return self.attention(query_side, key_side, noise, precision, prefix, relative, decodes)
 
         result = self._sublayers(
-            own, attend, lambda cross, asking: cross(asking, every, noise, precision), noise, precision
+            active, attend, lambda cross, query_side: cross(query_side, every, noise, precision), noise, precision
         )
         if outputs_only or config.kind != "encoder-decoder":
             return result
         if decodes:
-            columns = jnp.where(
-                own.types == ENCODED, x.shape[1], tokens.output_positions
-            )  # spare reads point at column 0
+            # Unused output positions point at column 0, an encoder token. Moving them out of range drops them.
+            columns = jnp.where(active.types == ENCODED, x.shape[1], tokens.output_positions)
             return jax.vmap(lambda row, at, new: row.at[at].set(new, mode="drop"))(x, columns, result)
         return jnp.where((every.types == ENCODED)[..., None], result, x)
 
     def cache(self, x: Array, tokens: Tokens, precision: Precision, prefix: Array | None, spare: int) -> KVCache:
-        """From this layer's input, with room for `spare` more tokens in each row."""
-        own = every = _side(x, tokens)
+        """Build the KV cache from the layer input `x`, with room for `spare` more tokens in each row."""
+        side = every = _side(x, tokens)
         if self.cross is not None:
-            own = jax.tree.map(lambda part: at_outputs(part, tokens), every)
-        keys, values, places = self.attention.remember(self._normed(own, self.attention_norm), precision, prefix)
+            side = jax.tree.map(lambda part: at_outputs(part, tokens), every)
+        keys, values, positions = self.attention.remember(self._normed(side, self.attention_norm), precision, prefix)
         room = (0, 0), (0, 0), (0, spare), (0, 0)
-        seen = KeyValues(jnp.pad(keys, room), jnp.pad(values, room), jnp.pad(places, room[1:3]))
-        return KVCache(seen, None if self.cross is None else self.cross.remember(every, precision))
+        padded = KeyValues(jnp.pad(keys, room), jnp.pad(values, room), jnp.pad(positions, room[1:3]))
+        return KVCache(padded, None if self.cross is None else self.cross.remember(every, precision))
 
     def step(
         self,
         new: AttentionSide,
         cache: KVCache,
-        place: Array,
+        write_index: Array,
         visible: Array,
         encoded: Array,
         precision: Precision,
         relative: Array | None,
     ) -> tuple[Array, KVCache]:
-        """Run `[R, W]` new tokens, whose keys and values are written into `cache` from `place` on.
+        """Run the layer on `[R, W]` new tokens, and return their hidden states and the updated KV cache.
 
-        `visible` `[R, W, L]` says which of the decoder's places they see, and `encoded` which of the encoder's.
+        Their keys and values are written into the cache starting at `write_index`, which does not count any prefix.
+        `visible` `[R, W, L]` is the self-attention mask over the cache, and `encoded` is the cross-attention mask.
         """
         fresh = self.attention.remember(self._normed(new, self.attention_norm), precision)
-        start = place + cache.own.keys.shape[2] - visible.shape[2]
-        own = KeyValues(
+        start = write_index + cache.decoded.keys.shape[2] - visible.shape[2]
+        updated = KeyValues(
             *(
                 lax.dynamic_update_slice_in_dim(old, part, start, axis)
-                for old, part, axis in zip(cache.own, fresh, (2, 2, 1), strict=True)
+                for old, part, axis in zip(cache.decoded, fresh, (2, 2, 1), strict=True)
             )
         )
 
-        def attend(asking: AttentionSide) -> Array:
-            return self.attention.gather(asking, own, visible, None, precision, relative, causal=True)
+        def attend(query_side: AttentionSide) -> Array:
+            return self.attention.gather(query_side, updated, visible, None, precision, relative, causal=True)
 
-        def attend_across(cross: Attention, asking: AttentionSide) -> Array:
+        def attend_across(cross: Attention, query_side: AttentionSide) -> Array:
             assert cache.encoded is not None
-            return cross.gather(asking, cache.encoded, encoded, None, precision)
+            return cross.gather(query_side, cache.encoded, encoded, None, precision)
 
-        return self._sublayers(new, attend, attend_across, None, precision), cache._replace(own=own)
+        return self._sublayers(new, attend, attend_across, None, precision), cache._replace(decoded=updated)
 
     def _sublayers(
         self,
-        own: AttentionSide,
+        current: AttentionSide,
         attend: Callable[[AttentionSide], Array],
         attend_across: Callable[[Attention, AttentionSide], Array],
         noise: Array | None,
@@ -150,10 +156,10 @@ class Block(nnx.Module):
             wide = activation(wide) if self.gate is None else activation(self.gate(side.x, precision)) * wide
             return self.contract(wide, precision)
 
-        own = add(own, self.attention_norm, attend, config.attention_output_dropout, site=1)
+        current = add(current, self.attention_norm, attend, config.attention_output_dropout, site=1)
         if self.cross is not None and self.cross_norm is not None:
-            own = add(own, self.cross_norm, partial(attend_across, self.cross), config.dropout, site=4)
-        result = add(own, self.mlp_norm, mlp, config.dropout, site=2).x
+            current = add(current, self.cross_norm, partial(attend_across, self.cross), config.dropout, site=4)
+        result = add(current, self.mlp_norm, mlp, config.dropout, site=2).x
         return result if self.final_norm is None else self.final_norm(result)
 
     def _normed(self, side: AttentionSide, norm: Norm | None) -> AttentionSide:

@@ -24,6 +24,8 @@ _UNUSED = (
 
 @dataclass(frozen=True)
 class Backbone:
+    """A loaded pretrained model, with its source, its config and its weights."""
+
     source: Source
     config: Config
     params: Params
@@ -34,21 +36,24 @@ def read_backbone(
     mlm_head: bool = True,
     put: Callable[[str, np.ndarray], Array] = lambda name, array: jnp.asarray(array),
 ) -> Backbone:
-    """Load float32 weights. Any that is missing, misshapen or unexplained is an error.
+    """Load a model's weights in float32. Raise an error if any weight is missing, unexpected or of the wrong shape.
 
-    `put` moves each to its devices as it is read, so that no one device need hold them all.
+    `put` moves each weight to its devices as soon as it is read, so that no single device has to hold them all.
     """
     from safetensors import SafetensorError, safe_open
 
     config = replace(source.config, mlm_head=mlm_head)
     shapes, family = parameter_shapes(config), source.family
     if mlm_head and family.head_names is None:
-        raise JaxpromptError(f"{source.name} cannot fill in a mask here. Use it with the method 'finetune'.")
+        raise JaxpromptError(
+            f"{source.name} cannot fill in a mask, because its language-model head is not supported. "
+            "Use it with the method 'finetune'."
+        )
     wanted = {name: _plain_name(family.checkpoint_name(name, config), family) for name in shapes}
     params = {}
     try:
         with ExitStack() as stack:
-            # A mapped file would count towards the memory in use, beside its copy.
+            # A memory-mapped file would count towards memory use, in addition to the loaded copy.
             files = [stack.enter_context(safe_open(path, "numpy", backend="pread")) for path in _weight_files(source)]
             stored = {_plain_name(key, family): (file, key) for file in files for key in file.keys()}  # noqa: SIM118
             _check_names(source, wanted, set(stored))
@@ -80,7 +85,10 @@ def _weight_files(source: Source) -> list[Path]:
 
 
 def _plain_name(key: str, family: Family) -> str:
-    """Old checkpoints call a norm's parameters gamma and beta, and headless ones have no prefix."""
+    """Normalise a stored weight name.
+
+    Old checkpoints call a norm's parameters gamma and beta, and checkpoints without a head have no prefix.
+    """
     key = key.removeprefix(f"{family.prefix}.")
     for pattern, spelling in {r"\.gamma$": ".weight", r"\.beta$": ".bias", **family.aliases}.items():
         key = re.sub(pattern, spelling, key)

@@ -1,4 +1,4 @@
-"""What a transformer is built from, and what it reads."""
+"""The configuration of a transformer, and the types of its inputs."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -10,12 +10,12 @@ Precision: TypeAlias = Literal["float32", "bfloat16"]
 PredictionPrecision: TypeAlias = Precision | Literal["int8"]
 AnyArray: TypeAlias = Array | np.ndarray
 Params: TypeAlias = dict[str, Any]
-"""Arrays by dotted name, such as `layers.3.attention.query.weight`."""
+"""A flat dictionary of arrays with dotted names, such as `layers.3.attention.query.weight`."""
 
 
 @dataclass(frozen=True)
 class Config:
-    """A backbone's shape. The defaults are roberta-base's."""
+    """The architecture of a transformer. The defaults are those of roberta-base."""
 
     vocabulary: int = 50265
     width: int = 768
@@ -32,39 +32,39 @@ class Config:
     attention_dropout: float = 0.1
     attention_output_dropout: float = 0.1
     mlm_head: bool = True
-    """Whether it has its language-model head, of whichever kind."""
+    """Whether the model has its language-model head, be it masked or generative."""
     tied_decoder: bool = True
     kind: Literal["masked", "causal", "encoder-decoder"] = "masked"
     encoder_depth: int = 0
-    """Of an encoder-decoder: how many of `depth`'s layers are the encoder's."""
+    """The number of encoder layers in an encoder-decoder model. They are included in `depth`."""
     pre_norm: bool = False
     rms_norm: bool = False
     norm_bias: bool = True
     normed_embeddings: bool = False
-    """In a pre-norm model: the embeddings are normed, and the first layer's attention has no norm of its own."""
+    """Whether a pre-norm model normalises its embeddings, in place of the norm before the first attention."""
     gated: bool = False
     bias: bool = True
     key_bias: bool = True
     key_heads: int | None = None
     head_width: int | None = None
     scale: float | None = None
-    """Of the attention scores, if not the usual one."""
+    """The factor applied to attention scores. If it is None, the factor is `head_size**-0.5`."""
     embedding_scale: float = 1.0
     output_scale: float = 1.0
     positions: Literal["learned", "rotary", "buckets", "disentangled"] = "learned"
     rotary_base: float = 10_000.0
     window: int = 0
-    """How far attention reaches on either side, in a local layer. 0 if there are none."""
+    """The number of tokens that a local layer attends to on each side. It is 0 if there are no local layers."""
     global_every: int = 1
     local_rotary_base: float = 10_000.0
     relative_buckets: int = 0
-    """With learned positions too, these add T5's bias."""
+    """The number of relative-position buckets. With learned positions, a nonzero number adds T5's bias as well."""
     relative_distance: int = 0
     relative_norm: bool = False
     position_projections: bool = False
-    """Disentangled attention projects positions with matrices of their own."""
+    """Whether disentangled attention has separate query and key matrices for positions."""
     fused_attention: Literal["cudnn", "xla"] | None = None
-    """The kernel for bfloat16 attention that has no dropout and no position bias."""
+    """The fused kernel, if any, to use for bfloat16 attention that has no dropout and no position bias."""
 
     @property
     def head_size(self) -> int:
@@ -83,10 +83,11 @@ class Config:
         return self.relative_buckets or self.relative_distance
 
     def is_local(self, layer: int) -> bool:
+        """Return whether the layer uses sliding-window attention."""
         return self.window > 0 and layer % self.global_every > 0
 
     def decodes(self, layer: int) -> bool:
-        """Whether that layer is in an encoder-decoder's decoder."""
+        """Return whether the layer belongs to the decoder of an encoder-decoder model."""
         return self.kind == "encoder-decoder" and layer >= self.encoder_depth
 
 
@@ -94,26 +95,26 @@ ENCODED, TRUNK = 0, 1
 
 
 class Tokens(NamedTuple):
-    """R rows of L tokens. A row may hold several sequences, which cannot see each other."""
+    """A batch of R rows of L tokens. A row may hold several packed sequences, which cannot attend to each other."""
 
     ids: AnyArray
-    """`[R, L]` rows of the embedding table."""
+    """The `[R, L]` token ids, which index the embedding table."""
     types: AnyArray
-    """`[R, L]` BERT's segment type: 1 after a separator.
+    """The `[R, L]` token types. In a masked model these are BERT's segment ids, which are 1 after a separator.
 
-    In a generative model: `ENCODED` for the encoder's input; `TRUNK` for tokens that see only earlier ones; and from 2,
-    one number for each answer that continues the trunk, and sees no other answer.
+    In a generative model, `ENCODED` marks the encoder's input and `TRUNK` marks ordinary causal tokens. Types from 2 up
+    each mark one candidate answer, which attends to the trunk and to its own earlier tokens, but not to other answers.
     """
     positions: AnyArray
-    """`[R, L]` place within the sequence, from 0."""
+    """The `[R, L]` position of each token within its sequence, counted from 0."""
     sequences: AnyArray
-    """`[R, L]` the sequence's number, from 1; 0 is padding. Dropout depends on it."""
+    """The `[R, L]` number of each token's sequence, counted from 1, with 0 for padding. Dropout depends on it."""
     output_positions: AnyArray
-    """`[R, Q]` the columns whose output is wanted: usually the masks. A decoder runs on these alone."""
+    """The `[R, Q]` columns whose output is needed, usually the masks. Decoder layers run on these columns only."""
 
 
 class ModelInputs(NamedTuple):
-    """What `Transformer` is called with: the arrays of `Tokens`, with one example in each row, and one array more."""
+    """The input of `Transformer`: the arrays of `Tokens` with one example in each row, and `outputs`."""
 
     ids: AnyArray
     types: AnyArray
@@ -121,9 +122,9 @@ class ModelInputs(NamedTuple):
     sequences: AnyArray
     output_positions: AnyArray
     outputs: AnyArray
-    """`[R, M]` the entries of `output_positions` to return.
+    """The `[R, M]` indices of the entries of `output_positions` to return.
 
-    The rest are decoder tokens that only have to be computed.
+    The other entries are decoder tokens that must be computed but are not returned.
     """
 
     @property

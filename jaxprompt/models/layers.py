@@ -1,7 +1,7 @@
-"""Linear maps, norms and embeddings.
+"""Dense layers, norms and embeddings.
 
-Modules are built as shapes only; `assemble` in `encoder.py` fills them with arrays.
-Matrices are `[outputs, inputs]`, as most checkpoints store them.
+Modules are built with shapes only, and `assemble` in `transformer.py` fills them with arrays. Matrices have shape
+`[outputs, inputs]`, as in most checkpoints.
 """
 
 import jax
@@ -17,6 +17,7 @@ _FEW_TOKENS, _BFLOAT16_TILE, _LARGE_WEIGHT = 64, 32, 2**16
 
 
 def placeholder(*shape: int) -> nnx.Param:
+    """Return a parameter that has a shape but no values yet."""
     return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32))
 
 
@@ -25,6 +26,8 @@ def value(parameter: nnx.Param | None) -> Array | None:
 
 
 class Linear(nnx.Module):
+    """A dense layer, whose weight may be quantized to int8."""
+
     def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         self.weight = placeholder(outputs, inputs)
         self.bias = placeholder(outputs) if bias else None
@@ -38,6 +41,7 @@ class Linear(nnx.Module):
 
 
 def affine(x: Array, weight: Array | Quantized, bias: Array | None, precision: Precision) -> Array:
+    """Return `x @ weight.T + bias`, using the product that suits the weight and the hardware."""
     flat = x.reshape(-1, x.shape[-1])
     if isinstance(weight, Quantized):
         flat = quantized_product(flat, weight)
@@ -49,9 +53,10 @@ def affine(x: Array, weight: Array | Quantized, bias: Array | None, precision: P
 
 
 def _cpu_product(x: Array, weight: Array, precision: Precision) -> Array:
-    """A CPU repacks a product's right operand, which for a few tokens costs more than the arithmetic.
+    """Return `x @ weight.T`, arranged to be fast on a CPU.
 
-    So the weight goes on the left, where a kernel suits that. The barriers keep the compiler from turning it round.
+    A CPU repacks the right operand of a product, which for a few tokens costs more than the arithmetic. So the weight
+    goes on the left whenever a kernel suits that order, and barriers keep the compiler from swapping it back.
     """
     fixed, rounded = lax.optimization_barrier, weight.dtype == jnp.bfloat16
     if len(x) == 1 and not rounded:
@@ -64,7 +69,7 @@ def _cpu_product(x: Array, weight: Array, precision: Precision) -> Array:
 
 
 class Norm(nnx.Module):
-    """Layer norm or, with no mean and no bias, RMS norm."""
+    """Layer normalisation, or RMS normalisation, which subtracts no mean and adds no bias."""
 
     def __init__(self, config: Config) -> None:
         self.weight = placeholder(config.width)
@@ -79,7 +84,7 @@ class Norm(nnx.Module):
 
 
 class Embeddings(nnx.Module):
-    """It also holds the relative positions' tables, which all layers share."""
+    """The word, position and token-type embeddings, and the relative-position tables that all layers share."""
 
     def __init__(self, config: Config) -> None:
         learned, two_stacks = config.positions == "learned", config.kind == "encoder-decoder"
@@ -99,7 +104,7 @@ class Embeddings(nnx.Module):
         self.config = config
 
     def __call__(self, tokens: Tokens, noise: Array | None, soft: Array | None = None) -> Array:
-        """Id -1 is the first row of `soft`, -2 the second, and so on."""
+        """Return the `[R, L, D]` embeddings. Negative ids select soft prompt vectors: -1 is `soft[0]`, and so on."""
         config = self.config
         x = self.words[...][jnp.maximum(tokens.ids, 0)]
         if soft is not None:
@@ -107,10 +112,10 @@ class Embeddings(nnx.Module):
         x *= config.embedding_scale
 
         def placed(positions: nnx.Param | None, norm: Norm | None) -> Array:
-            own = x if positions is None else x + positions[...][tokens.positions + config.position_offset]
+            summed = x if positions is None else x + positions[...][tokens.positions + config.position_offset]
             if self.types is not None:
-                own += self.types[...][jnp.minimum(tokens.types, config.token_types - 1)]
-            return own if norm is None else norm(own)
+                summed += self.types[...][jnp.minimum(tokens.types, config.token_types - 1)]
+            return summed if norm is None else norm(summed)
 
         result = placed(self.positions, self.norm)
         if config.kind == "encoder-decoder":
@@ -118,5 +123,6 @@ class Embeddings(nnx.Module):
         return drop_features(result, config.dropout, noise, site=0)
 
     def relative_table(self, decoder: bool) -> Array | None:
+        """Return the encoder's or the decoder's relative-position table, or None if the model has none."""
         table = value(self.decoder_relative if decoder else self.relative)
         return table if table is None or self.relative_norm is None else self.relative_norm(table[None])[0]

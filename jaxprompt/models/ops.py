@@ -1,4 +1,4 @@
-"""The arithmetic under the blocks: products in either precision, activations and dropout."""
+"""Low-level operations: matrix products in float32 or bfloat16, activations and dropout."""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,7 +26,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 def product(spec: str, left: Array, right: Array, precision: Precision) -> Array:
-    """A two-operand `einsum` with a float32 result."""
+    """Return the float32 `einsum` of two operands, which are multiplied in the given precision."""
     if precision == "float32":
         return jnp.einsum(spec, left, right, precision="highest")
     return _bfloat16_product(spec, left.astype(jnp.float32), right)
@@ -58,10 +58,10 @@ _bfloat16_product.defvjp(_forward, _backward)
 
 
 def fold(noise: Array, index: ArrayLike) -> Array:
-    """Derive new random uint32 words from `noise` and `index`, which broadcast.
+    """Hash `noise` with `index` to derive new random uint32 values. The two arguments broadcast.
 
-    Dropout hashes each value's own coordinates instead of drawing an array of bits. So it does not depend on
-    how sequences are packed, and it fuses into the surrounding arithmetic. The mixer is MurmurHash3's finaliser.
+    Dropout hashes each value's coordinates instead of drawing an array of random bits. As a result it does not depend
+    on how sequences are packed, and it fuses with the surrounding arithmetic. The hash is MurmurHash3's finaliser.
     """
     bits = noise ^ ((jnp.asarray(index).astype(jnp.uint32) + 1) * np.uint32(0x9E3779B9))
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
@@ -70,12 +70,15 @@ def fold(noise: Array, index: ArrayLike) -> Array:
 
 
 def drop(x: Array, rate: float, bits: Array) -> Array:
-    """Dropout, given one random word per value."""
+    """Apply dropout to `x`, given one random uint32 in `bits` for each value."""
     return jnp.where(bits >= np.uint32(rate * 2**32), x * (1 / (1 - rate)), 0.0)
 
 
 def drop_features(x: Array, rate: float, noise: Array | None, site: int) -> Array:
-    """Dropout on `x` `[R, L, D]`, given one random word per token, or None to leave `x` alone."""
+    """Apply dropout to `x` `[R, L, D]`, given one random uint32 per token. If `noise` is None, return `x` unchanged.
+
+    `site` is a number that gives each use of dropout within a layer a different mask.
+    """
     if noise is None or not rate:
         return x
     return drop(x, rate, fold(fold(noise, site)[..., None], jnp.arange(x.shape[-1])[None, None]))

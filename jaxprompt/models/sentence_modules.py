@@ -1,4 +1,4 @@
-"""What a sentence-transformers folder adds to its transformer: a prompt, a pooling rule, and perhaps dense layers."""
+"""Reading the parts that a sentence-transformers model adds to its transformer: a prompt, pooling and dense layers."""
 
 import json
 import re
@@ -23,27 +23,30 @@ _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"Identity": np.as
 
 
 class Dense(NamedTuple):
+    """A dense layer that is applied after pooling."""
+
     weight: np.ndarray
     bias: np.ndarray
     activation: str
 
 
 class SentenceModules(NamedTuple):
-    """The defaults are those of a plain transformer: the mean of its last states."""
+    """The steps that turn a transformer into a sentence encoder. By default, the last hidden states are averaged."""
 
     prefix: str = ""
     pooling: tuple[str, ...] = ("mean",)
-    """The results of several rules are joined."""
+    """The pooling modes. If there are several, their results are concatenated."""
     layers: tuple[Dense, ...] = ()
 
     def project(self, pooled: np.ndarray) -> np.ndarray:
-        """From `[N, D]` pooled states to embeddings of length 1."""
+        """Apply the dense layers to `[N, D]` pooled states, and return embeddings of unit length."""
         for weight, bias, activation in self.layers:
             pooled = _ACTIVATIONS[activation](pooled @ weight.T + bias)
         return pooled / np.maximum(np.linalg.norm(pooled, axis=1, keepdims=True), 1e-12)
 
 
 def read_sentence_modules(source: Source) -> SentenceModules:
+    """Read a model's sentence-transformers files. Defaults are used for whatever the model does not specify."""
     folder = source.folder(FILES)
     settings = read_json(path) if (path := folder / "config_sentence_transformers.json").exists() else {}
     prefix = (settings.get("prompts") or {}).get(settings.get("default_prompt_name"))
@@ -57,7 +60,7 @@ def read_sentence_modules(source: Source) -> SentenceModules:
         elif kind == "Dense":
             found = found._replace(layers=(*found.layers, _dense(source, path)))
         elif kind != "Transformer" and (kind, at) != ("Normalize", len(modules)):
-            raise _unsupported(source, f"a module {kind}")
+            raise _unsupported(source, f"a module of type {kind}")
     return found
 
 
@@ -88,4 +91,7 @@ def _dense(source: Source, folder: Path) -> Dense:
 
 
 def _unsupported(source: Source, what: str) -> JaxpromptError:
-    return JaxpromptError(f"{source.name} cannot be a sentence encoder here, since it has {what}. Choose another.")
+    return JaxpromptError(
+        f"{source.name} cannot be used as a sentence encoder: it has {what}, which is not supported. "
+        "Choose another model."
+    )

@@ -31,12 +31,12 @@ WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "model-*.sa
 
 @dataclass(frozen=True)
 class Source:
-    """A backbone whose config has been read. Its other files are fetched when they are asked for."""
+    """The location and config of a pretrained model. Its other files are downloaded when they are first needed."""
 
     name: str
-    """A hub name, or an absolute path."""
+    """The model's name on the hub, or the absolute path of its folder."""
     revision: str | None
-    """The hub's commit; None for a folder."""
+    """The commit hash on the hub, or None for a local folder."""
     raw_config: dict[str, Any]
     family: Family
     config: Config
@@ -48,7 +48,7 @@ class Source:
         return self.folder(WEIGHT_FILES)
 
     def version(self) -> str:
-        """What changes whenever the model does: the hub's commit, or a digest of a folder's files."""
+        """Return a string that changes whenever the model does: its hub commit, or a hash of its folder's files."""
         if self.revision is not None:
             return self.revision
         digest = hashlib.sha256()
@@ -59,12 +59,12 @@ class Source:
         return digest.hexdigest()
 
     def folder(self, patterns: tuple[str, ...]) -> Path:
-        """A local folder with those of the model's files that match `patterns`."""
+        """Return a local folder that holds the model's files that match `patterns`, downloading them if needed."""
         return Path(self.name) if self.revision is None else _download(self.name, self.revision, patterns)
 
 
 def locate(model: str | os.PathLike[str], revision: str | None = None) -> Source:
-    """Read the config of `model`, a folder or a hub name, and refuse one that cannot be run."""
+    """Read the config of `model`, which is a folder or a hub name. Raise an error if the model is not supported."""
     name, path = os.fspath(model), Path(os.path.expanduser(model))
     if revision is None and path.is_dir():
         name, folder = str(path.resolve()), path
@@ -81,18 +81,20 @@ def locate(model: str | os.PathLike[str], revision: str | None = None) -> Source
         )
     try:
         config = family.translate(raw)
-        require(config.activation in ACTIVATIONS, "the activation")
+        require(config.activation in ACTIVATIONS, f"the activation {config.activation!r}")
     except KeyError as error:
-        raise JaxpromptError(f"The config.json of {name} has no {error}.") from None
+        raise JaxpromptError(f"The config.json of {name} has no {error} entry. Fetch or copy it again.") from None
     except Unsupported as error:
         raise JaxpromptError(
-            f"{name} is not supported: its config.json asks for {error}, which is not built."
+            f"{name} is not supported: its config.json asks for {error}, which jaxprompt does not implement. "
+            "Choose another model."
         ) from None
     config = replace(config, tied_decoder=config.tied_decoder and raw.get("tie_word_embeddings", True))
     return Source(name, revision, raw, family, config)
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Read a JSON file from a model folder, with a clear error if the file is missing or damaged."""
     try:
         return dict(json.loads(path.read_bytes()))
     except FileNotFoundError:
@@ -105,10 +107,10 @@ def _download(name: str, revision: str | None, patterns: tuple[str, ...]) -> Pat
     from huggingface_hub import snapshot_download
     from tqdm.auto import tqdm
 
-    bars = ExitStack()  # the hub leaves its own open, and they would push later bars down the screen
+    bars = ExitStack()  # huggingface_hub leaves its progress bars open, which would push later bars down the screen
 
     class SlowDownloadBar(tqdm):
-        """Stays hidden for files that are on disk already."""
+        """A progress bar that appears only after two seconds, so that it stays hidden for cached files."""
 
         monitor_interval = 0
 

@@ -1,4 +1,4 @@
-"""The language model, and the bridge between it and a flat dictionary of arrays."""
+"""The language model as an NNX module, and its conversion to and from a flat dictionary of arrays."""
 
 from functools import cache
 
@@ -19,13 +19,13 @@ BACKBONE_GROUPS = ("embeddings", "layers", "mlm")
 VOCABULARY_TABLES = ("embeddings.words", "mlm.decoder", "mlm.bias")
 """The parameters that have one row per token of the vocabulary."""
 
-# Lets all layers share one trace.
+# Jitting the block lets all layers share one trace.
 _run_block = jax.jit(Block.__call__, static_argnames=("precision", "outputs_only"))
 _step_block = jax.jit(Block.step, static_argnames="precision")
 
 
 class MlmHead(nnx.Module):
-    """A generative model's head is the decoder alone."""
+    """The language-model head. In a generative model it consists only of the output embedding, `decoder`."""
 
     def __init__(self, config: Config) -> None:
         masked = config.kind == "masked"
@@ -38,7 +38,7 @@ class MlmHead(nnx.Module):
 class Transformer(nnx.Module):
     """A masked, causal or encoder-decoder language model, as a Flax NNX module.
 
-    `load_transformer` gives one its weights.
+    Use `load_transformer` to create one with pretrained weights.
     """
 
     def __init__(self, config: Config) -> None:
@@ -61,9 +61,9 @@ class Transformer(nnx.Module):
         Args:
             inputs: the result of `jaxprompt.prompts.encode`, or one row of it.
             word_ids: the tokens to compute logits for. By default, the whole vocabulary.
-            dropout_key: a random key. Dropout is on only if there is one.
-            hidden: return the last hidden states, and not logits.
-            precision: the type of the matrix products, "float32" or "bfloat16".
+            dropout_key: a random key. Dropout is on only if a key is given.
+            hidden: whether to return the last hidden states instead of logits.
+            precision: the dtype of the matrix products, "float32" or "bfloat16".
 
         Returns:
             `[rows, masks, vocabulary]` logits, or `[rows, masks, width]` hidden states.
@@ -93,7 +93,7 @@ class Transformer(nnx.Module):
         outputs_only: bool = False,
         prefixes: Array | None = None,
     ) -> Array:
-        """Run one layer on `x`. With `outputs_only`, the top layer computes only the columns that are read."""
+        """Run layer `index` on `x`. With `outputs_only`, the last layer computes only the output positions."""
         layer_noise = None if noise is None else fold(noise, index + 1)
         narrow = outputs_only and index == self.config.depth - 1
         prefix = None if prefixes is None else prefixes[index]
@@ -101,28 +101,37 @@ class Transformer(nnx.Module):
         return _run_block(self.layers[index], x, tokens, layer_noise, precision, narrow, prefix, relative)
 
     def step(
-        self, tokens: Tokens, caches: list[KVCache], place: Array, visible: Array, encoded: Array, precision: Precision
+        self,
+        tokens: Tokens,
+        caches: list[KVCache],
+        write_index: Array,
+        visible: Array,
+        encoded: Array,
+        precision: Precision,
     ) -> tuple[Array, list[KVCache]]:
-        """The last hidden states of some new tokens, and each writing layer's past with them. See `Block.step`."""
+        """Run new tokens through the decoder, and return their last hidden states and the updated KV caches.
+
+        `Block.step` describes the arguments.
+        """
         x, relative = self.embeddings(tokens, None), self.embeddings.relative_table(self.config.encoder_depth > 0)
         longer = []
         for index, layer_cache in enumerate(caches, self.config.encoder_depth):
             new = AttentionSide(x, *map(jnp.asarray, (tokens.sequences, tokens.types, tokens.positions)))
             x, layer_cache = _step_block(
-                self.layers[index], new, layer_cache, place, visible, encoded, precision, relative
+                self.layers[index], new, layer_cache, write_index, visible, encoded, precision, relative
             )
             longer.append(layer_cache)
         return x, longer
 
     def word_features(self, hidden: Array, precision: Precision) -> Array:
-        """`[B, M, D]` last hidden states to the vectors inside the MLM head, just before its decoder."""
+        """Map `[B, M, D]` last hidden states to the features that the head multiplies by the output embeddings."""
         assert self.mlm is not None, "the backbone was loaded without its MLM head"
         if self.mlm.dense is None or self.mlm.norm is None:
             return hidden * self.config.output_scale
         return self.mlm.norm(ACTIVATIONS[self.config.head_activation](self.mlm.dense(hidden, precision)))
 
     def decoder(self) -> tuple[Array, Array]:
-        """The output embedding and bias of each token."""
+        """Return the `[V, D]` output embeddings and the `[V]` output biases."""
         assert self.mlm is not None, "the backbone was loaded without its MLM head"
         table, bias = (
             (self.embeddings.words if self.mlm.decoder is None else self.mlm.decoder)[...],
@@ -131,16 +140,16 @@ class Transformer(nnx.Module):
         return table, jnp.zeros(len(table)) if bias is None else bias
 
     def word_logits(self, hidden: Array, word_ids: AnyArray | None, precision: Precision) -> Array:
-        """`[B, M, D]` last hidden states to logits for `word_ids`, or for the whole vocabulary."""
+        """Map `[B, M, D]` last hidden states to logits for `word_ids`, or for the whole vocabulary if it is None."""
         features, (table, bias) = self.word_features(hidden, precision), self.decoder()
         if word_ids is None:
             return affine(features, table, bias, precision)
-        # A few rows cost nothing in float32, and their differences decide the class.
+        # Label words always use float32: they are few, and small differences between them decide the class.
         return affine(features, table[word_ids], bias[word_ids], "float32")
 
 
 def token_noise(key: Array, tokens: Tokens) -> Array:
-    """One random word per token, from the key, the sequence's number and the place within it."""
+    """Return one random uint32 per token for dropout, derived from the key, the sequence number and the position."""
     return fold(fold(jax.random.bits(key, dtype=jnp.uint32), tokens.sequences), tokens.positions)
 
 
@@ -152,17 +161,18 @@ def _skeleton(config: Config) -> tuple[jax.tree_util.PyTreeDef, dict[str, tuple[
 
 
 def parameter_shapes(config: Config) -> dict[str, tuple[int, ...]]:
+    """Return the shape of each parameter, by its dotted name."""
     return _skeleton(config)[1]
 
 
 def assemble(config: Config, params: Params) -> Transformer:
-    """The model holding `params`. Entries that are not the backbone's are ignored."""
+    """Return a `Transformer` that holds `params`. Entries that do not belong to the backbone are ignored."""
     structure, shapes = _skeleton(config)
     return structure.unflatten(params[name] for name in shapes)
 
 
 def random_params(config: Config, seed: int = 0, scale: float = 0.02) -> Params:
-    """Untrained weights, for tests and benchmarks."""
+    """Return random, untrained weights for tests and benchmarks."""
     random = np.random.default_rng(seed)
     return {
         name: jnp.asarray(scale * random.standard_normal(shape, np.float32) + np.float32(name.endswith("norm.weight")))

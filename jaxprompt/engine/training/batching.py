@@ -1,4 +1,4 @@
-"""Which examples each training step sees, and the one shape that holds them all."""
+"""Drawing and packing the batch of each training step. All the batches have one shape."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -24,7 +24,7 @@ Item = TypeVar("Item")
 
 
 def draw_batches(examples: Sequence[Example], recipe: Recipe, seed: int) -> list[list[int]]:
-    """Return the examples of each batch. Every epoch is a new shuffle, and visits each example once."""
+    """Return each batch's example indices. Every epoch is a new shuffle, and visits each example once."""
     random, count = np.random.default_rng(seed), recipe.steps * recipe.optimizer.accumulation
     sizes = np.array([sum(_lengths([example])) for example in examples])
     steps: list[list[int]] = []
@@ -38,7 +38,11 @@ def draw_batches(examples: Sequence[Example], recipe: Recipe, seed: int) -> list
 
 
 def _balance(order: np.ndarray, sizes: np.ndarray, batch_size: int) -> list[list[int]]:
-    """Deal hands of one example per batch, then redeal each hand so that its longest goes to the lightest batch."""
+    """Split one epoch into batches that have about the same number of tokens.
+
+    The examples are split into groups ("hands") that have one example for each batch. Each group is then reassigned so
+    that its longest example goes to the batch with the fewest tokens.
+    """
     count = -(-len(order) // batch_size)
     hands = np.pad(order, (0, -len(order) % count), constant_values=-1).reshape(-1, count)
     sizes = np.append(sizes, 0)
@@ -51,12 +55,12 @@ def _balance(order: np.ndarray, sizes: np.ndarray, batch_size: int) -> list[list
 
 
 def by_step(order: list[list[int]], visited: Sequence[Item]) -> list[Sequence[Item]]:
-    """Split `visited`, which has one entry for each of `order`'s, step after step."""
+    """Split the flat sequence `visited` into batches of the same sizes as those in `order`."""
     return [visited[start:stop] for start, stop in pairwise(np.cumsum([0, *map(len, order)]).tolist())]
 
 
 def step_shape(steps: Sequence[Sequence[Example]], share_rows: bool, placement: Placement) -> Shape:
-    """One shape that holds each of `steps`, so that they compile once."""
+    """Return one shape that is large enough for every batch in `steps`, so that training compiles only once."""
     groups = [_lengths(examples) for examples in steps]
     if share_rows:
         fullest = [*sorted(groups, key=sum)[-256:], max(groups, key=max)]
@@ -71,7 +75,7 @@ def step_shape(steps: Sequence[Sequence[Example]], share_rows: bool, placement: 
 
 
 class StepPacker:
-    """Packs each step's examples, when they are needed."""
+    """Packs the examples of each training step into a batch, on demand."""
 
     def __init__(
         self, order: list[list[int]], visited: Sequence[Example], targets: Any, shape: Shape, share_rows: bool
@@ -80,6 +84,7 @@ class StepPacker:
         self.shape, self.share_rows = shape, share_rows
 
     def pack(self, step: int) -> tuple[Batch, np.ndarray]:
+        """Return the packed batch for `step`, and its targets padded to the same number of examples."""
         indices, examples, targets = self.steps[step]
         batch = pack(examples, indices, _rows(_lengths(examples), self.shape.length, self.share_rows), self.shape)
         return batch, np.resize(targets, (self.shape.examples, *np.shape(targets)[1:]))

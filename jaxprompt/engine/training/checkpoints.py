@@ -1,4 +1,4 @@
-"""The state of an unfinished fit, kept with orbax so that it survives the process."""
+"""Saving and restoring the state of an unfinished training run with orbax."""
 
 import json
 import warnings
@@ -15,25 +15,31 @@ from etils import epath
 from jaxprompt.engine.placement import to_host
 
 Snapshot = tuple[list[np.ndarray], dict[str, Any]]
-"""The saved arrays, and the notes that were saved with them."""
+"""The saved arrays, and the JSON metadata that was saved with them."""
 
 
 class Checkpoints:
     """The orbax checkpoints of one training run. Arrays are saved unsharded, so they can be restored on any devices."""
 
     def __init__(self, folder: epath.Path, if_damaged: epath.Path, at_checks: bool = False) -> None:
-        """A checkpoint that cannot be restored is moved to `if_damaged`. `at_checks` asks for one at every check."""
+        """Keep checkpoints in `folder`, and move any that cannot be restored to `if_damaged`.
+
+        With `at_checks`, training saves a checkpoint at every validation check.
+        """
         self.folder, self.if_damaged, self.at_checks = folder, if_damaged, at_checks
         self.resumed_step: int | None = None
 
     def save(self, step: int, arrays: Sequence[Any], notes: dict[str, Any]) -> None:
-        """The earlier checkpoint goes only once this one is whole."""
+        """Save a checkpoint. The previous checkpoint is deleted only after the new one is complete."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with self._manager() as manager:
             manager.save(step, args=_Save(arrays, notes))
 
     def restore(self) -> Snapshot | None:
-        """None if there is no checkpoint, or a lost machine left it damaged."""
+        """Return the latest checkpoint, or None if there is none.
+
+        A damaged one is moved aside with a warning, and None is returned.
+        """
         if not self.folder.exists():
             return None
         try:
@@ -52,25 +58,30 @@ class Checkpoints:
             return None
 
     def _manager(self) -> ocp.CheckpointManager:
-        own = jax.process_index()
+        process = jax.process_index()
         options = ocp.CheckpointManagerOptions(
             max_to_keep=1,
             create=False,
             cleanup_tmp_directories=True,
             enable_async_checkpointing=False,
-            multiprocessing_options=ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own}),
+            multiprocessing_options=ocp.options.MultiprocessingOptions(
+                primary_host=process, active_processes={process}
+            ),
         )
         return ocp.CheckpointManager(self.folder, options=options)
 
 
 class _Handler(ocp.CheckpointHandler):
-    """Orbax's own handlers take every array to be shared by all hosts, and write host arrays on the first alone."""
+    """An orbax handler with which any host can save its arrays independently.
+
+    Orbax's built-in handlers assume that all hosts share every array, and write NumPy arrays on the first host only.
+    """
 
     def save(self, directory: epath.Path, args: "_Save") -> None:
         with (directory / "arrays.npz").open("wb") as file, ZipFile(file, "w") as archive:
             for number, array in enumerate(args.arrays):
                 with archive.open(f"arr_{number}.npy", "w", force_zip64=True) as member:
-                    # JAX would keep a host copy for as long as the array itself lives.
+                    # Without `copy`, JAX would keep the host copy for as long as the original array lives.
                     np.lib.format.write_array(member, to_host(array.copy()), allow_pickle=False)
         (directory / "notes.json").write_text(json.dumps(args.notes))
 

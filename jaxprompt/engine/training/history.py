@@ -11,10 +11,10 @@ _BY_STEP = ("dev_accuracy", "dev_scores", "dev_losses")
 
 @dataclass
 class History:
-    """What happened during training. Steps are optimizer steps, counted from 1."""
+    """The losses and dev scores of a training run. Steps are optimizer steps, counted from 1."""
 
     losses: list[float] = field(default_factory=list)
-    """The task's own loss at each step."""
+    """The main task's loss at each step, without any auxiliary terms."""
     dev_accuracy: dict[int, float] = field(default_factory=dict)
     """The dev accuracy at each step that was checked."""
     kept_step: int = 0
@@ -26,12 +26,12 @@ class History:
     loss_terms: dict[str, list[float]] = field(default_factory=dict)
     """Every term of the loss at each step, by its name, such as "classification" or "supcon"."""
     dev_scores: dict[int, float] = field(default_factory=dict)
-    """The metric that chooses the weights, at each check. For a generator it is the mean token log-probability."""
+    """The metric that selects the weights, at each check. For a generator it is the mean token log-probability."""
     dev_losses: dict[int, float] = field(default_factory=dict)
     """The dev loss at each check."""
 
     def extend(self, later: "History") -> None:
-        """Append the losses of a run that went on from this one, and whose last weights were kept."""
+        """Append the losses of `later`, a run that continued this one and kept the weights of its last step."""
         self.losses += later.losses
         for name, values in later.loss_terms.items():
             self.loss_terms.setdefault(name, []).extend(values)
@@ -71,6 +71,6 @@ def summary_writer() -> Any:
         from tensorboardX import SummaryWriter
     except ImportError:
         raise JaxpromptError(
-            "Writing for TensorBoard needs an extra. Run: pip install 'jaxprompt[tensorboard]'"
+            "TensorBoard logging needs an extra package. Run: pip install 'jaxprompt[tensorboard]'"
         ) from None
     return SummaryWriter

@@ -1,4 +1,4 @@
-"""The one training loop. It runs one trial, or several side by side under `vmap`."""
+"""The training loop. It runs one trial, or several at once under `vmap`."""
 
 import math
 import time
@@ -25,7 +25,7 @@ from jaxprompt.models import Params
 from jaxprompt.models.transformer import VOCABULARY_TABLES, parameter_shapes
 
 _MOST_STEPS_PER_CALL = 32
-_SECONDS_PER_CALL = 5.0  # each call maps its working memory afresh, and progress waits for it
+_SECONDS_PER_CALL = 5.0  # short calls reallocate working memory more often, and long calls delay progress reports
 
 
 def train(
@@ -40,7 +40,7 @@ def train(
     metric: Metric | None = None,
     states: StateCache | None = None,
 ) -> Outcome:
-    """Train the recipe's layers and the objective's added parameters."""
+    """Train the layers that the recipe selects, and the parameters that the objective adds."""
     if not objective.added and not tuned_names(network, params, recipe.train_layers):
         return Outcome({}, History())
     plan = plan_batches(objective, recipe, seed, dev)
@@ -63,9 +63,10 @@ def train_together(
     checkpoint_seconds: float = math.inf,
     progress: Callable[[History], object] = lambda history: None,
 ) -> list[Outcome | TrainingDiverged]:
-    """Train trials that differ only in their data, seeds and rates. Each ends as it would alone.
+    """Train trials that differ only in their data, seeds and learning rates. Each gets the result it would get alone.
 
-    Fewer than `width` trials are padded to that many, so that every batch of trials shares one compilation.
+    If there are fewer than `width` trials, they are padded to that number, so that every group of trials shares one
+    compilation.
     """
     if not trials[0].peak_rates(network):
         return [Outcome({}, History()) for _ in trials]
@@ -77,7 +78,7 @@ def train_together(
     while going := [(at, run) for at, run in enumerate(runs) if not run.ended]:
         count, began = min(pace, *(run.steps_to_check for _, run in going)), time.perf_counter()
         losses = team.advance(count)
-        if network.placement.spans_hosts:  # their clocks differ, and their calls must not
+        if network.placement.spans_hosts:  # all hosts must make the same calls, so timings cannot be used
             pace = _MOST_STEPS_PER_CALL
         else:
             pace = int(np.clip(_SECONDS_PER_CALL * count / (time.perf_counter() - began), 1, _MOST_STEPS_PER_CALL))
@@ -95,6 +96,8 @@ def train_together(
 
 
 class _Alone:
+    """Holds the weights and optimizer state of a single trial, and calls the compiled training steps."""
+
     def __init__(self, runs: list[Run]) -> None:
         self.runs = runs
         self.network = runs[0].network
@@ -129,7 +132,7 @@ class _Alone:
 
 
 class _Batched(_Alone):
-    """The backbone's frozen weights are held once, and everything else once for each trial."""
+    """Trains several trials under `vmap`. They share the frozen backbone weights, and all other arrays are stacked."""
 
     def __init__(self, runs: list[Run], width: int, layout: Layout) -> None:
         self.width = width
@@ -145,7 +148,7 @@ class _Batched(_Alone):
         return state
 
     def _call(self, skipped: int, count: int) -> np.ndarray:
-        own = [{name: array for name, array in run.frozen.items() if name not in self.shared} for run in self.runs]
+        unshared = [{name: array for name, array in run.frozen.items() if name not in self.shared} for run in self.runs]
         inputs = [(run.peaks, _stack_steps(run.next_batches(skipped, count)), run.key) for run in self.runs]
         peaks, steps, keys = _stack(inputs, self.width, np.stack)
         self.state, losses = batched_training_steps(
@@ -153,7 +156,7 @@ class _Batched(_Alone):
             self.stages,
             self.state,
             self.shared,
-            _stack(own, self.width, jnp.stack),
+            _stack(unshared, self.width, jnp.stack),
             peaks,
             steps,
             count,
@@ -170,7 +173,7 @@ class _Batched(_Alone):
 
 
 def _stack(trees: list[Any], size: int, stack: Callable[..., Any]) -> Any:
-    """Copies of the first tree fill it up to `size`."""
+    """Stack the pytrees along a new first axis, padded to `size` with copies of the first."""
     return jax.tree.map(lambda *parts: stack(parts), *trees, *trees[:1] * (size - len(trees)))
 
 

@@ -1,4 +1,4 @@
-"""What training minimises."""
+"""The objective that training minimises, and the standard losses."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,44 +18,49 @@ from jaxprompt.prompts.encoding import Example
 from jaxprompt.prompts.packing import Batch
 
 Loss: TypeAlias = Callable[[Network, Params, Batch, Array, Array], Array]
-"""From a batch, its targets and a dropout key to a scalar. It is hashable."""
+"""A hashable function from a network, its parameters, a batch, the targets and a dropout key to a scalar loss."""
 
 
 class Visit(NamedTuple):
-    """One step's use of one example. Whatever is random about it should follow from these two numbers."""
+    """One use of one example in one training step. Seed any random choice for that use from these two numbers."""
 
     step: int
     example: int
 
 
 class Labelled(NamedTuple):
+    """Encoded examples and their labels."""
+
     examples: Sequence[Example]
     labels: np.ndarray
 
     def visit(self, visits: Sequence[Visit]) -> "Labelled":
+        """Return the example and the label for each visit."""
         chosen = [visit.example for visit in visits]
         return Labelled([self.examples[at] for at in chosen], self.labels[chosen])
 
 
 class Term(NamedTuple):
+    """One term of the loss, with the function that provides its data."""
+
     loss: Loss
     draw: Callable[[Sequence[Visit]], Labelled]
-    """Returns the prompts and the target of each visit."""
+    """A function that returns the prompts and the target for each visit."""
     name: str = ""
-    """What `History.loss_terms` calls it. By default it is named after `loss`."""
+    """The term's key in `History.loss_terms`. By default it is the name of `loss`."""
 
 
 class Stage(NamedTuple):
-    """One optimiser step, on the sum of some terms. Each stage has Adam moments of its own."""
+    """One optimizer update on the sum of some loss terms. Each stage has separate optimizer state."""
 
     terms: tuple[Term, ...]
     rate_factor: float = 1.0
     decay: Decay | None = None
-    """How its learning rate falls. None follows the recipe."""
+    """The stage's learning-rate decay. If it is None, the recipe's decay is used."""
 
 
 class Refresh(NamedTuple):
-    """An entry of the parameters that is recomputed, with no gradient, at the start and at each check."""
+    """A parameter that is recomputed from `examples`, without gradients, before training and at each check."""
 
     name: str
     examples: Sequence[Example]
@@ -64,18 +69,21 @@ class Refresh(NamedTuple):
 
 @dataclass(frozen=True)
 class Objective:
+    """The training data, the loss terms, and any extra parameters to train."""
+
     examples: Sequence[Example]
-    """The training set. Batches are balanced by these lengths."""
+    """The training examples. Their lengths are used to balance the batches."""
     stages: tuple[Stage, ...]
-    """Each batch goes through these in turn. The very last term is the task's own loss."""
+    """The stages that each batch goes through in order. The last term of the last stage is the main task's loss."""
     added: Mapping[str, float] = field(default_factory=dict)
-    """The learning rate of each trained parameter that is not the backbone's."""
+    """The learning rate of each trained parameter that is not part of the backbone."""
     refresh: Refresh | None = None
     writes: bool = False
-    """Its examples are texts to write, and not rows to classify. Dev is then judged by its loss alone."""
+    """Whether the task is text generation. If so, validation uses only the dev loss."""
 
     @classmethod
     def classifying(cls, data: Labelled, draw: Callable[[Sequence[Visit]], Labelled] | None = None) -> Self:
+        """Return an objective whose only term is the classification loss on `data`."""
         return cls(data.examples, (Stage((Term(classification_loss, draw or data.visit, "classification"),)),))
 
     @property
@@ -89,27 +97,29 @@ class Objective:
         return [f"{name} {at + 1}" if names.count(name) > 1 else name for at, name in enumerate(names)]
 
     def with_task(self, term: Term) -> "Objective":
-        """Put `term` in place of the classification loss."""
+        """Return a copy in which `term` replaces the main task's loss."""
         *earlier, last = self.stages
         return replace(self, stages=(*earlier, last._replace(terms=(*last.terms[:-1], term))))
 
     def plus(self, term: Term) -> "Objective":
-        """Add `term` to the classification loss."""
+        """Return a copy in which `term` is added to the main task's loss."""
         *earlier, last = self.stages
         return replace(self, stages=(*earlier, last._replace(terms=(term, *last.terms))))
 
 
 def interleave(objectives: Sequence[Objective], seed: int) -> Objective:
-    """Objectives that differ only in their prompts, as one. Each visit draws from one of them, at random."""
+    """Merge objectives that differ only in their prompts. Each visit draws from one of them at random."""
 
     def mixed(terms: Sequence[Term]) -> Term:
         def draw(visits: Sequence[Visit]) -> Labelled:
             picks = np.array([np.random.default_rng([seed, 8, *visit]).integers(len(terms)) for visit in visits])
-            places = {pick: np.flatnonzero(picks == pick) for pick in np.unique(picks).tolist()}
-            parts = [terms[pick].draw([visits[at] for at in own.tolist()]) for pick, own in places.items()]
+            indices_by_pick = {pick: np.flatnonzero(picks == pick) for pick in np.unique(picks).tolist()}
+            parts = [
+                terms[pick].draw([visits[at] for at in indices.tolist()]) for pick, indices in indices_by_pick.items()
+            ]
             examples, order = (
                 [one for part in parts for one in part.examples],
-                np.argsort(np.concatenate([*places.values()])),
+                np.argsort(np.concatenate([*indices_by_pick.values()])),
             )
             return Labelled([examples[at] for at in order], np.concatenate([part.labels for part in parts])[order])
 
@@ -123,11 +133,12 @@ def interleave(objectives: Sequence[Objective], seed: int) -> Objective:
 
 
 def classification_loss(network: Network, params: Params, batch: Batch, labels: Array, key: Array) -> Array:
+    """Run the network with dropout, and return the batch's mean cross-entropy."""
     return weighed_loss(network, params, batch, network.hidden(params, batch, key), labels)
 
 
 def weighed_loss(network: Network, params: Params, batch: Batch, hidden: Array, labels: Array) -> Array:
-    """The mean cross-entropy, as the plugins would have it."""
+    """Return the mean cross-entropy for the given hidden states, after each plugin's `weigh` hook."""
     real = jnp.asarray(batch.indices) >= 0
     losses = verbalizer_loss(network.classify(params, hidden, batch), None, labels, where=real)
     for plugin in network.plugins:
@@ -136,6 +147,7 @@ def weighed_loss(network: Network, params: Params, batch: Batch, hidden: Array, 
 
 
 def soft_target_loss(network: Network, params: Params, batch: Batch, targets: Array, key: Array) -> Array:
+    """Return the mean cross-entropy against `[B, C]` target probabilities."""
     log_probs = jax.nn.log_softmax(network.classify(params, network.hidden(params, batch, key), batch))
     return -jnp.sum(targets * log_probs, axis=1).mean(where=jnp.asarray(batch.indices) >= 0)
 

@@ -1,4 +1,4 @@
-"""The optimizer of a fit: one of optax's by name, or a transformation of the user's own."""
+"""The optimizer for training, which is either the name of an optax optimizer or a user's optax transformation."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,13 +27,13 @@ class Optimizer:
 
     rule: str | optax.GradientTransformation = "adam"
     weight_decay: float = 0.0
-    """Decoupled decay, as in AdamW. Biases and norms are not decayed."""
+    """The strength of decoupled weight decay, as in AdamW. Biases and norms are not decayed."""
     accumulation: int = 1
     """The number of batches whose gradients are averaged for one update."""
 
     @property
     def is_custom(self) -> bool:
-        """Whether the rule is the user's own, which then brings its own learning rate, schedule and clipping."""
+        """Whether the rule is a user's transformation, which then sets the learning rate, schedule and clipping."""
         return not isinstance(self.rule, str)
 
     @property

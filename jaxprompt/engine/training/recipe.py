@@ -13,27 +13,32 @@ Decay: TypeAlias = Literal["linear", "cosine", "constant"]
 
 @dataclass(frozen=True)
 class Recipe:
+    """The hyperparameters of one training run."""
+
     steps: int
     learning_rate: float
     batch_size: int = 8
     train_layers: Layers = "all"
-    """The top N layers, or "all" for every layer and the embeddings."""
+    """The number of top layers to train, or "all" to train every layer and the embeddings."""
     one_rate: bool = False
-    """Parameters that a method adds take `learning_rate` too, even if they have a rate of their own."""
+    """Whether parameters that a method adds also use `learning_rate`, even if the method sets a rate for them."""
     warmup: float = 0.0
-    """The share of the steps over which the rate rises, before it falls to zero."""
+    """The fraction of the steps over which the learning rate rises to its peak."""
     check_every: int = 100
-    """Steps between looks at the dev set and at the training loss."""
+    """The number of steps between checks, at which the dev set is evaluated and early stopping is considered."""
     flat_loss: float = 0.0
-    """Stop at a check if the mean loss since the last one, and over an epoch at least, is below this."""
+    """Training stops at a check if the mean training loss is below this value.
+
+    The mean is taken over `check_every` steps or one epoch, whichever is longer.
+    """
     balance_lengths: bool = False
-    """Give each batch about the same number of tokens, so that one packed shape fits all with no padding."""
+    """Whether to give every batch about the same number of tokens, so that one shape fits all with little padding."""
     frozen_dropout: bool = True
-    """Dropout in frozen layers. Without it their output is computed once."""
+    """Whether frozen layers use dropout. Without dropout, their output can be computed once and cached."""
     dev_loss_breaks_ties: bool = False
-    """Among checkpoints of equal dev accuracy, keep the one with the lowest dev loss instead of the earliest."""
+    """Whether, among checkpoints with equal dev scores, to keep the one with the lowest dev loss, not the earliest."""
     decay: Decay = "linear"
-    """How the learning rate falls after the warm-up."""
+    """The shape of the learning-rate decay after the warm-up."""
     optimizer: Optimizer = field(default_factory=Optimizer)
 
     @property
@@ -57,7 +62,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Shortcuts:
-    """Speed measures that leave the result unchanged. Tests turn them off to compare with the plain path."""
+    """Switches for optimisations that do not change the result. Tests turn them off to check that."""
 
     pack: bool = True
     active_rows: bool = True
@@ -67,14 +72,14 @@ class Shortcuts:
 def paper_recipe(
     rows: int, depth: int, batch_size: int | None = None, train_layers: Layers | None = None, steps: int | None = None
 ) -> Recipe:
-    """LM-BFF's protocol, at the rate and batch size that it uses when there is no grid."""
+    """Return LM-BFF's training settings, with the learning rate and batch size that it uses without a grid search."""
     return Recipe(steps or 1000, 1e-5, batch_size or 8, "all" if train_layers is None else train_layers)
 
 
 def short_recipe(
     rows: int, depth: int, batch_size: int | None = None, train_layers: Layers | None = None, steps: int | None = None
 ) -> Recipe:
-    """A few passes over the top layers. docs/results.md has the trials behind these numbers."""
+    """Return settings that train the top layers for a few epochs. See docs/results.md for the experiments."""
     batch_size = batch_size or 8
     layers = min(6, depth) if train_layers is None else train_layers
     epoch = -(-rows // batch_size)

@@ -27,32 +27,36 @@ if TYPE_CHECKING:  # orbax is slow to import, and most fits do not need it
 
 
 class Trial(NamedTuple):
+    """The inputs of one training run."""
+
     params: Params
     objective: Objective
     recipe: Recipe
     plan: BatchPlan
     metric: Metric | None = None
-    """What chooses the checkpoint, if not accuracy."""
+    """The dev metric that selects the best weights. If it is None, accuracy is used."""
     checkpoints: "Checkpoints | None" = None
-    """Where its state is kept, and resumed from."""
+    """The checkpoints that the run saves to and resumes from, if any."""
 
     def peak_rates(self, network: Network) -> dict[str, np.float32]:
-        """The learning rate of each parameter that is trained."""
+        """Return the peak learning rate of each trained parameter."""
         tuned = dict.fromkeys(tuned_names(network, self.params, self.recipe.train_layers), self.recipe.learning_rate)
-        custom = self.recipe.optimizer.is_custom  # it scales its own updates, but a rate of 0 still freezes an array
+        custom = self.recipe.optimizer.is_custom  # a custom optimizer sets the rate, but 0 still freezes an array
         return {
             name: np.float32(rate > 0 if custom else rate) for name, rate in {**tuned, **self.objective.added}.items()
         }
 
 
 class Outcome(NamedTuple):
+    """The result of a training run."""
+
     trained_params: Params
-    """See `with_trained_params`."""
+    """The parameters that were trained. `with_trained_params` merges them into the backbone's parameters."""
     history: History
 
 
 class Run:
-    """A trial under way. Its weights and moments belong to the loop, which lends them when they are needed."""
+    """A trial in progress. The training loop holds its weights and optimizer state, and passes them in when needed."""
 
     def __init__(self, network: Network, trial: Trial, layout: Layout, states: StateCache) -> None:
         self.trial, self.recipe, self.peaks = trial, trial.recipe, trial.peak_rates(network)
@@ -82,7 +86,7 @@ class Run:
         return min(self.recipe.check_every - self.done % self.recipe.check_every, self.recipe.steps - self.done)
 
     def start(self) -> State:
-        """From the checkpoint, if there is one."""
+        """Return the initial training state, which is restored from a checkpoint if there is one."""
         placement = self.network.placement
         state = initial_state(self._initial, len(self.trial.objective.stages), placement, self.recipe.optimizer)
         if self.trial.checkpoints is None or (saved := self.trial.checkpoints.restore()) is None:
@@ -91,13 +95,14 @@ class Run:
         arrays, notes = saved
         structure = jax.tree.structure((state, self._initial if notes["has_best"] else {}, self._refreshed_names()))
         restored, best, refreshed = jax.tree.unflatten(structure, arrays)
-        state = jax.tree.map(lambda new, array: array.view(new.dtype), state, restored)  # NumPy forgets bfloat16
+        state = jax.tree.map(lambda new, array: array.view(new.dtype), state, restored)  # .npy drops bfloat16
         self._best, self.frozen = placement.put(best), self.frozen | placement.put(refreshed)
         self.history = History.from_dict(notes)
         self.ended, self._best_score = notes["ended"], notes["best_score"] or self._best_score
         return jax.tree.map(lambda array: placement.put_array("", array), state)
 
     def save(self, state: State) -> None:
+        """Save a checkpoint with `state`, the best weights so far and the history."""
         assert self.trial.checkpoints is not None
         unpadded = len(self.plan.refreshed)
         refreshed = {name: np.asarray(self.frozen[name])[:unpadded] for name in self._refreshed_names()}
@@ -113,9 +118,10 @@ class Run:
         return self.done == self.recipe.steps or self.done % self.recipe.check_every == 0
 
     def next_batches(self, skipped: int, count: int) -> list[Steps]:
-        """Pack `count` batches, after skipping some of those that are yet to be recorded.
+        """Pack `count` batches, starting `skipped` batches after the last recorded step.
 
-        A run that has ended still fills its place among batched trials, and what it computes there is dropped.
+        A run that has ended still occupies its slot among batched trials. It gets a dummy batch, whose results are
+        discarded.
         """
         per_step = self.recipe.optimizer.accumulation
         first = self.done * per_step + skipped
@@ -125,9 +131,9 @@ class Run:
         ]
 
     def record(self, losses: np.ndarray, trained: Callable[[], Params]) -> None:
-        """Record the `[steps, terms]` losses just computed, and check on dev if it is time.
+        """Record the `[steps, terms]` losses that were just computed, and run a check if one is due.
 
-        Divergence ends this run.
+        If the loss is not finite, the run ends with an error.
         """
         names = self.trial.objective.term_names
         try:
@@ -139,9 +145,10 @@ class Run:
             if self.is_at_check:
                 self._check(trained())
         except TrainingDiverged as error:
-            self.error, self.ended = error.with_traceback(None), True  # its frames hold every trial's weights
+            self.error, self.ended = error.with_traceback(None), True  # a traceback would keep all weights alive
 
     def outcome(self) -> Outcome | TrainingDiverged:
+        """Return the kept weights and the history, or the error if training diverged."""
         return self.error or Outcome(
             self._best if self._rows is None else with_rows(self._best, self._rows), self.history
         )
@@ -163,7 +170,7 @@ class Run:
                 history.kept_step, history.dev_score, history.dev_loss = self.done, score, loss
         elif self.ended:
             self._best, history.kept_step = trained, self.done
-            # No loss has seen the last step.
+            # No loss was computed after the last update, so check that the final weights give finite output.
             self._require_finite(self._predict(trained, self.plan.drawn[-1].examples[:1]))
 
     def _predict(self, trained: Params, examples: Sequence[Example]) -> np.ndarray:
@@ -171,12 +178,12 @@ class Run:
         return predict(self.network, self.frozen | trained, examples, output)
 
     def _judge(self, trained: Params, dev: Labelled) -> tuple[float, float]:
-        """The score on dev, and the loss."""
+        """Return the score and the loss on the dev set."""
         found = self._predict(trained, dev.examples)
         if self.trial.objective.writes:
             score = float(found[:, 0].sum() / found[:, 1].sum())
             return score, -score
-        logits = found.reshape(-1, len(dev.labels), found.shape[-1]).mean(axis=0)  # it may come in several draws
+        logits = found.reshape(-1, len(dev.labels), found.shape[-1]).mean(axis=0)  # average over draws of the dev set
         guesses = logits.argmax(axis=1)
         score = self.history.dev_accuracy[self.done] = float(np.mean(guesses == dev.labels))
         if self.trial.metric:

@@ -1,4 +1,8 @@
-"""Two ways to shrink a problem without changing its answer. Both renumber the prompts' tokens."""
+"""Two optimisations that make training cheaper without changing its result.
+
+"Active rows" cuts the vocabulary down to the tokens that occur. "Cached states" runs the frozen layers only once. Both
+renumber the token ids in the prompts.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -30,18 +34,20 @@ NewIds = Mapping[Hashable, list[int]]
 
 
 class Shrunk(NamedTuple):
+    """The network, parameters and batch plan after a shortcut has been applied."""
+
     network: Network
     params: Params
     plan: BatchPlan
     rows: np.ndarray | None
-    """The tokens kept, if the vocabulary was cut down."""
+    """The original ids of the tokens that were kept, or None if the vocabulary was not cut down."""
 
 
 class StateCache:
-    """The frozen layers' output for the latest sets of prompts. All its users must have one backbone."""
+    """A cache of the frozen layers' output for recent sets of prompts. It is valid for only one backbone."""
 
     def __init__(self, exact_sizes: bool = True) -> None:
-        """Without `exact_sizes`, a larger table serves some of its prompts too, at the price of another shape."""
+        """If `exact_sizes` is False, a table of another size may be reused, which can cost an extra compilation."""
         self._tables: dict[tuple[Hashable, int], tuple[Array, NewIds]] = {}
         self._exact_sizes, self._made = exact_sizes, 0
 
@@ -51,7 +57,11 @@ class StateCache:
     def cached(
         self, network: Network, params: Params, prompts: Sequence[Prompt], rows: int, progress: Progress = no_progress
     ) -> tuple[Network, Params, NewIds]:
-        """Run the quiet layers once, and number each token by its row in their output."""
+        """Run the layers without dropout on `prompts`, unless their output is already cached.
+
+        Return a network and parameters that use the cached output, and each prompt's new token ids, which are row
+        indices into that output.
+        """
         distinct = distinct_prompts(prompts)
         int8 = any(isinstance(array, Quantized) for array in params.values())
         kind = network.placement, network.precision, int8, network.layers_without_dropout, rows * self._exact_sizes
@@ -74,7 +84,10 @@ class StateCache:
         examples: Sequence[Example],
         progress: Progress = no_progress,
     ) -> tuple[Network, Params, Sequence[Example]]:
-        """The same prediction, with the lowest layers' work kept for other models in which those are frozen too."""
+        """Return a network, parameters and examples that give the same predictions from cached hidden states.
+
+        The output of the bottom `frozen_layers` layers is cached, so other models that freeze them can reuse it.
+        """
         prompts = [prompt for example in examples for prompt in example]
         tokens = sum(len(prompt.ids) for prompt in prompts)
         if not can_cache(network, tokens):
@@ -94,7 +107,7 @@ def _run_frozen_layers(
         (prompt._replace(output_positions=prompt.output_positions[:1], scored=()),) for prompt in distinct.values()
     ]
     for batch, output in prediction.run(network, params, alone, Network.states):
-        # A sequence's tokens lie together and in order, though a generative model's positions restart.
+        # A generative model's positions can restart, so this relies on each sequence being contiguous and in order.
         real = np.asarray(batch.tokens.sequences) > 0
         sequences = batch.tokens.sequences[real]
         _, firsts, owners = np.unique(sequences, return_index=True, return_inverse=True)
@@ -107,7 +120,7 @@ def _run_frozen_layers(
 def shrink(
     network: Network, params: Params, plan: BatchPlan, recipe: Recipe, layout: Layout, states: StateCache
 ) -> Shrunk:
-    """Take the layout's shortcut."""
+    """Apply the layout's shortcut, if it has one, to the network, the parameters and the batch plan."""
     kept = None
     if recipe.train_layers != "all" and not recipe.frozen_dropout:
         network = replace(network, layers_without_dropout=network.config.depth - recipe.train_layers)

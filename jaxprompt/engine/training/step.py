@@ -1,4 +1,4 @@
-"""The compiled part of training: several optimiser steps in one call."""
+"""The compiled part of training, which takes several optimizer steps in one call."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -18,23 +18,25 @@ from jaxprompt.models import Params
 from jaxprompt.prompts.packing import Batch
 
 _ADAM = Optimizer()
-_KEYS_PER_TERM = 2**20  # more than the most steps, so that no two terms share their dropout
+_KEYS_PER_TERM = 2**20  # exceeds the number of steps, so that no two terms share a dropout key
 
 
 class State(NamedTuple):
+    """The trained parameters and the optimizer state."""
+
     trained: Params
     optimizer_states: list[optax.OptState]
-    """One for each stage."""
+    """The optimizer state of each stage."""
 
 
 class Steps(NamedTuple):
-    """The inputs of one step, or of consecutive steps stacked. Rates are arrays, so that they never recompile."""
+    """The inputs of one step, or of several steps stacked. Rates are arrays, so changing them never recompiles."""
 
     number: Any
     rate_factors: Any
-    """One per stage."""
+    """The fraction of the peak learning rate that each stage uses."""
     batches: tuple[tuple[Batch, Any], ...]
-    """Each term's batch and targets."""
+    """The batch and the targets for each term of the loss."""
 
 
 @releasable
@@ -58,15 +60,15 @@ def training_steps(
     key_data: Array,
     optimizer: Optimizer = _ADAM,
 ) -> tuple[State, Array]:
-    """Take the first `count` of `steps`. Returns the new state and the `[steps, terms]` losses.
+    """Take the first `count` of `steps`, and return the new state and the `[steps, terms]` losses.
 
-    A step's losses are NaN if any of its gradients was not finite. `key_data` is the dropout key as plain numbers,
-    which every host can pass.
+    A step's losses are NaN if any of its gradients was not finite. `key_data` is the dropout key as plain integers, so
+    that every host can pass it.
     """
     placement, key, update = network.placement, jax.random.wrap_key_data(key_data), optimizer.transformation().update
 
     def total_loss(trained: Params, losses: Sequence[Loss], inputs: Sequence[tuple]) -> tuple[Array, Array]:
-        values = [loss(network, frozen | trained, *own) for loss, own in zip(losses, inputs, strict=True)]
+        values = [loss(network, frozen | trained, *arguments) for loss, arguments in zip(losses, inputs, strict=True)]
         return sum(values[:-1], values[-1]), jnp.stack(values)
 
     def take_step(at: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
@@ -81,7 +83,7 @@ def training_steps(
             stage_loss = partial(total_loss, losses=losses, inputs=[inputs.pop(0) for _ in losses])
             (loss, values), gradients = jax.value_and_grad(stage_loss, has_aux=True)(trained)
             gradients = placement.as_weights(gradients)
-            # Line searches and plateau schedules need the last three.
+            # Line searches and plateau schedules need `value`, `grad` and `value_fn`.
             updates, stage_state = update(
                 gradients, stage_state, trained, value=loss, grad=gradients, value_fn=partial(_first, stage_loss)
             )
@@ -115,7 +117,10 @@ def batched_training_steps(
     key_data: Array,
     optimizer: Optimizer = _ADAM,
 ) -> tuple[State, Array]:
-    """`training_steps` for several trials. Every array but `shared` and `count` has them on its first axis."""
+    """Run `training_steps` for several trials at once.
+
+    Every array except `shared` and `count` has a leading axis with one entry per trial.
+    """
 
     def one_trial(
         state: State, frozen: Params, peak_rates: Params, steps: Steps, key_data: Array

@@ -1,4 +1,4 @@
-"""Which parameters a fit trains, and how its result is written over the backbone."""
+"""Choosing the parameters to train, and merging the trained parameters back into the backbone."""
 
 from collections.abc import Iterable
 
@@ -10,11 +10,11 @@ from jaxprompt.models import Params
 from jaxprompt.models.transformer import BACKBONE_GROUPS, VOCABULARY_TABLES
 
 ROWS_SUFFIX = ".rows"
-"""Beside a vocabulary table that holds only the trained rows, the entry that lists them."""
+"""If a vocabulary table holds only its trained rows, their token ids are stored under its name plus this suffix."""
 
 
 def tuned_names(network: Network, names: Iterable[str], layers: Layers) -> list[str]:
-    """Those of `names` that are the backbone's and that training these layers changes."""
+    """Return the backbone parameters among `names` that are trained when `layers` is the recipe's `train_layers`."""
 
     def is_tuned(name: str) -> bool:
         group, _, rest = name.partition(".")
@@ -30,7 +30,7 @@ def tuned_names(network: Network, names: Iterable[str], layers: Layers) -> list[
 
 
 def with_rows(trained: Params, rows: np.ndarray) -> Params:
-    """The result of a fit whose vocabulary was cut down to `rows`."""
+    """Return the trained parameters of a run whose vocabulary was cut down to `rows`, with those token ids recorded."""
     trained_params = dict(trained)
     for name in filter(trained.__contains__, VOCABULARY_TABLES):
         trained_params[name], trained_params[name + ROWS_SUFFIX] = trained[name][: len(rows)], rows.astype(np.int32)
@@ -38,7 +38,7 @@ def with_rows(trained: Params, rows: np.ndarray) -> Params:
 
 
 def with_trained_params(params: Params, trained_params: Params) -> Params:
-    """The backbone's `params` with the result of a fit written over them."""
+    """Return the backbone's `params` with the trained parameters written over them."""
     merged = params | {name: array for name, array in trained_params.items() if not name.endswith(ROWS_SUFFIX)}
     for name in VOCABULARY_TABLES:
         if name + ROWS_SUFFIX in trained_params:
@@ -47,7 +47,10 @@ def with_trained_params(params: Params, trained_params: Params) -> Params:
 
 
 def followed_by(params: Params, earlier: Params, later: Params) -> Params:
-    """Two fits of the same layers as one. Each may have trained other rows of a vocabulary table."""
+    """Merge the trained parameters of two consecutive runs that trained the same layers.
+
+    The runs may have trained different rows of a vocabulary table.
+    """
     trained_params, tables = dict(later), with_trained_params(with_trained_params(params, earlier), later)
     for name in VOCABULARY_TABLES:
         if name + ROWS_SUFFIX in later:

@@ -1,4 +1,4 @@
-"""Hugging Face's model families, by `model_type`."""
+"""The supported model families, keyed by Hugging Face's `model_type`."""
 
 from jaxprompt.models.families import deberta, generative, masked, modernbert
 from jaxprompt.models.families.family import Family, Unsupported

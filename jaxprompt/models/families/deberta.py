@@ -1,4 +1,4 @@
-"""DeBERTa, versions 1 and 3, as encoders to fine-tune. Their pre-training heads are not masked-LM heads like BERT's."""
+"""DeBERTa versions 1 and 3, for fine-tuning only. Their pre-training heads differ from BERT's and are not loaded."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,7 +13,10 @@ from jaxprompt.models.families.masked import BERT, bert_config
 
 def _config(raw: Mapping[str, Any]) -> Config:
     first, terms = raw["model_type"] == "deberta", raw.get("pos_att_type") or ""
-    require(bool(raw.get("relative_attention")) and "c2p" in terms and "p2c" in terms, "other position terms")
+    require(
+        bool(raw.get("relative_attention")) and "c2p" in terms and "p2c" in terms,
+        "position terms other than relative c2p and p2c",
+    )
     require(not raw.get("position_biased_input", True), "absolute positions")
     require(first or bool(raw.get("share_att_key")), "unshared position projections")
     require(not raw.get("conv_kernel_size") and not raw.get("talking_head"), "a convolution or talking heads")
@@ -33,7 +36,7 @@ def _config(raw: Mapping[str, Any]) -> Config:
 
 
 def _unfuse(name: str, stored: np.ndarray, config: Config) -> np.ndarray:
-    """Version 1 keeps each head's query, key and value rows together."""
+    """Extract a query, key or value matrix from version 1's fused weight, which groups the three by head."""
     for at, part in enumerate(("query", "key", "value")):
         if name.endswith(f".{part}.weight"):
             return stored.reshape(config.heads, 3, -1, config.width)[:, at].reshape(-1, config.width)
@@ -41,8 +44,8 @@ def _unfuse(name: str, stored: np.ndarray, config: Config) -> np.ndarray:
 
 
 def _stack(names: Mapping[str, str]) -> tuple[Stack]:
-    own = {f"attention.{ours}": f"attention.self.{theirs}" for ours, theirs in names.items()}
-    return (Stack("encoder.layer", {**BERT.stacks[0].names, **own}),)
+    attention_names = {f"attention.{ours}": f"attention.self.{theirs}" for ours, theirs in names.items()}
+    return (Stack("encoder.layer", {**BERT.stacks[0].names, **attention_names}),)
 
 
 _THIRD = replace(

@@ -1,4 +1,4 @@
-"""What a family is: a config translation and a table of weight names."""
+"""The description of a model family: how to translate its config, and what its weights are called."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -11,13 +11,15 @@ from jaxprompt.models.config import Config
 
 
 class Unsupported(Exception):
-    """A config asks for something that is not built. The message names it."""
+    """A config asks for a feature that is not implemented. The message names the feature."""
 
 
 class Stack(NamedTuple):
+    """The checkpoint names for one stack of layers. `path` is the part of each name before the layer number."""
+
     path: str
     names: Mapping[str, str]
-    """Within a layer. One that starts with a slash is outside the layers."""
+    """A map from our names within a layer to the checkpoint's. A leading slash marks a name outside the layers."""
 
 
 def _as_stored(name: str, stored: np.ndarray, config: Config) -> np.ndarray:
@@ -26,25 +28,27 @@ def _as_stored(name: str, stored: np.ndarray, config: Config) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Family:
+    """The rules for loading the Hugging Face checkpoints of one architecture."""
+
     translate: Callable[[Mapping[str, Any]], Config]
     prefix: str
     stacks: tuple[Stack, ...]
-    """The encoder's, then any decoder's."""
+    """The stacks of layers. An encoder-decoder model lists the encoder and then the decoder."""
     embedding_names: Mapping[str, str]
     head_names: Mapping[str, str] | None
-    """None if its language-model head is not built."""
+    """The checkpoint names of the language-model head, or None if that head is not supported."""
     mask_token: str | None = None
     architecture: str | None = None
-    """The transformers class to export as. None if its weights are rearranged as they are read."""
+    """The transformers class to export the model as, or None if the family cannot be exported."""
     extract: Callable[[str, np.ndarray, Config], np.ndarray] = _as_stored
-    """Our parameter, from the array that holds it."""
+    """A function that returns our parameter, given its name, the stored array that holds it, and the config."""
     unused: str = ""
-    """A pattern of stored names that are known, and not needed."""
+    """A regular expression for stored weights that are expected but not needed."""
     aliases: Mapping[str, str] = field(default_factory=dict)
-    """Patterns in stored names, and the spelling that the tables use for each."""
+    """A map from regular expressions in stored names to the spelling that the name tables use."""
 
     def checkpoint_name(self, name: str, config: Config) -> str:
-        """Where transformers keeps our parameter `name`."""
+        """Return the name under which transformers stores our parameter `name`."""
         if match := re.fullmatch(r"layers\.(\d+)\.(.+)", name):
             decodes = config.decodes(index := int(match[1]))
             stack, index = self.stacks[decodes], index - decodes * config.encoder_depth
@@ -57,6 +61,7 @@ class Family:
 
 
 def require(holds: bool, feature: str) -> None:
+    """Raise `Unsupported(feature)` unless `holds` is true."""
     if not holds:
         raise Unsupported(feature)
 

@@ -19,7 +19,10 @@ def _attention(ours: str, theirs: str, *names: str) -> dict[str, str]:
 
 
 def _gpt2_config(raw: Mapping[str, Any]) -> Config:
-    require(raw.get("scale_attn_weights", True) and not raw.get("scale_attn_by_inverse_layer_idx"), "other scaling")
+    require(
+        raw.get("scale_attn_weights", True) and not raw.get("scale_attn_by_inverse_layer_idx"),
+        "non-standard attention scaling",
+    )
     return replace(
         _PLAIN,
         kind="causal",
@@ -39,7 +42,7 @@ def _gpt2_config(raw: Mapping[str, Any]) -> Config:
 
 
 def _gpt2_weight(name: str, stored: np.ndarray, config: Config) -> np.ndarray:
-    """Its layers' matrices are `[inputs, outputs]`, and the query, key and value are one."""
+    """Convert a GPT-2 weight. Its matrices are stored as `[inputs, outputs]`, with query, key and value fused."""
     if not name.startswith("layers."):
         return stored
     part = name.split(".")[-2]
@@ -95,7 +98,7 @@ def _t5_config(raw: Mapping[str, Any]) -> Config:
         dropout=rate,
         attention_dropout=rate,
         attention_output_dropout=rate,
-        # The versions that do not scale their output have a decoder of their own, whatever a newer config says.
+        # T5 versions that do not scale their output have untied output embeddings, whatever a newer config says.
         tied_decoder=scaled,
         output_scale=raw["d_model"] ** -0.5 if scaled else 1.0,
         scale=1.0,
@@ -125,7 +128,7 @@ def _t5_stack(half: str, mlp: int) -> Stack:
 
 def _bart_config(raw: Mapping[str, Any]) -> Config:
     alike = all(raw[f"encoder_{key}"] == raw[f"decoder_{key}"] for key in ("attention_heads", "ffn_dim"))
-    require(alike, "a decoder of another width than its encoder")
+    require(alike, "a decoder whose heads or MLP width differ from the encoder's")
     return replace(
         _PLAIN,
         kind="encoder-decoder",

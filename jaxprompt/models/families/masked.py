@@ -1,4 +1,4 @@
-"""BERT and the masked language models that share its block."""
+"""BERT and the masked language models that share its layer structure."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,6 +9,7 @@ from jaxprompt.models.families.family import Family, Stack, require
 
 
 def bert_config(raw: Mapping[str, Any], position_offset: int = 0) -> Config:
+    """Translate the contents of a BERT-style `config.json` into a `Config`."""
     require(raw.get("position_embedding_type", "absolute") == "absolute", "relative positions")
     require(not raw.get("is_decoder"), "a decoder")
     return Config(
@@ -34,7 +35,9 @@ def _roberta_config(raw: Mapping[str, Any]) -> Config:
 
 
 def _mpnet_config(raw: Mapping[str, Any]) -> Config:
-    require(raw.get("relative_attention_num_buckets", 32) == 32, "another number of relative positions")
+    require(
+        raw.get("relative_attention_num_buckets", 32) == 32, "a number of buckets for relative positions other than 32"
+    )
     return replace(_roberta_config(raw), token_types=0, relative_buckets=32, relative_distance=128)
 
 

@@ -1,4 +1,4 @@
-"""ModernBERT: a pre-norm masked model with rotary positions, most of whose layers attend only nearby."""
+"""ModernBERT, a pre-norm masked language model with rotary positions and sliding-window attention in most layers."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,9 +16,9 @@ def _config(raw: Mapping[str, Any]) -> Config:
     require(raw.get("decoder_bias", True), "a decoder with no bias")
     depth, every = raw["num_hidden_layers"], raw.get("global_attn_every_n_layers", 3)
     kinds = ["sliding_attention" if layer % every else "full_attention" for layer in range(depth)]
-    require(raw.get("layer_types", kinds) == kinds, "another pattern of local layers")
+    require(raw.get("layer_types", kinds) == kinds, "an irregular pattern of local layers")
     rotary = raw.get("rope_parameters") or {}
-    require(all(own.get("rope_type", "default") == "default" for own in rotary.values()), "scaled rotary positions")
+    require(all(rope.get("rope_type", "default") == "default" for rope in rotary.values()), "scaled rotary positions")
     whole = rotary.get("full_attention", {}).get("rope_theta") or raw.get("global_rope_theta", 160_000)
     local = rotary.get("sliding_attention", {}).get("rope_theta") or raw.get("local_rope_theta", 10_000)
     return Config(
@@ -51,7 +51,7 @@ def _config(raw: Mapping[str, Any]) -> Config:
 
 def _weight(name: str, stored: np.ndarray, config: Config) -> np.ndarray:
     part = name.split(".")[-2]
-    parts = next((own for own in _FUSED if part in own), (part,))
+    parts = next((fused for fused in _FUSED if part in fused), (part,))
     return np.array_split(stored, len(parts))[parts.index(part)]
 
 
