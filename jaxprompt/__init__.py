@@ -1,6 +1,7 @@
 """Prompt-based few-shot learning on JAX and Flax.
 
-Names load on first use, so that `jaxprompt.functional` costs no more to import than JAX.
+The estimators and subpackages are imported on first use, so importing `jaxprompt.functional` is as quick as importing
+JAX.
 """
 
 from importlib import import_module
@@ -34,7 +35,7 @@ KINDS = {
     "ner": "EntityTagger",
     "probe": "FactProbe",
 }
-"""The class for each value of `--kind`."""
+"""The name of the estimator class for each value of `--kind`."""
 _ESTIMATORS = {
     "PromptClassifier": "classifier",
     "PromptGenerator": "generator",

@@ -1,4 +1,4 @@
-"""Where jaxprompt keeps what it can make again."""
+"""The location of jaxprompt's cache, which holds only files that can be recreated."""
 
 import os
 from pathlib import Path

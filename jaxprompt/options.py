@@ -1,4 +1,4 @@
-"""The options of a classifier, defined once for Python and the command line. Importing this is cheap."""
+"""The estimators' options, defined once for Python and the command line. This module does not import JAX."""
 
 import math
 import os
@@ -19,91 +19,105 @@ LabelWords = Mapping[Any, str | Sequence[str]]
 
 @dataclass(eq=False, repr=False)
 class Inference:
-    """The options that prediction has as well as training."""
+    """The options that apply to both prediction and training."""
 
     model: str | os.PathLike[str] | None = None
-    """A language model's hub name or folder, or its name at `endpoint`. To predict, a saved classifier too.
-    By default FacebookAI/roberta-base, or what 'auto' chooses."""
+    """A language model's Hugging Face name or folder, or its name at `endpoint`. Commands that predict also accept the
+    folder of a saved model. The default is FacebookAI/roberta-base, or the models that the method 'auto' chooses."""
     template: str | Sequence[str] | None = None
-    """Such as '{text} It was {mask}.' Several make an ensemble. By default, one is chosen."""
+    """The prompt template, such as '{text} It was {mask}.' Several templates make an ensemble. By default, one is
+    chosen for you."""
     words: LabelWords | Sequence[LabelWords] | None = None
-    """Each class's label word or words, for all templates or for each. Training needs none."""
+    """The label word or words of each class, given once for all templates or once for each. They are optional when you
+    train."""
     max_length: int | None = None
-    """The most tokens in a prompt; texts lose their tails to fit. By default 512, or the model's limit if lower."""
+    """The maximum number of tokens in a prompt. Longer texts are truncated at the end. The default is 512, or the
+    model's limit if that is lower."""
     precision: PrecisionName = "auto"
-    """Of the matrix products. 'auto' is bfloat16 where the hardware is faster with it. 'int8' only predicts."""
+    """The precision of matrix products. 'auto' uses bfloat16 on hardware where that is faster. 'int8' is for prediction
+    only."""
     verbose: bool = True
-    """Show progress, and the columns chosen, on standard error."""
+    """Print progress, and which columns were chosen, on standard error."""
     devices: int | Literal["all"] | None = field(default=None, kw_only=True)
-    """How many of this host's devices to use; by default all of them. 'all' adds those of the other hosts."""
+    """The number of this host's devices to use. By default, all are used. 'all' also uses those of the other hosts."""
     shard: bool | None = field(default=None, kw_only=True)
-    """Divide the weights and the optimiser's state among the devices. By default, when one cannot hold them."""
+    """Shard the weights and the optimizer state across the devices. By default, they are sharded only if they do not
+    fit on one device."""
     endpoint: str | None = field(default=None, kw_only=True)
-    """An OpenAI-compatible server to send the prompts to, such as http://127.0.0.1:8080/v1."""
+    """The URL of an OpenAI-compatible server to send the prompts to, such as http://127.0.0.1:8080/v1."""
     concurrency: int = field(default=8, kw_only=True)
-    """The most requests to have open at once."""
+    """The maximum number of simultaneous requests to the endpoint."""
     probabilities: Sequence[str] | None = field(default=None, kw_only=True)
-    """Files of saved probabilities, which stand in for a model."""
+    """Files of saved class probabilities to use instead of running a model."""
 
 
 @dataclass(eq=False, repr=False)
 class Options(Inference):
+    """The options that every estimator takes: those of `Inference`, and those for training."""
+
     method: Any = None
-    """A method's name, a configured method, or a list of them. By default 'auto' or, to tune a model, 'cloze'."""
+    """A method's name, a configured method object, or a list of these. The default is 'auto'. If you pass `model` or a
+    training option such as `steps`, the default is to fine-tune with 'cloze'."""
     views: Sequence[str] | None = None
-    """Other templates of the same fields, for the second views of 'supcon'. By default, generic ones."""
+    """Alternative templates with the same fields, from which 'supcon' builds each example's second view. By default,
+    generic templates are used."""
     recipe: Literal["short", "paper"] = "short"
-    """Where the next four options get their defaults. 'paper' is LM-BFF's 1000 steps on all layers."""
+    """The set of defaults for the number of steps, learning rate, batch size and trained layers. 'paper' follows
+    LM-BFF, and trains all layers for 1000 steps."""
     steps: int | None = None
-    """Optimiser steps. Giving a number also turns off stopping when the loss is flat."""
+    """The number of optimizer steps. Setting it also turns off early stopping when the loss plateaus."""
     learning_rate: float | None = None
     """The peak learning rate."""
     batch_size: int | None = None
     """The number of examples in a batch."""
     train_layers: int | Literal["all"] | None = None
-    """Train the top N layers, or 'all' of them and the embeddings. 0 freezes the backbone."""
+    """The number of top layers to train. 'all' trains every layer and the embeddings, and 0 freezes the backbone."""
     seed: int = 0
-    """Fixes the order of the examples and the dropout."""
+    """The random seed for the order of the examples and for dropout."""
     optimizer: Any = field(default=None, kw_only=True)
-    """'adam' (the default), 'adamw', 'sgd', 'lion', 'rmsprop', 'adagrad', 'adafactor', or an optax transformation."""
+    """The optimizer: 'adam' (the default), 'adamw', 'sgd', 'lion', 'rmsprop', 'adagrad', 'adafactor', or an optax
+    transformation."""
     weight_decay: float | None = field(default=None, kw_only=True)
-    """Decoupled weight decay, as in AdamW. By default 0, or 0.01 for 'adamw'."""
+    """The decoupled weight decay, as in AdamW. The default is 0, or 0.01 for 'adamw'."""
     warmup: float | None = field(default=None, kw_only=True)
-    """The fraction of the steps over which the learning rate rises. By default the recipe's."""
+    """The fraction of the steps over which the learning rate rises. The recipe sets the default."""
     schedule: ScheduleName | None = field(default=None, kw_only=True)
-    """How the learning rate falls after the warm-up. By default 'linear'."""
+    """How the learning rate decays after the warm-up. The default is 'linear'."""
     check_every: int | None = field(default=None, kw_only=True)
-    """The number of steps between checks on the dev rows. By default the recipe's."""
+    """The number of steps between evaluations on the dev set. The recipe sets the default."""
     gradient_accumulation: int | None = field(default=None, kw_only=True)
-    """The number of batches whose gradients are averaged for each step. By default 1."""
+    """The number of batches whose gradients are averaged for each step. The default is 1."""
     checkpoint: str | os.PathLike[str] | None = field(default=None, kw_only=True)
     """A folder for checkpoints. If the same fit was interrupted earlier, it resumes from there."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Writing:
-    """How a generator chooses its tokens."""
+    """The decoding options of a generator."""
 
     max_new_tokens: int | None = None
-    """The most tokens to write. By default 64."""
+    """The maximum number of tokens to generate. The default is 64."""
     beams: int | None = None
-    """More than 1 is beam search. By default the likeliest token is taken."""
+    """The number of beams for beam search. By default, decoding is greedy."""
     temperature: float | None = None
-    """Above 0, tokens are sampled."""
+    """The sampling temperature. Tokens are sampled only if it is above 0."""
     top_k: int | None = None
-    """Sample among this many of the likeliest tokens."""
+    """Sample only from this number of the most likely tokens."""
     top_p: float | None = None
-    """Sample among the likeliest tokens that make up this much probability."""
+    """Sample only from the most likely tokens whose probabilities add up to this value (nucleus sampling)."""
     no_repeat: int | None = None
-    """Write no run of this many tokens twice."""
+    """Never generate the same n-gram of this many tokens twice."""
     stop: str | None = None
-    """The text ends before this, such as a line break (in a shell, $'\\n')."""
+    r"""End the generated text just before this string, such as a line break (in a shell, $'\n')."""
     combine: Literal["tokens", "rescore"] | None = None
-    """Several templates average each token's probabilities (the default), or each writes and all score the texts."""
+    """How several templates are combined. 'tokens' (the default) averages their probabilities for each token. With
+    'rescore', each template generates a text, and all templates score those texts."""
 
 
 @dataclass(eq=False, repr=False)
 class GeneratorOptions(Options, Writing):
+    """The options of a generator: the common options, the decoding options, and a different default model."""
+
     model: str | os.PathLike[str] | None = GENERATOR
 
 
@@ -112,19 +126,21 @@ class Searching:
     """The options of a search for prompts."""
 
     find: tuple[Literal["words", "templates", "triggers"], ...] = ()
-    """By default, whichever of the words and the template is not given; with both, templates."""
+    """What to search for. By default, the search finds whichever of the label words and the template you did not give.
+    If you gave both, it finds templates."""
     candidates: int = 16
-    """Templates that T5 writes in each form, and sets of words kept for each template."""
+    """The number of templates that T5 generates for each layout of text and mask, and the number of label word sets
+    kept for each template."""
     finalists: int = 6
-    """Of the prompts found, how many are tuned and ranked on dev."""
+    """The number of found prompts that are fine-tuned and ranked on the dev set."""
     writer: str = "google-t5/t5-base"
-    """The T5 model that writes templates."""
+    """The T5 model that generates templates."""
     near: bool = False
-    """Look for words only among those nearest to the words given."""
+    """Search for label words only among the nearest neighbours of the given words."""
     triggers: int = 3
-    """How many trigger words go before the mask, unless the template places them with {soft}."""
+    """The number of trigger words to put before the mask, unless the template marks their positions with {soft}."""
     iterations: int = 12
-    """Of the search for triggers."""
+    """The number of iterations of the search for trigger words."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -132,15 +148,16 @@ class Scoring:
     """The options of BARTScore."""
 
     direction: Literal["forward", "backward", "both"] = "forward"
-    """The target given the text, the text given the target, or the mean of the two."""
+    """'forward' scores the target given the text, 'backward' scores the text given the target, and 'both' averages the
+    two."""
     phrases: tuple[str, ...] = ()
-    """Each in turn opens what is scored, and is scored with it, as 'In brief' does."""
+    """Prompt phrases such as 'In brief'. Each in turn is put before the scored text and is scored with it."""
     references: Literal["mean", "max"] = "mean"
-    """What to make of a row's several targets."""
+    """How the scores are combined when a row has several targets."""
 
 
 MACHINE_OPTIONS = ("verbose", "devices", "shard", "endpoint", "concurrency", "probabilities", "checkpoint")
-"""The options that say where the work runs. They are never saved with a model."""
+"""The options that control where and how the work runs. They are never saved with a model."""
 OPTIMIZER_OPTIONS = ("optimizer", "weight_decay", "warmup", "schedule")
 TRAINING_OPTIONS = (
     *("steps", "learning_rate", "batch_size", "train_layers", "check_every", "gradient_accumulation"),
@@ -152,7 +169,7 @@ CUSTOM_OPTIMIZER = "custom"
 
 
 def given_options(options: Options, names: Sequence[str]) -> list[str]:
-    """Return those of `names` that have been set."""
+    """Return those of `names` whose value in `options` is neither None nor empty."""
     values = {name: getattr(options, name) for name in names}
     return [
         name
@@ -180,7 +197,7 @@ def check_options(options: Options) -> None:
         raise JaxpromptError(f"shard must be true, false or None, not {options.shard!r}.")
     check_count("concurrency", options.concurrency, 1, 1024)
     if options.endpoint is not None and (options.probabilities or not isinstance(options.endpoint, str)):
-        raise JaxpromptError("endpoint is one address, and cannot be given with probabilities.")
+        raise JaxpromptError("endpoint must be a single URL, and cannot be used together with probabilities.")
     rate = options.learning_rate
     if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
         raise JaxpromptError(f"learning_rate must be a number above 0, not {rate!r}.")
@@ -199,7 +216,9 @@ def _check_optimizer(options: Options) -> None:
         if (value := getattr(options, name)) is not None and not (
             isinstance(value, Real) and 0 <= float(value) < limit
         ):
-            raise JaxpromptError(f"{name} must be a number from 0{' to below 1' * (limit == 1)}, not {value!r}.")
+            raise JaxpromptError(
+                f"{name} must be a number {'from 0 to below 1' if limit == 1 else 'of at least 0'}, not {value!r}."
+            )
     if options.schedule not in (None, *get_args(ScheduleName)):
         raise JaxpromptError(
             f"Unknown schedule {options.schedule!r}. {suggest(options.schedule, get_args(ScheduleName))}"
@@ -238,15 +257,15 @@ def check_writing(options: Writing) -> None:
             check_count(name, value, 1, most)
     temperature, top_p = options.temperature, options.top_p
     if temperature is not None and not (isinstance(temperature, Real) and 0 <= float(temperature) < math.inf):
-        raise JaxpromptError(f"temperature must be a number from 0, not {temperature!r}.")
+        raise JaxpromptError(f"temperature must be a number of at least 0, not {temperature!r}.")
     if top_p is not None and not (isinstance(top_p, Real) and 0 < float(top_p) <= 1):
         raise JaxpromptError(f"top_p must be above 0 and at most 1, not {top_p!r}.")
     if temperature and (options.beams or 1) > 1:
         raise JaxpromptError("Beam search does not sample. Give beams or a temperature, not both.")
     if temperature is None and (options.top_k or top_p):
-        raise JaxpromptError("top_k and top_p narrow sampling. Give a temperature too, such as 1.")
+        raise JaxpromptError("top_k and top_p apply only to sampling. Give a temperature too, such as 1.")
     if options.stop is not None and not isinstance(options.stop, str):
-        raise JaxpromptError(f"stop is one string, not {options.stop!r}.")
+        raise JaxpromptError(f"stop must be one string, not {options.stop!r}.")
     if options.combine not in (None, "tokens", "rescore"):
         raise JaxpromptError(f"Unknown combine {options.combine!r}. {suggest(options.combine, ('tokens', 'rescore'))}")
 

@@ -1,4 +1,4 @@
-"""Progress and notices, on standard error."""
+"""Progress bars and messages, which are printed on standard error."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ def say(verbose: bool, message: str) -> None:
 
 
 def progress_bar(verbose: bool, name: str, total: int, unit: str, **options: float) -> tqdm:
-    """It appears only once the work has taken a second."""
+    """Return a tqdm progress bar that appears only after the work has taken one second."""
     return tqdm(
         desc=name, total=total, unit=unit, disable=not verbose, delay=1, mininterval=0.5, leave=False, **options
     )
@@ -25,6 +25,7 @@ def progress_bar(verbose: bool, name: str, total: int, unit: str, **options: flo
 
 @contextmanager
 def training_progress(verbose: bool, steps: int) -> Iterator[Callable[["History"], None]]:
+    """Show a progress bar for training, and yield a callback that updates it from the `History` so far."""
     with progress_bar(verbose, "Training", steps, "step") as bar:
 
         def show(history: "History") -> None:
@@ -36,6 +37,7 @@ def training_progress(verbose: bool, steps: int) -> Iterator[Callable[["History"
 
 
 def summary(history: "History") -> str:
+    """Return a short message that says how many steps were trained and which checkpoint was kept."""
     text = (
         f"Trained for {len(history.losses)} steps."
         if history.losses

@@ -1,4 +1,4 @@
-"""Options, written as a command's arguments."""
+"""Conversion between Python options and command-line arguments."""
 
 import re
 import shlex
@@ -10,7 +10,7 @@ from jaxprompt.errors import JaxpromptError
 
 
 def as_arguments(options: Mapping[str, Any]) -> str:
-    """Python's options as the command line's."""
+    """Return the command-line arguments that are equivalent to `options`, quoted for a shell."""
     parts = []
     for name, value in options.items():
         if name == "words":
@@ -22,7 +22,10 @@ def as_arguments(options: Mapping[str, Any]) -> str:
 
 
 def parse_words(pair: str) -> tuple[str, list[str]]:
-    r"""From `label=word,word`. In a word, `\,` is a comma, `\=` an equals sign and `\\` a backslash."""
+    r"""Parse `label=word,word` into the label and its list of words.
+
+    Inside a word, `\,` is a comma, `\=` is an equals sign and `\\` is a backslash.
+    """
     match = re.fullmatch(r"(.*?)=((?:\\.|[^=])+)", pair, re.DOTALL)
     if not match or not match[1]:
         raise JaxpromptError(
@@ -36,14 +39,14 @@ def _escaped(word: str) -> str:
 
 
 def _quoted(text: str) -> str:
-    """For a shell. A line break or a control character is spelled out, as bash and zsh read it."""
+    """Quote `text` for a shell. Line breaks and control characters become escapes that bash and zsh understand."""
     if text.isprintable():
         return shlex.quote(text)
     letters = (
-        own
-        if own.isprintable() and own not in "'\\"
-        else "".join(f"\\x{byte:02x}" for byte in own.encode(errors="replace"))
-        for own in text
+        character
+        if character.isprintable() and character not in "'\\"
+        else "".join(f"\\x{byte:02x}" for byte in character.encode(errors="replace"))
+        for character in text
     )
     return f"$'{''.join(letters)}'"
 

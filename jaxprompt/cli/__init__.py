@@ -16,9 +16,10 @@ from jaxprompt.errors import JaxpromptError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. By default, the arguments come from `sys.argv`."""
     if arguments is None:
         arguments = sys.argv[1:]
-        # The process is ours. Searching the libraries' objects for garbage would take a fifth of a short command.
+        # When run as a program, collect garbage less often: it would take a fifth of a short command's time.
         gc.set_threshold(20_000)
         atexit.register(gc.freeze)
     if list(arguments) == ["--version"]:
@@ -37,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             command.import_modules()
         command.run()
         sys.stdout.flush()
-    except BrokenPipeError:  # the reader, such as `head`, has what it wants
+    except BrokenPipeError:  # the reader, such as `head`, closed the pipe early
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (JaxpromptError, OSError) as error:

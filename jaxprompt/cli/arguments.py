@@ -1,4 +1,4 @@
-"""The options that several commands share, and their way into Python's."""
+"""The options that several commands share, and their conversion to the estimators' Python options."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
@@ -22,17 +22,18 @@ class Reading:
     """The options of a command that reads a file."""
 
     columns: Annotated[tuple[str, ...], tyro.conf.arg(metavar="FIELD=COLUMN ...")] = ()
-    """Such as text=sentence label=2: a name, or a position from 1 (-1 is the last). text=Subject,Body joins columns."""
+    """The column of each field, such as text=sentence label=2. Give a name, or a position counted from 1 (-1 is the
+    last). text=Subject,Body joins two columns."""
     header: Flag = False
-    """The file has a header. By default this is worked out."""
+    """Treat the first row as a header. By default, this is detected."""
     no_header: Flag = False
-    """The file has no header."""
+    """Treat the first row as data."""
     sheet: str | None = None
-    """The sheet to read, of a workbook that has several."""
+    """The sheet to read, if the workbook has several."""
     encoding: str | None = None
     """The encoding of a text file, such as cp1250. By default this is detected."""
     delimiter: str | None = None
-    """The character between columns, 'tab', or 'none' for one text a line. By default this is detected."""
+    """The character between columns, or 'tab', or 'none' for one text per line. By default, this is detected."""
 
     def table(self, source: str, model: "Estimator", split: str) -> "Table":
         from jaxprompt.data import read
@@ -57,33 +58,43 @@ class Reading:
 
 
 FILE_ARGUMENT = tyro.conf.arg(
-    metavar="FILE", help="CSV, TSV, JSON, JSONL, Parquet, xlsx, one text a line, - for standard input, or tfds:NAME."
+    metavar="FILE",
+    help="The data: a CSV, TSV, JSON, JSONL, Parquet or xlsx file, a file with one text per line, "
+    "- for standard input, or tfds:NAME.",
 )
 Kind = Literal["classifier", "generator", "relation", "typing", "ner", "probe"]
 Precision = Annotated[
-    PrecisionName | None, tyro.conf.arg(help="Of the matrix products. By default a saved model's own, or else auto.")
+    PrecisionName | None,
+    tyro.conf.arg(help="The precision of matrix products. The default is the saved model's precision, or else auto."),
 ]
 Files = Annotated[
-    tuple[str, ...], tyro.conf.arg(metavar="FILE ...", help="Saved probabilities, which stand in for a model.")
+    tuple[str, ...],
+    tyro.conf.arg(metavar="FILE ...", help="Files of saved class probabilities to use instead of running a model."),
 ]
 Words = Annotated[
     tuple[tuple[str, ...], ...],
     tyro.conf.UseAppendAction,
     tyro.conf.arg(
         metavar="LABEL=WORDS ...",
-        help="Label words, such as negative=terrible positive=great,superb. Write \\, for a comma within one. "
-        "Repeat it to give each template its own.",
+        help="The label words, such as negative=terrible positive=great,superb. "
+        "Write \\, for a comma inside a word. Repeat the option to give each template different words.",
     ),
 ]
 Templates = Annotated[
     tuple[str, ...],
     tyro.conf.UseAppendAction,
-    tyro.conf.arg(metavar="TEMPLATE", help="Such as '{text} It was {mask}.' Repeat it for an ensemble."),
+    tyro.conf.arg(
+        metavar="TEMPLATE",
+        help="The prompt template, such as '{text} It was {mask}.' Repeat the option for an ensemble.",
+    ),
 ]
 
 
 def options_of(command: Any, kind: Any) -> dict[str, Any]:
-    """The fields of the dataclass `kind` that the command has. One template, or one set of words, is not a list."""
+    """Return the command's values for the fields of the dataclass `kind`.
+
+    A single template, or a single set of label words, is returned by itself rather than in a list.
+    """
     options = {field.name: getattr(command, field.name) for field in fields(kind) if hasattr(command, field.name)}
     if options.get("precision", "") is None:
         del options["precision"]
@@ -95,6 +106,7 @@ def options_of(command: Any, kind: Any) -> dict[str, Any]:
 
 
 def pairs_of(option: str, items: Sequence[str], example: str) -> dict[str, str]:
+    """Parse an option's KEY=VALUE arguments into a dictionary. `example` is shown in the error message."""
     for item in items:
         if not all(item.partition("=")):
             raise JaxpromptError(f"{option} takes pairs, as in {option} {example}, not {item!r}.")
@@ -111,8 +123,12 @@ def _unique(option: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def taken_by(call: Callable[..., Any], kind: str, **given: tuple[Any, Any]) -> dict[str, Any]:
-    """Of options as `(value, default)`, those that were set. It is an error if `call` has no use for one."""
-    parameters, chosen = signature(call).parameters, {name: own[0] for name, own in given.items() if own[0] != own[1]}
+    """Return the options that differ from their defaults, given each as `(value, default)`.
+
+    Raise an error if `call` does not accept one of those options.
+    """
+    parameters = signature(call).parameters
+    chosen = {name: value for name, (value, default) in given.items() if value != default}
     for name in chosen.keys() - parameters.keys() if "settings" not in parameters else ():
-        raise JaxpromptError(f"--{name.replace('_', '-')} is not for --kind {kind}.")
+        raise JaxpromptError(f"--{name.replace('_', '-')} is not for --kind {kind}. Leave it out.")
     return chosen

@@ -1,6 +1,6 @@
-"""Each command is a dataclass of its options, and one call on `PromptClassifier`.
+"""The commands. Each is a dataclass of its options, with a `run` method that calls an estimator.
 
-JAX is imported only inside `run`, so that help and mistyped options answer at once.
+JAX is imported only inside `run`, so that help and errors about mistyped options appear at once.
 """
 
 import json
@@ -41,22 +41,23 @@ class _Training(Options, Reading, Hosts, Imports):
     """The options of a command that trains."""
 
     dev: str | None = None
-    """Labelled rows on which to choose."""
+    """A file of labelled rows on which checkpoints and prompts are chosen."""
     model: str | None = None
     template: Templates = ()
     words: Words = ()  # type: ignore[assignment]
     method: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME ...")] = ()
-    """By default auto or, with a model or a training option, cloze. Otherwise any of finetune, demonstrations,
-    supcon, retrieval, soft-prompt, prefix, p-tuning, warp, dart, offsets, calibrate, in-context, ordered, pero,
-    ensemble, pet, genpet, cotrain, kpt, lotclass, pada, ptr, knowprompt and virtual-words. Settings follow a colon,
-    as in supcon:temperature=0.1,summed=true."""
+    """The method or methods to use. The default is auto. If you pass --model or a training option such as --steps, the
+    default is to fine-tune with cloze. The others are finetune, demonstrations, supcon, retrieval, soft-prompt, prefix,
+    p-tuning, warp, dart, offsets, calibrate, in-context, ordered, pero, ensemble, pet, genpet, cotrain, kpt, lotclass,
+    pada, ptr, knowprompt and virtual-words. Settings follow a colon, as in supcon:temperature=0.1,summed=true."""
     probabilities: Files = ()
     optimizer: OptimizerName | None = None
-    """One of optax's optimizers. By default adam."""
+    """The optax optimizer to use. The default is adam."""
     checkpoint: str | None = None
     """A folder for checkpoints. If the same command was interrupted earlier, it resumes from there."""
     views: Annotated[tuple[str, ...], tyro.conf.arg(metavar="TEMPLATE ...")] = ()
-    """Other templates of the same fields, for the second views of supcon. By default, generic ones."""
+    """Alternative templates with the same fields, from which supcon builds each example's second view. By default,
+    generic templates are used."""
 
 
 @dataclass(kw_only=True)
@@ -67,9 +68,10 @@ class Fit(Writing, _Training):
     out: Path
     """The folder to save the model in."""
     kind: Kind = "classifier"
-    """What a row has: a label, a text to write, a relation, an entity's type, entities to find, or a fact's object."""
+    """The task: text classification, text generation, relation extraction, entity typing, named-entity recognition or
+    fact probing."""
     unlabeled: str | None = None
-    """Texts with no labels, beside FILE or in its place, for the methods that learn from them."""
+    """A file of unlabelled texts, for the methods that learn from them. Give it with FILE or instead of FILE."""
     overwrite: Flag = False
     """Replace a model that is already in --out."""
     tensorboard: Path | None = None
@@ -104,13 +106,13 @@ class Fit(Writing, _Training):
 
 @dataclass(kw_only=True)
 class Search(Searching, _Training):
-    """Find label words, templates or trigger words, and rank them on dev."""
+    """Search for label words, templates or trigger words, and rank them on the dev set."""
 
     data: Annotated[Positional[str], FILE_ARGUMENT]
     near: Flag = False
-    """Look for words only among those nearest to --words."""
+    """Search for label words only among the nearest neighbours of --words."""
     json: Flag = False
-    """Print one JSON list."""
+    """Print the results as one JSON list."""
 
     def run(self) -> None:
         from jaxprompt import PromptClassifier
@@ -134,13 +136,13 @@ class Using(Inference, Hosts, Imports):
     template: Templates = ()
     words: Words = ()  # type: ignore[assignment]
     backbone: Annotated[tuple[str, ...], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="FOLDER")] = ()
-    """Where a saved classifier's backbone is, if it has moved. Repeat it if several have."""
+    """The new location of a saved model's backbone, if it has moved. Repeat the option if several have moved."""
     precision: Precision = None  # type: ignore[assignment]
     calibrate: Flag = False
-    """Zero-shot, remove the prompt's own leaning towards some classes."""
+    """Correct the prompt's bias towards some classes. This applies to zero-shot prediction only."""
     probabilities: Files = ()
     kind: Kind | None = None
-    """Of a backbone that is used zero-shot. A saved model knows its own."""
+    """The task, when a backbone is used zero-shot. A saved model already records its task."""
 
     def saved_kind(self) -> str | None:
         from jaxprompt.persistence.folder import saved_kind
@@ -151,11 +153,11 @@ class Using(Inference, Hosts, Imports):
         return self.kind or self.saved_kind() or "classifier"
 
     def open(self, command: str) -> Any:
-        """The model whose method `command` is to be called."""
+        """Load the saved model or build a zero-shot one, after checking that it has the method named `command`."""
         kind, self.devices = self.chosen_kind(), self.connect(self.devices)
         estimator = _estimator("classifier" if kind == "generator" or kind not in jaxprompt.KINDS else kind)
         if not hasattr(estimator, command):
-            raise JaxpromptError(f"There is no {command} for --kind {kind}.")
+            raise JaxpromptError(f"A model of --kind {kind} does not support {command}.")
         if self.saved_kind() is None:
             if self.words or self.probabilities or kind == "probe":
                 return estimator(**options_of(self, Inference), method="calibrate" if self.calibrate else None)
@@ -189,9 +191,9 @@ class Predict(Using, Reading):
 
     data: Annotated[Positional[str], FILE_ARGUMENT]
     out: str | None = None
-    """A .jsonl, .csv, .tsv, .parquet or .xlsx file. By default, JSON Lines go to standard output."""
+    """The .jsonl, .csv, .tsv, .parquet or .xlsx file to write. By default, JSON Lines go to standard output."""
     top_k: int = 0
-    """Also list this many of the likeliest labels."""
+    """Also list this number of the most likely labels."""
     min_confidence: float = 0.0
     """Leave the prediction empty when its probability is below this."""
     overwrite: Flag = False
@@ -210,9 +212,9 @@ class Evaluate(Writing, Using, Reading):
 
     data: Annotated[Positional[str], FILE_ARGUMENT]
     json: Flag = False
-    """Print one JSON object."""
+    """Print the results as one JSON object."""
     mistakes: int = 10
-    """How many of the most confident mistakes to list."""
+    """The number of most confident mistakes to list."""
     plot: Path | None = None
     """Draw the confusion matrix in this .png, .svg or .pdf file."""
 
@@ -240,11 +242,11 @@ class Inspect(Using, Reading):
 
     data: Annotated[Positional[str], FILE_ARGUMENT]
     rows: int = 5
-    """How many of the first rows to show."""
+    """The number of rows to show, from the start of the file."""
     top_words: int = 5
     """How many words to show at each mask."""
     json: Flag = False
-    """Print one JSON list."""
+    """Print the results as one JSON list."""
 
     def run(self) -> None:
         classifier = self.open("inspect")
@@ -258,7 +260,7 @@ class Export(Using):
     """Write a classifier as a folder that PyTorch's transformers loads."""
 
     out: Path
-    """A new or empty folder."""
+    """The folder to write, which must be new or empty."""
 
     def run(self) -> None:
         self.open("export").export(self.out)
@@ -270,17 +272,17 @@ class EditStore(Reading, Imports):
     """List the examples stored in a saved classifier, or edit them in place without retraining."""
 
     model: Path
-    """A classifier fitted with retrieval, demonstrations or in-context."""
+    """The folder of a classifier that was fitted with retrieval, demonstrations or in-context."""
     add: str | None = None
-    """A file of labelled rows to store."""
+    """A file of labelled rows to add to the store."""
     relabel: Annotated[tuple[str, ...], tyro.conf.arg(metavar="ID=LABEL ...")] = ()
-    """Such as 12=positive."""
+    """New labels for stored examples, such as 12=positive."""
     remove: Annotated[tuple[int, ...], tyro.conf.arg(metavar="ID ...")] = ()
-    """The examples to forget."""
+    """The ids of the examples to remove."""
     backbone: str | None = None
-    """Where the classifier's backbone is, if it has moved."""
+    """The new location of the classifier's backbone, if it has moved."""
     endpoint: str | None = None
-    """The address of its model, if that is behind an API."""
+    """The server's URL, if the classifier uses a model behind an API."""
 
     def run(self) -> None:
         from jaxprompt.persistence.folder import saved_kind
@@ -322,6 +324,7 @@ def _estimator(kind: str) -> Any:
 
 
 def _refuse_writing(command: Writing) -> None:
+    """Raise an error if a decoding option was given, since only a generator can use one."""
     for name, value in options_of(command, Writing).items():
         if value is not None:
-            raise JaxpromptError(f"--{name.replace('_', '-')} is for --kind generator.")
+            raise JaxpromptError(f"--{name.replace('_', '-')} applies only to --kind generator.")

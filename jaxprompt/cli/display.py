@@ -1,4 +1,4 @@
-"""Reports as text for a terminal. Users' text is quoted, so that its control characters stay text."""
+"""Formats reports for a terminal. The user's text is quoted, so that control characters in it are escaped."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +30,7 @@ def evaluation(report: dict[str, Any]) -> str:
     if "confusion" in report:
         sections.append(_confusion(names, report["confusion"]["matrix"]))
     if members := report.get("members"):
-        lines = [f"{own['weight']:6.3f}  {own['score']:8.3f}  {own['template']!r}" for own in members]
+        lines = [f"{member['weight']:6.3f}  {member['score']:8.3f}  {member['template']!r}" for member in members]
         sections.append("\n".join(["weight  accuracy  template", *lines]))
     if unseen := report.get("unseen_labels"):
         counts = ", ".join(f"{label!r} ({count})" for label, count in unseen.items())
@@ -47,8 +47,8 @@ def evaluation(report: dict[str, Any]) -> str:
 
 def facts(report: dict[str, Any]) -> str:
     keys = [key for key in report if key.startswith("p_at_")]
-    rows = [*((repr(name), own) for name, own in report["per_relation"].items()), ("mean", report)]
-    figures = ([name, *(f"{own[key]:.3f}" for key in keys), own["n"]] for name, own in rows)
+    rows = [*((repr(name), scores) for name, scores in report["per_relation"].items()), ("mean", report)]
+    figures = ([name, *(f"{scores[key]:.3f}" for key in keys), scores["n"]] for name, scores in rows)
     return _grid([["relation", *(key.replace("p_at_", "P@") for key in keys), "n"], *figures])
 
 
@@ -59,23 +59,23 @@ def rouge(report: dict[str, Any]) -> str:
 
 def prompts(lines: Sequence[dict[str, Any]]) -> str:
     shown = [
-        f"{own['dev_accuracy']:12.3f}  {own['dev_loss']:8.3f}  {own['arguments']}" + "  # given" * own["given"]
-        for own in lines
+        f"{line['dev_accuracy']:12.3f}  {line['dev_loss']:8.3f}  {line['arguments']}" + "  # given" * line["given"]
+        for line in lines
     ]
     return "\n".join(["dev accuracy  dev loss  for jaxprompt fit", *shown])
 
 
 def inspection(report: dict[str, Any]) -> str:
     lines = [f"Row {report['row']}"]
-    for own in report.get("members", [report]):
-        lines += [f"  prompt      {own['prompt']!r}", f"  tokens      {own['tokens']}"]
-        for field, cut in own["truncated"].items():
+    for member in report.get("members", [report]):
+        lines += [f"  prompt      {member['prompt']!r}", f"  tokens      {member['tokens']}"]
+        for field, cut in member["truncated"].items():
             lines.append(f"  truncated   {field} lost {cut['tokens']} tokens: {_excerpt(cut['text'])}")
-        for words in own["top_words"]:
+        for words in member["top_words"]:
             lines.append("  top words   " + ", ".join(f"{word!r} {share:.3f}" for word, share in words))
-        if "weight" in own:
-            label, share = max(own["probabilities"].items(), key=lambda item: item[1])
-            lines.append(f"  member      {label!r} {share:.3f}, with weight {own['weight']:.3f}")
+        if "weight" in member:
+            label, share = max(member["probabilities"].items(), key=lambda item: item[1])
+            lines.append(f"  member      {label!r} {share:.3f}, with weight {member['weight']:.3f}")
     for near in report["neighbours"]:
         texts = " ".join(map(_excerpt, near["input"].values()))
         lines.append(f"  neighbour   id {near['id']}, {near['label']!r} {near['share']:.3f}  {texts}")

@@ -21,20 +21,23 @@ if TYPE_CHECKING:
 class _Generating(Reading, Hosts, Imports):
     data: Annotated[Positional[str], FILE_ARGUMENT]
     model: str = GENERATOR
-    """A saved generator, or a generative model's hub name or folder."""
+    """The folder of a saved generator, or a generative model's Hugging Face name or folder."""
     template: Templates = ()
     max_length: int | None = None
-    """The most tokens in a prompt; texts lose their tails to fit. By default 512."""
+    """The maximum number of tokens in a prompt. Longer texts are truncated at the end. The default is 512."""
     out: str | None = None
-    """A .jsonl, .csv, .tsv, .parquet or .xlsx file. By default, JSON Lines go to standard output."""
+    """The .jsonl, .csv, .tsv, .parquet or .xlsx file to write. By default, JSON Lines go to standard output."""
     overwrite: Flag = False
     """Let --out replace any file. Otherwise it replaces only an unedited earlier output."""
     backbone: str | None = None
-    """Where a saved generator's backbone is, if it has moved."""
+    """The new location of a saved generator's backbone, if it has moved."""
     precision: Precision = None
     devices: int | Literal["all"] | None = None
+    """The number of this host's devices to use. By default, all are used."""
     shard: bool | None = None
+    """Shard the weights across the devices. By default, they are sharded only if they do not fit on one device."""
     verbose: bool = True
+    """Print progress, and which columns were chosen, on standard error."""
 
 
 @dataclass(kw_only=True)
@@ -42,7 +45,7 @@ class Generate(Writing, _Generating):
     """Write each row with a generated text."""
 
     seed: int | None = None
-    """With a row's text, it fixes what is sampled."""
+    """The random seed for sampling. What is sampled for a row depends on this seed and the row's text."""
 
     def run(self) -> None:
         generator = open_generator(self)
@@ -61,7 +64,10 @@ class Score(Scoring, _Generating):
 
 
 def open_generator(command: Any) -> "PromptGenerator":
-    """A saved one keeps the way of writing that it was fitted with, but for the options that the command gives."""
+    """Load the saved generator that the command names, or build a zero-shot one.
+
+    A saved generator keeps its decoding options, except those that the command sets.
+    """
     from jaxprompt import PromptGenerator
     from jaxprompt.persistence.folder import saved_kind
 

@@ -1,4 +1,4 @@
-"""The options that join several hosts, each of which runs the same command."""
+"""The options for running on several hosts, each of which runs the same command."""
 
 import os
 import sys
@@ -16,21 +16,24 @@ Devices: TypeAlias = int | Literal["all"] | None
 @dataclass(kw_only=True)
 class Hosts:
     distributed: Flag = False
-    """Join the other hosts of a TPU pod, or of a Slurm or Open MPI job. JAX asks the cluster where they are."""
+    """Run together with the other hosts of a TPU pod, or of a Slurm or Open MPI job. JAX detects them itself."""
     coordinator: Annotated[str | None, tyro.conf.arg(metavar="HOST:PORT")] = None
-    """Join other hosts through this address on the first one. Needs --hosts and --host-index."""
+    """The address on the first host through which the hosts connect. It needs --hosts and --host-index."""
     hosts: int | None = None
-    """How many hosts join."""
+    """The total number of hosts."""
     host_index: int | None = None
-    """Which of them this is, from 0."""
+    """The index of this host, counted from 0."""
 
     def connect(self, devices: Devices) -> Devices:
-        """Join the hosts if that was asked for, before any other use of JAX. Returns the devices to use."""
+        """Connect to the other hosts if the options ask for it, and return the `devices` option to use.
+
+        This must be called before any other use of JAX.
+        """
         named = self.coordinator, self.hosts, self.host_index
         if not self.distributed and named == (None, None, None):
             return devices
         if devices not in (None, "all"):
-            raise JaxpromptError("Hosts that are joined use all their devices. Leave out --devices.")
+            raise JaxpromptError("A run on several hosts uses all their devices. Leave out --devices.")
         if any(value is not None for value in named) and not (
             self.coordinator and self.host_index in range(self.hosts or 0)
         ):
@@ -40,7 +43,7 @@ class Hosts:
         try:
             jax.distributed.initialize(
                 *named,
-                local_device_ids=[] if _has_its_host_alone() else None,  # an empty list hides no device
+                local_device_ids=[] if _has_its_host_alone() else None,  # an empty list keeps every device visible
                 cluster_detection_method="deactivate" if self.coordinator else None,
             )
         except (ValueError, RuntimeError) as error:
@@ -56,7 +59,10 @@ class Hosts:
 
 
 def _has_its_host_alone() -> bool:
-    """Whether Slurm or Open MPI started one process on each host. JAX would give each of those only one GPU."""
+    """Return whether Slurm or Open MPI started exactly one process on each host.
+
+    By default, JAX would give such a process only one of its host's GPUs.
+    """
     if "JAX_LOCAL_DEVICE_IDS" in os.environ:
         return False
     if "OMPI_COMM_WORLD_LOCAL_SIZE" in os.environ:

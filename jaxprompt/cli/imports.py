@@ -15,7 +15,7 @@ from jaxprompt.errors import JaxpromptError
 @dataclass(kw_only=True)
 class Imports:
     imports: Annotated[tuple[str, ...], tyro.conf.UseAppendAction, tyro.conf.arg(name="import", metavar="MODULE")] = ()
-    """A Python module or .py file that registers methods of your own. Repeat it for several."""
+    """A Python module or .py file that registers methods of your own. Repeat the option to import several."""
 
     def import_modules(self) -> None:
         for given in self.imports:

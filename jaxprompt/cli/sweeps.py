@@ -1,4 +1,4 @@
-"""The commands that run a sweep and report it. Each is one call in `jaxprompt.sweep`."""
+"""The commands that run a sweep and report its results. Both are thin wrappers around `jaxprompt.sweep`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,20 +14,21 @@ from jaxprompt.errors import JaxpromptError
 
 @dataclass(kw_only=True)
 class Sweep(Hosts, Imports):
-    """Run the trials of a sweep file on every device, resuming what is unfinished, and print their table."""
+    """Run the unfinished trials of a sweep file on all devices, and print a table of the results."""
 
     config: Annotated[Positional[Path], tyro.conf.arg(metavar="FILE")]
     """A TOML sweep file."""
     out: str | None = None
     """A folder or a gs:// path for the results."""
     dry_run: Flag = False
-    """List the trials, their compilations and their estimated memory, and run nothing."""
+    """Run nothing, and only list each trial with its compilation group and estimated memory."""
     devices: int | None = None
-    """How many of this host's devices to use. By default all."""
+    """The number of this host's devices to use. The default is the sweep file's setting, or else all."""
     together: int | None = None
-    """The most trials to train side by side on one device. By default as many as fit, or one on a CPU."""
+    """The maximum number of trials to train side by side on one device. The default is as many as fit in memory, or one
+    on a CPU."""
     checkpoint_seconds: float = 300.0
-    """How often an unfinished trial's state is saved."""
+    """The number of seconds between checkpoints of an unfinished trial."""
     verbose: bool = True
     """Show each trial on standard error as it ends."""
 
@@ -56,22 +57,23 @@ class Sweep(Hosts, Imports):
             print(sweep.report(trials), end="")
         if len(failed := trials[trials.status.isin(["failed", "refused"])]):
             verb = "cannot run" if self.dry_run else "failed. Correct the cause, and run the same command"
-            raise JaxpromptError(f"{len(failed)} of {len(trials)} trials {verb}. The first: {failed.error.iloc[0]}")
+            raise JaxpromptError(f"{len(failed)} of {len(trials)} trials {verb}. First error: {failed.error.iloc[0]}")
 
 
 @dataclass(kw_only=True)
 class Report:
-    """Print a sweep's means, deviations and paired differences."""
+    """Print a sweep's mean scores, standard deviations and paired differences."""
 
     runs: Annotated[Positional[str], tyro.conf.arg(metavar="FOLDER")]
-    """A sweep's --out, finished or not, or its results.jsonl."""
+    """The --out folder of a sweep (finished or not), or its results.jsonl."""
     format: Literal["markdown", "latex", "csv"] = "markdown"
+    """The table's format. Markdown and LaTeX show scores out of 100, and CSV shows fractions."""
     column: str | None = None
-    """The compared setting that runs across the table. By default the last."""
+    """The compared setting whose values are the table's columns. The default is the last one."""
     baseline: str | None = None
-    """The value of that setting to take differences from. By default the first."""
+    """The value of that setting from which differences are taken. The default is the first one."""
     plot: Path | None = None
-    """Draw the table in this .png, .svg or .pdf file."""
+    """Plot the results in this .png, .svg or .pdf file."""
     tensorboard: Path | None = None
     """Write each trial's losses and dev scores under this folder, for TensorBoard."""
 

@@ -1,4 +1,4 @@
-"""What every kind of model shares: their options, their devices, and their folder."""
+"""The base class of all estimators, which handles options, devices, saving and loading."""
 
 import os
 from collections import deque
@@ -29,15 +29,18 @@ Data = TypeVar("Data", bound=Dataset)
 
 
 class UnknownOption(JaxpromptError, TypeError):
-    """A keyword that the classifier does not take."""
+    """A keyword argument that the estimator does not accept."""
 
 
 class NeedsTraining(JaxpromptError, NotFittedError):
-    """`fit` has not been called, and this cannot be done zero-shot."""
+    """The call needs a fitted estimator, but `fit` has not been called or did not use a suitable method."""
 
 
 def settings_of(kind: Any, given: dict[str, Any]) -> Any:
-    """One of the dataclasses in `options.py`, from keywords. One string stands for a list of one."""
+    """Build `kind`, a dataclass from `options.py`, from keyword arguments.
+
+    A single string is accepted for a field that takes a tuple of strings.
+    """
     known = {field.name: field for field in fields(kind)}
     settings = {}
     for name, value in given.items():
@@ -50,7 +53,7 @@ def settings_of(kind: Any, given: dict[str, Any]) -> Any:
 
 
 def split_dev(dev: Any) -> tuple[Any, Any]:
-    """Its rows, and its labels if they are given apart."""
+    """Split the `dev` argument into `(rows, labels)`. The labels are None unless `dev` is such a pair."""
     return dev if isinstance(dev, tuple) and len(dev) == 2 else (dev, None)
 
 
@@ -59,9 +62,11 @@ def is_empty(X: Any) -> bool:
 
 
 class Estimator(BaseEstimator, Options):
+    """The base class of all estimators. Its constructor's parameters are the fields of `Options`."""
+
     _kind: ClassVar[str]
     _annotated: ClassVar[bool] = False
-    """Its files may be in CoNLL's or SemEval's layout."""
+    """Whether this estimator also reads files in the CoNLL and SemEval formats."""
     predictor_: Predictor
     history_: History
     columns_: dict[str, str]
@@ -73,7 +78,18 @@ class Estimator(BaseEstimator, Options):
         return super().__new__(cls)
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
-        """Write what was trained, and the backbone's name and revision. `overwrite` replaces an earlier model."""
+        """Save the trained weights, and the backbone's name and revision, in a folder.
+
+        Args:
+            folder: the folder to write.
+            overwrite: replace a model that is already in the folder.
+
+        Returns:
+            None.
+
+        Example:
+            `classifier.save("model/")`
+        """
         model = self._to_save()
         description, parts = manifest.describe(
             self._kind, model, self._options_to_save(), getattr(self, "columns_", {})
@@ -99,10 +115,23 @@ class Estimator(BaseEstimator, Options):
         endpoint: str | None = None,
         concurrency: int = Options.concurrency,
     ) -> Self:
-        """Open a saved model. `backbone` says where its backbone is, if that has moved; a list, if several have.
+        """Load a model that `save` wrote.
 
-        `mmap` leaves the keys of a retrieval store on disk, to be read as they are searched. One made with an
-        API needs its `endpoint` again: a folder never decides where texts are sent.
+        Args:
+            folder: the saved model's folder.
+            backbone: the backbone's new location if it has moved, or a list of locations if several backbones have.
+            mmap: memory-map the keys of a retrieval store, so that they are read from disk as they are searched.
+            devices: the number of this host's devices to use (by default all), or "all" for those of every host.
+            shard: shard the weights across the devices. By default, this is done if they do not fit on one.
+            endpoint: the server's URL, for a model that uses an API. You must give it again, so that a saved folder can
+                never decide where your texts are sent.
+            concurrency: the maximum number of simultaneous requests to the endpoint.
+
+        Returns:
+            A fitted estimator.
+
+        Example:
+            `PromptClassifier.load("model/").predict(["A fine film."])`
         """
         machine: dict[str, Any] = {"devices": devices, "shard": shard, "endpoint": endpoint, "concurrency": concurrency}
         moved = [backbone] if isinstance(backbone, str | os.PathLike) else backbone or []
@@ -113,13 +142,23 @@ class Estimator(BaseEstimator, Options):
         return cls(**options, **machine)._fitted(model, options, columns)
 
     def expected_names(self, columns: Columns | None = None) -> list[str]:
-        """The column names that mark a file's header, for the `expect` of `jaxprompt.data.read`."""
+        """Return the column names by which this estimator recognises a file's header row.
+
+        Args:
+            columns: the `columns` argument that you will pass with the data, if any.
+
+        Returns:
+            A list of names, to pass as `expect` to `jaxprompt.data.read`.
+
+        Example:
+            `read("reviews.csv", expect=estimator.expected_names())`
+        """
         names = [*(self._fields() or ()), *(columns or {}).values(), *getattr(self, "columns_", {}).values()]
         parts = [part for name in names for part in (name if isinstance(name, list | tuple) else str(name).split(","))]
         return [name for name in map(str, [*names, *parts]) if not name.lstrip("-").isdigit()]
 
     def _fitted(self, predictor: Predictor, options: dict[str, Any], columns: dict[str, str]) -> Self:
-        """`options` are those that describe the scorer. A zero-shot one's weights are let go."""
+        """Store a fitted predictor and the options that describe it, and free any cached zero-shot predictor."""
         self.predictor_, self.options_, self.columns_ = predictor, deepcopy(options), columns
         self.history_ = predictor.history
         for name in ("_zero_shot", "_zero_shot_key"):
@@ -130,6 +169,7 @@ class Estimator(BaseEstimator, Options):
         return self.predictor_.fields if hasattr(self, "predictor_") else prompting.given_fields(self._options())
 
     def _announced(self, data: Data) -> Data:
+        """Print how the data was read, unless that is obvious, and return the data."""
         say(
             self.verbose and (data.table.file is not None or len(data.table.columns) > 1 or data.blank_labels > 0),
             data.describe(),
@@ -137,14 +177,14 @@ class Estimator(BaseEstimator, Options):
         return data
 
     def _write(self, predictor: Predictor, writer: Writer, chunks: Chunks) -> None:
-        """Every host computes, and the first writes."""
+        """Compute the chunks on every host, and write them on the first host only."""
         if predictor.placement.writes_files:
             writer.write(chunks)
         else:
             deque(chunks, maxlen=0)
 
     def _untrained(self, key: Any, make: Callable[[], Made]) -> Made:
-        """A zero-shot scorer, which is kept until the options that make up `key` change."""
+        """Return the cached zero-shot predictor, calling `make` for a new one if the options in `key` have changed."""
         if getattr(self, "_zero_shot_key", None) != repr(key):
             self._zero_shot: Any = make()
             self._zero_shot_key = repr(key)
@@ -160,7 +200,7 @@ class Estimator(BaseEstimator, Options):
         return Options(**{field.name: getattr(self, field.name) for field in fields(Options)} | changes)
 
     def _bring_up_to_date(self, predictor: Predictor) -> None:
-        """The options that say where the work runs may have changed since it was made."""
-        # Weights that had to be sharded for training stay so, and are not copied.
+        """Apply the current device and precision options, which may have changed since `predictor` was built."""
+        # Weights that had to be sharded for training stay sharded, which avoids copying them.
         shard = True if self.shard is None and predictor.placement.sharded else self.shard
         predictor.place(self._options(shard=shard))

@@ -44,11 +44,22 @@ if TYPE_CHECKING:
 
 
 class PromptClassifier(ClassifierMixin, Estimator):
-    """A text classifier made from a language model and a prompt. `Options` describes its parameters.
+    """A text classifier made from a language model and a prompt.
 
-    With `words` it predicts at once, zero-shot. Wherever it takes data, that may be texts, rows (dictionaries,
-    a DataFrame, a Hugging Face data set), a file's name, `tfds:NAME`, or the result of `jaxprompt.data.read`.
-    `columns` says which column holds a field or the label, where that is not clear.
+    If you give `words`, it can predict zero-shot, without `fit`. Its methods accept data as texts, rows (dictionaries,
+    a DataFrame or a Hugging Face data set), a file name, `tfds:NAME`, or the result of `jaxprompt.data.read`.
+
+    Args:
+        model: a language model's Hugging Face name or folder.
+        template: the prompt template, such as "{text} It was {mask}.", or a list of templates for an ensemble.
+        words: the label word or words of each class.
+        **options: the other fields of `jaxprompt.options.Options`, such as `method` and `steps`.
+
+    Returns:
+        An unfitted classifier.
+
+    Example:
+        `PromptClassifier().fit(texts, labels).predict(["A fine film."])`
     """
 
     _kind = "classifier"
@@ -56,10 +67,21 @@ class PromptClassifier(ClassifierMixin, Estimator):
     def fit(
         self, X: Any = None, y: Any = None, *, dev: Any = None, unlabeled: Any = None, columns: Columns | None = None
     ) -> Self:
-        """Train from the backbone. Without `y`, the labels are a column of `X`.
+        """Train the classifier, always starting from the pretrained backbone.
 
-        `dev` is `(texts, labels)`, or data with a label column, on which checkpoints and prompts are chosen.
-        `unlabeled` texts are for "auto", "cotrain" and "pet" or, with no labels at all, fill the store of "retrieval".
+        Args:
+            X: the labelled rows. Leave it out to learn from `unlabeled` alone.
+            y: the label of each row. By default, the labels are read from a column of `X`.
+            dev: the data on which checkpoints and prompts are chosen, as `(texts, labels)` or rows with a label column.
+            unlabeled: unlabelled texts, for methods such as "auto", "cotrain" and "pet". If there are no labelled rows,
+                "retrieval" fills its store with these texts.
+            columns: the column that holds each field and the label, if that is not clear from the column names.
+
+        Returns:
+            This classifier, fitted.
+
+        Example:
+            `classifier.fit("train.csv", dev="dev.csv")`
         """
         check_trainable(options := self._options())
         strategy, data = read_training_data(options, Given(self._open, self._kind, X, y, dev, unlabeled, columns))
@@ -77,31 +99,42 @@ class PromptClassifier(ClassifierMixin, Estimator):
     def search(
         self, X: Any, y: Any = None, *, dev: Any = None, columns: Columns | None = None, **settings: Any
     ) -> "pandas.DataFrame":
-        """Look for better prompts, and rank them on `dev`, or else on half of `X`. The classifier is not changed.
+        """Search for better prompts and rank them. The classifier is not changed.
 
-        `settings` are those of `jaxprompt.options.Searching`. A row's `template` and `words` are options for
-        another classifier, and its `arguments` the same for `jaxprompt fit`.
+        Args:
+            X: the labelled rows.
+            y: the label of each row. By default, the labels are read from a column of `X`.
+            dev: the labelled data on which the prompts are ranked. By default, half of `X` is held out for this.
+            columns: the column that holds each field and the label, if that is not clear from the column names.
+            **settings: the fields of `jaxprompt.options.Searching`, such as `find`.
+
+        Returns:
+            A DataFrame with one row for each prompt. Pass a row's `template` and `words` to a new classifier, or its
+            `arguments` to `jaxprompt fit`.
+
+        Example:
+            `classifier.search(texts, labels, find="words")`
         """
         examples = read_labelled(self._options(), Given(self._open, self._kind, X, y, dev, None, columns))
         return searching.search(self._options(), settings_of(Searching, settings), examples)
 
     @property
     def members_(self) -> list[dict[str, Any]]:
-        """Of an ensemble: each member's `template`, `words`, `weight` and `score`."""
+        """The members of a fitted ensemble, each as a dictionary of its `template`, `words`, `weight` and `score`."""
         if not (members := hasattr(self, "predictor_") and self.predictor_.describe_members()):
             raise NeedsTraining("Only a classifier fitted with several templates has members.")
         return members
 
     @property
     def explanation_(self) -> dict[str, Any]:
-        """What "auto" chose and why. Its `options` make the same classifier again."""
+        """A dictionary of what the method "auto" chose and why. Its `options` entry recreates the same classifier."""
         if not (explanation := hasattr(self, "predictor_") and self.predictor_.explanation):
             raise NeedsTraining("Only a classifier fitted with 'auto' has an explanation.")
         return deepcopy(explanation)
 
     @property
     def store(self) -> Store:
-        """The examples that the method predicts with. They can be edited without retraining."""
+        """The stored examples that the method uses to predict. You can edit them without retraining."""
         if not hasattr(self, "predictor_") or self.predictor_.memory is None:
             raise NeedsTraining(
                 "Only a classifier fitted with 'retrieval', 'demonstrations' or 'in-context' stores examples."
@@ -110,11 +143,24 @@ class PromptClassifier(ClassifierMixin, Estimator):
 
     @property
     def classes_(self) -> np.ndarray:
+        """The class labels, in the order of the columns of `predict_proba`."""
         classes = self._classes()
         return np.array(classes, dtype=None if {*map(type, classes)} in ({int}, {float}, {bool}) else object)
 
     def predict(self, X: Any, *, columns: Columns | None = None) -> np.ndarray:
-        """Each row's label. Where rows have several: their list, or a row of 0 and 1 if they were given so."""
+        """Predict the label of each row.
+
+        Args:
+            X: the input rows, as texts, a table, a file name or any other source of data.
+            columns: the column that holds each field, if that is not clear from the column names.
+
+        Returns:
+            An array with one label for each row. A multi-label classifier gives each row a list of labels, or returns a
+            `[rows, classes]` matrix of 0 and 1 if it was trained on such a matrix.
+
+        Example:
+            `classifier.predict(["A fine film.", "Dull."])`
+        """
         probabilities, sets = self.predict_proba(X, columns=columns), self._sets()
         if sets is None:
             return self.classes_[probabilities.argmax(axis=1)]
@@ -124,7 +170,19 @@ class PromptClassifier(ClassifierMixin, Estimator):
         return np.fromiter((list(compress(classes, row)) for row in chosen), object, len(chosen))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy. A row with several labels is right if all of them are."""
+        """Compute the accuracy on labelled rows.
+
+        Args:
+            X: the input rows, as texts, a table, a file name or any other source of data.
+            y: the true label of each row.
+            sample_weight: the weight of each row. By default, all rows count equally.
+
+        Returns:
+            The accuracy, from 0 to 1. A multi-label row is correct only if its whole set of labels is.
+
+        Example:
+            `classifier.score(texts, labels)`
+        """
         data, sets, classes = self._open_new(X, None, y, labelled=True), self._sets(), self._classes()
         right, numbers = [], []
         for items, probabilities in self._probabilities(data):
@@ -138,7 +196,18 @@ class PromptClassifier(ClassifierMixin, Estimator):
         return float(np.average(right, weights=sample_weight))
 
     def predict_proba(self, X: Any, *, columns: Columns | None = None) -> np.ndarray:
-        """`[rows, classes]` probabilities, in the order of `classes_`."""
+        """Predict the class probabilities of each row.
+
+        Args:
+            X: the input rows, as texts, a table, a file name or any other source of data.
+            columns: the column that holds each field, if that is not clear from the column names.
+
+        Returns:
+            A `[rows, classes]` array, with columns in the order of `classes_`.
+
+        Example:
+            `classifier.predict_proba(["A fine film."])`
+        """
         if is_empty(X):
             return np.zeros((0, len(self._classes())))
         return np.concatenate([shares for _, shares in self._probabilities(self._open_new(X, columns))])
@@ -153,11 +222,23 @@ class PromptClassifier(ClassifierMixin, Estimator):
         min_confidence: float = 0.0,
         overwrite: bool = False,
     ) -> None:
-        """Stream each row of `X` with its prediction to `out`, or as JSON Lines to standard output.
+        """Write each row of `X` to a file, with its prediction and class probabilities.
 
-        `top_k` adds the likeliest labels in order. The prediction is left empty where the likeliest label's
-        probability is below `min_confidence`; where rows have several labels, it lists those that reach it.
-        `overwrite` lets `out` replace any file but the input.
+        Args:
+            X: the input rows, as texts, a table, a file name or any other source of data.
+            out: a .jsonl, .csv, .tsv, .parquet or .xlsx file. By default, JSON Lines go to standard output.
+            columns: the column that holds each field, if that is not clear from the column names.
+            top_k: also list this number of the most likely labels, in order.
+            min_confidence: leave the prediction empty if the top label's probability is below this value. A multi-label
+                classifier lists the labels that reach this value.
+            overwrite: let `out` replace any file except the input. Otherwise only an unedited earlier output is
+                replaced.
+
+        Returns:
+            None. The results are written in chunks, as they are computed.
+
+        Example:
+            `classifier.predict_file("reviews.csv", "predictions.csv", top_k=3)`
         """
         check_count("top_k", top_k, 0)
         if not 0 <= min_confidence <= 1:
@@ -171,15 +252,30 @@ class PromptClassifier(ClassifierMixin, Estimator):
                 _decision(shares, classes, sets, min_confidence), shares, [classes[at] for at in ranked[:top_k]]
             )
 
-        chunks = (list(zip(items, map(decide, own.tolist()), strict=True)) for items, own in self._probabilities(data))
+        chunks = (
+            list(zip(items, map(decide, probabilities.tolist()), strict=True))
+            for items, probabilities in self._probabilities(data)
+        )
         self._write(self._predictor(data.fields), writer, chunks)
 
     def evaluate(
         self, X: Any, y: Any = None, *, columns: Columns | None = None, mistakes: int = 10, plot: PathLike | None = None
     ) -> dict[str, Any]:
-        """Overall and per-class metrics, the confusion matrix, and the most confident `mistakes`.
+        """Evaluate the classifier on labelled rows.
 
-        `plot` names a PNG, SVG or PDF file to draw the confusion matrix in.
+        Args:
+            X: the input rows, as texts, a table, a file name or any other source of data.
+            y: the true label of each row. By default, the labels are read from a column of `X`.
+            columns: the column that holds each field and the label, if that is not clear from the column names.
+            mistakes: the number of most confident mistakes to list.
+            plot: a PNG, SVG or PDF file to draw the confusion matrix in.
+
+        Returns:
+            A dictionary of overall metrics such as `accuracy`, the `per_class` metrics, the `confusion` matrix (unless
+            rows have several labels) and the `mistakes`.
+
+        Example:
+            `classifier.evaluate("test.csv")["accuracy"]`
         """
         check_count("mistakes", mistakes, 0)
         if (sets := self._sets()) and plot is not None:
@@ -201,7 +297,7 @@ class PromptClassifier(ClassifierMixin, Estimator):
         )
         if members := predictor.describe_members():
             report["members"] = [
-                own | {"score": count / data.size} for own, count in zip(members, right.tolist(), strict=True)
+                member | {"score": count / data.size} for member, count in zip(members, right.tolist(), strict=True)
             ]
         if picture is not None and self._predictor(data.fields).placement.writes_files:
             evaluation.plot_confusion(report["confusion"], picture)
@@ -210,9 +306,20 @@ class PromptClassifier(ClassifierMixin, Estimator):
     def inspect(
         self, X: Any, *, columns: Columns | None = None, rows: int = 5, top_words: int = 5
     ) -> list[dict[str, Any]]:
-        """For the first `rows`: the prompt as tokens, what was cut to fit, and the model's top words at each mask.
+        """Show what the model sees and predicts for the first few rows.
 
-        With "retrieval", the nearest stored examples too.
+        Args:
+            X: the input rows, as texts, a table, a file name or any other source of data.
+            columns: the column that holds each field, if that is not clear from the column names.
+            rows: the number of rows to inspect.
+            top_words: the number of words to list at each mask, and the maximum number of neighbours to list.
+
+        Returns:
+            A dictionary for each row, with the prompt and its tokens, the text that was truncated, the most likely
+            words at each mask, and the prediction. With "retrieval", it also lists the nearest stored examples.
+
+        Example:
+            `classifier.inspect(["A fine film."])[0]["top_words"]`
         """
         check_count("rows", rows, 1, 1000)
         check_count("top_words", top_words, 1)
@@ -233,17 +340,36 @@ class PromptClassifier(ClassifierMixin, Estimator):
         return reports
 
     def warm_up(self) -> Self:
-        """Compile every shape that a single row can have. An ensemble's or demonstrations' rows have a few more."""
+        """Compile the model for every length that a single row can have, so that later predictions start quickly.
+
+        With an ensemble or demonstrations, a few more shapes may still be compiled later.
+
+        Returns:
+            This classifier.
+
+        Example:
+            `classifier = PromptClassifier.load("model/").warm_up()`
+        """
         model = self._predictor(self._fields() or ("text",))
         longest = max((member.task.max_length for member in local_models(model)), default=0)
         lengths = np.unique(np.geomspace(1, longest, 1 + math.ceil(math.log(longest, 1.25))).round()) if longest else ()
-        for number, length in enumerate(lengths):  # texts that opened alike would be taken to share a prefix
+        for number, length in enumerate(lengths):  # the first word alternates, to avoid a shared prefix
             text = ("one", "two")[number % 2] + " the" * int(length - 1)
             model.logits([dict.fromkeys(model.fields, "the") | {model.fields[0]: text}])
         return self
 
     def export(self, folder: PathLike) -> None:
-        """Write the whole tuned model as a folder for PyTorch's transformers, with a script that runs it."""
+        """Export the whole fine-tuned model for PyTorch's transformers, with a script that runs it.
+
+        Args:
+            folder: a new or empty folder.
+
+        Returns:
+            None.
+
+        Example:
+            `classifier.export("exported/")`
+        """
         export(self._to_save(), Path(os.path.expanduser(folder)))
 
     def as_function(self) -> tuple[Callable[..., Array], Params]:
@@ -270,6 +396,9 @@ class PromptClassifier(ClassifierMixin, Estimator):
 
         Returns:
             An array, or a tuple of arrays, with one leading entry for each row.
+
+        Example:
+            `inputs = classifier.encode(["A fine film."])`
         """
         data = self._open_new(X, columns)
         return self._predictor(data.fields).as_function().encode([item.fields for item in data.items()])
@@ -278,7 +407,7 @@ class PromptClassifier(ClassifierMixin, Estimator):
         """Return a copy of this classifier that uses parameters which you have trained yourself.
 
         Args:
-            params: those of `as_function` or of `models.load`, after your training, or a trained `Transformer`.
+            params: the parameters from `as_function` or `models.load` after your training, or a trained `Transformer`.
 
         Returns:
             A fitted classifier, which can be evaluated, saved and exported. This one is not changed.
@@ -324,7 +453,7 @@ class PromptClassifier(ClassifierMixin, Estimator):
         return self.predictor_.task.sets if hasattr(self, "predictor_") else None
 
     def _predictor(self, fields: Sequence[str]) -> Predictor:
-        """The trained learner, or else a zero-shot one, which is kept until the options change."""
+        """Return the fitted predictor, or else a zero-shot predictor, which is cached until the options change."""
 
         def zero_shot() -> Predictor:
             strategy = choose_strategy(options := self._options(), labelled=False)
@@ -363,13 +492,17 @@ class PromptClassifier(ClassifierMixin, Estimator):
         return Dataset(table, fields, columns=without_flags(table, given["columns"]), remembered=given["remembered"])
 
     def _open_new(self, source: Any, columns: Columns | None, labels: Any = None, labelled: bool = False) -> Dataset:
+        """Open data for prediction or evaluation, reusing the column names from training."""
         classes, sets, remembered = self._classes(), self._sets(), getattr(self, "columns_", {})
         return self._open(source, self._fields(), labels, labelled, columns, remembered, "test", bool(sets), classes)
 
     def _probabilities(
         self, data: Dataset, tally: Callable[[list[Item], np.ndarray], None] | None = None
     ) -> Iterator[tuple[list[Item], np.ndarray]]:
-        """`tally` is shown an ensemble's members' logits."""
+        """Yield each chunk of rows with its probabilities.
+
+        For an ensemble, `tally` is called with each chunk and the logits of every member.
+        """
         model = self._predictor(data.fields)
         counts = Coverage(model)
         with progress_bar(self.verbose, "Predicting", data.size * model.prompts_per_row(), "prompt") as bar:
@@ -383,6 +516,7 @@ class PromptClassifier(ClassifierMixin, Estimator):
 
 
 def _decision(shares: Any, classes: Sequence[Label], sets: SetRule | None, least: float = 0.0) -> Any:
+    """Return the predicted label, or None if its probability is below `least`. With `sets`, return a list of labels."""
     if sets:
         return list(compress(classes, sets.chosen(np.array([shares]), least)[0]))
     best = max(range(len(classes)), key=shares.__getitem__)

@@ -28,10 +28,21 @@ from jaxprompt.strategies.runtime import Runtime
 
 
 class PromptGenerator(GeneratorOptions, Estimator):
-    """A generative model under one or more templates. `Options` and `Writing` describe its parameters.
+    """A text generator made from a generative language model and one or more templates.
 
-    It writes and scores at once, zero-shot. It takes data as `PromptClassifier` does, with a `target` in place of
-    a label. A target may be a list of references.
+    It can generate and score text zero-shot, without `fit`. It accepts the same sources of data as `PromptClassifier`,
+    with a `target` instead of a label. A target may be a list of references.
+
+    Args:
+        model: a generative model's Hugging Face name or folder.
+        template: the prompt template, or a list of templates.
+        **options: the other fields of `jaxprompt.options.Options`, and the decoding options of `Writing`.
+
+    Returns:
+        An unfitted generator.
+
+    Example:
+        `PromptGenerator().fit(articles, summaries).generate(new_articles)`
     """
 
     _kind = "generator"
@@ -39,13 +50,24 @@ class PromptGenerator(GeneratorOptions, Estimator):
     def fit(
         self, X: Any, y: Any = None, *, dev: Any = None, unlabeled: Any = None, columns: Columns | None = None
     ) -> Self:
-        """Train from the backbone. Without `y`, the targets are a column of `X`. Each reference is an example.
+        """Fine-tune the generator, always starting from the pretrained backbone.
 
-        `dev` is `(texts, targets)`, or data with a target column. The checkpoint of lowest loss on it is kept.
-        `unlabeled` inputs are for the method "genpet".
+        Args:
+            X: the input rows, as texts, a table, a file name or any other source of data.
+            y: the target of each row. By default, the targets are read from a column of `X`. If a target is a list,
+                each reference becomes one training example.
+            dev: `(texts, targets)`, or rows with a target column. The checkpoint with the lowest loss on them is kept.
+            unlabeled: inputs without targets, for the method "genpet".
+            columns: the column that holds each field and the target, if that is not clear from the column names.
+
+        Returns:
+            This generator, fitted.
+
+        Example:
+            `generator.fit(["name[Aromi], area[riverside]"], ["Aromi is by the river."])`
         """
         if X is None:
-            raise JaxpromptError("A generator is fitted on rows with targets. With none, it needs no fit.")
+            raise JaxpromptError("A generator needs rows with targets to fit. To generate zero-shot, do not fit it.")
         generator = generation.new_generator(self._options())
         data = self._open(X, generator, True, y, columns, {}, "train")
         for item in (items := data.items()):
@@ -71,7 +93,18 @@ class PromptGenerator(GeneratorOptions, Estimator):
         return self._fitted(kept, self.get_params(deep=False) | student, known)
 
     def generate(self, X: Any, *, columns: Columns | None = None) -> list[str]:
-        """A text for each row."""
+        """Generate a text for each row. `predict` is another name for this method.
+
+        Args:
+            X: the input rows, as texts, a table, a file name or any other source of data.
+            columns: the column that holds each field, if that is not clear from the column names.
+
+        Returns:
+            A list with one generated text for each row.
+
+        Example:
+            `generator.generate(["name[Aromi], area[riverside]"])`
+        """
         if is_empty(X):
             return []
         return [text for chunk in self._written(self._open_new(X, columns)) for _, text in chunk]
@@ -81,24 +114,62 @@ class PromptGenerator(GeneratorOptions, Estimator):
     def generate_file(
         self, X: Any, out: PathLike | None = None, *, columns: Columns | None = None, overwrite: bool = False
     ) -> None:
-        """Stream each row of `X` with its `generation` to `out`, or as JSON Lines to standard output."""
+        """Write each row of `X` to a file, with its generated text in the column `generation`.
+
+        Args:
+            X: the input rows, as texts, a table, a file name or any other source of data.
+            out: a .jsonl, .csv, .tsv, .parquet or .xlsx file. By default, JSON Lines go to standard output.
+            columns: the column that holds each field, if that is not clear from the column names.
+            overwrite: let `out` replace any file except the input. Otherwise only an unedited earlier output is
+                replaced.
+
+        Returns:
+            None. The results are written in chunks, as they are computed.
+
+        Example:
+            `generator.generate_file("articles.csv", "summaries.csv")`
+        """
         data = self._open_new(X, columns)
         self._write(self._generator(), Writer(out, data, Results("generation", ""), overwrite), self._written(data))
 
     def evaluate(self, X: Any, y: Any = None, *, columns: Columns | None = None) -> dict[str, Any]:
-        """Mean ROUGE over the `n` distinct inputs. Rows with one input are several references for it."""
+        """Generate a text for each distinct input, and compare it with the targets by ROUGE.
+
+        Args:
+            X: the input rows. The targets of rows with the same input count as several references for that input.
+            y: the target of each row. By default, the targets are read from a column of `X`.
+            columns: the column that holds each field and the target, if that is not clear from the column names.
+
+        Returns:
+            A dictionary of the mean `rouge1`, `rouge2` and `rougeL`, and `n`, the number of distinct inputs.
+
+        Example:
+            `generator.evaluate("test.csv")["rougeL"]`
+        """
         data, references = self._open_new(X, columns, y, wanted=True), dict[tuple[str, ...], list[str]]()
         for item in data.items():
             references.setdefault(tuple(item.fields.values()), []).extend(item.label)
         rows = [dict(zip(data.fields, key, strict=True)) for key in references]
         with generation.writing(self._generator(), self._writing_options(), len(rows)) as write:
             scores = list(map(rouge, write(rows), references.values()))
-        return {"n": len(scores)} | {name: float(np.mean([own[name] for own in scores])) for name in scores[0]}
+        return {"n": len(scores)} | {
+            name: float(np.mean([row_scores[name] for row_scores in scores])) for name in scores[0]
+        }
 
     def score(self, X: Any, y: Any = None, *, columns: Columns | None = None, **settings: Any) -> np.ndarray:
-        """Each row's BARTScore: its target's mean token log-probability, averaged over the templates.
+        """Compute each row's BARTScore: the mean log-probability of the target's tokens, averaged over the templates.
 
-        `settings` are those of `jaxprompt.options.Scoring`.
+        Args:
+            X: the input rows, as texts, a table, a file name or any other source of data.
+            y: the target of each row. By default, the targets are read from a column of `X`.
+            columns: the column that holds each field and the target, if that is not clear from the column names.
+            **settings: the fields of `jaxprompt.options.Scoring`, such as `direction`.
+
+        Returns:
+            An array with one score for each row. Higher is better.
+
+        Example:
+            `generator.score(articles, summaries, direction="both")`
         """
         if is_empty(X):
             return np.zeros(0)
@@ -114,7 +185,22 @@ class PromptGenerator(GeneratorOptions, Estimator):
         overwrite: bool = False,
         **settings: Any,
     ) -> None:
-        """Stream each row of `X` with its `bartscore` to `out`, or as JSON Lines to standard output."""
+        """Write each row of `X` to a file, with its BARTScore in the column `bartscore`.
+
+        Args:
+            X: the input rows, with a target column.
+            out: a .jsonl, .csv, .tsv, .parquet or .xlsx file. By default, JSON Lines go to standard output.
+            columns: the column that holds each field and the target, if that is not clear from the column names.
+            overwrite: let `out` replace any file except the input. Otherwise only an unedited earlier output is
+                replaced.
+            **settings: the fields of `jaxprompt.options.Scoring`, such as `direction`.
+
+        Returns:
+            None. The results are written in chunks, as they are computed.
+
+        Example:
+            `generator.score_file("summaries.csv", "scores.csv")`
+        """
         data = self._open_new(X, columns, wanted=True)
         self._write(
             self._generator(),
@@ -123,11 +209,10 @@ class PromptGenerator(GeneratorOptions, Estimator):
         )
 
     def expected_names(self, columns: Columns | None = None) -> list[str]:
-        """The column names that mark a file's header, for the `expect` of `jaxprompt.data.read`."""
         return [*super().expected_names(columns), *names.SOURCES, *names.TARGETS]
 
     def _generator(self) -> TextGenerator:
-        """The trained one, or else a zero-shot one, which is kept until the options change."""
+        """Return the fitted generator, or else a zero-shot generator, which is cached until the options change."""
         options = self._options(seed=0, verbose=False)
 
         def zero_shot() -> TextGenerator:
@@ -145,7 +230,7 @@ class PromptGenerator(GeneratorOptions, Estimator):
         return GeneratorOptions(**self.get_params(deep=False))
 
     def _options_to_save(self) -> dict[str, Any]:
-        """The way of writing can change after a fit."""
+        """Return the options to save, with the current decoding options, since those can be changed after `fit`."""
         return super()._options_to_save() | {field.name: getattr(self, field.name) for field in fields(Writing)}
 
     def _to_save(self) -> Predictor:
@@ -178,7 +263,7 @@ class PromptGenerator(GeneratorOptions, Estimator):
             len(generator.template_encoders) * (len(settings.phrases) or 1) * (2 if settings.direction == "both" else 1)
         )
         total, coverage = 0, Coverage(generator)
-        for item in data:  # so that a text which is too long costs no work
+        for item in data:  # check every length first, so that a text that is too long fails before any work
             total += each_pair * len(item.label)
             _require_room(generator, data, item, settings.direction)
         with progress_bar(self.verbose, "Scoring", total, "prompt") as bar:
@@ -188,12 +273,14 @@ class PromptGenerator(GeneratorOptions, Estimator):
                 scores = bartscore(generator, pairs, settings.direction, settings.phrases, bar.update)
                 each = np.split(scores, np.cumsum(counts)[:-1])
                 yield [
-                    (item, float(getattr(own, settings.references)())) for item, own in zip(items, each, strict=True)
+                    (item, float(getattr(row_scores, settings.references)()))
+                    for item, row_scores in zip(items, each, strict=True)
                 ]
         coverage.report(self.verbose)
 
 
 def _require_room(generator: TextGenerator, data: TextPairs, item: Item, direction: str) -> None:
+    """Raise an error that names the row if a text to be scored is too long for the model."""
     scored = [*item.label * (direction != "backward"), *[*item.fields.values()] * (direction != "forward")]
     # A token is at least a byte, so only long texts need tokenising.
     long = [text for text in scored if 2 * len(text.encode(errors="replace")) > generator.source.config.max_length]
@@ -205,4 +292,5 @@ def _require_room(generator: TextGenerator, data: TextPairs, item: Item, directi
 
 
 def _pairs(items: Sequence[Item]) -> Pairs:
+    """Return one (input, target) pair for each reference of each row."""
     return Pairs([item.fields for item in items for _ in item.label], [text for item in items for text in item.label])

@@ -1,4 +1,4 @@
-"""Classifying the relation between two entities, or the type of one."""
+"""Estimators that classify the relation between two entities, or the type of one entity."""
 
 import re
 from collections.abc import Sequence
@@ -30,7 +30,10 @@ _COMPOSED = f"{{text}} the {{mask}} {_SUBJECT} {{mask}} {{mask}} {{mask}} the {{
 
 
 def options_for(kind: str, options: Options) -> Options:
-    """With that kind's default method and template, and with `{text}` spelled out as the pieces of the sentence."""
+    """Return `options` with the default method and template for `kind`, which is "relation" or "typing".
+
+    `{text}` in a template is expanded into the fields that the sentence is split into around its entities.
+    """
     method = compose(options.method or ("knowprompt" if kind == "relation" else "cloze"))
     words_from = method.filling(WORDS_SLOT)
     for part in method.parts:
@@ -61,11 +64,25 @@ class _MentionClassifier(PromptClassifier):
     _annotated = True
 
     def evaluate(self, X: Any, y: Any = None, **settings: Any) -> dict[str, Any]:
-        """As a classifier's, with the micro-averaged `f1`. That of relations leaves out the class for no relation."""
+        """Evaluate the classifier on labelled rows, adding the micro-averaged F1.
+
+        Args:
+            X: the sentences and their entities.
+            y: the true label of each row. By default, the labels are read from a column of `X`.
+            **settings: `columns`, `mistakes` and `plot`, as for `PromptClassifier.evaluate`.
+
+        Returns:
+            The dictionary of `PromptClassifier.evaluate`, with the micro-averaged F1 as `f1`. For relations, that score
+            leaves out the class that means "no relation".
+
+        Example:
+            `extractor.evaluate("test.jsonl")["f1"]`
+        """
         report = super().evaluate(X, y, **settings)
         return report | {"f1": report["micro_f1"]}
 
     def export(self, folder: PathLike) -> None:
+        """Raise an error, because only a text classifier can be exported."""
         raise JaxpromptError("Only a text classifier can be exported.")
 
     def expected_names(self, columns: Columns | None = None) -> list[str]:
@@ -81,12 +98,38 @@ class _MentionClassifier(PromptClassifier):
 
 
 class RelationExtractor(_MentionClassifier):
-    """A `PromptClassifier` for the relation between two entities of a sentence. docs/entities.md has the formats."""
+    """A `PromptClassifier` for the relation between two entities in a sentence.
+
+    docs/entities.md describes the data formats.
+
+    Args:
+        **options: the parameters of `PromptClassifier`. The default method is "knowprompt", and a template can use
+            `{text}`, `{subject}` and `{object}`.
+
+    Returns:
+        An unfitted relation extractor.
+
+    Example:
+        `RelationExtractor().fit("train.jsonl").predict("test.jsonl")`
+    """
 
     _kind = "relation"
 
 
 class EntityTyper(_MentionClassifier):
-    """A `PromptClassifier` for the type of one entity in a sentence. docs/entities.md has the formats."""
+    """A `PromptClassifier` for the type of one entity in a sentence.
+
+    docs/entities.md describes the data formats.
+
+    Args:
+        **options: the parameters of `PromptClassifier`. The default method is "cloze", and a template can use `{text}`
+            and `{entity}`.
+
+    Returns:
+        An unfitted entity typer.
+
+    Example:
+        `EntityTyper().fit("train.jsonl").predict("test.jsonl")`
+    """
 
     _kind = "typing"

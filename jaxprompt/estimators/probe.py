@@ -1,4 +1,4 @@
-"""The probe for facts that a masked language model knows."""
+"""The estimator that probes a masked language model for facts."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -31,12 +31,39 @@ _NOT_TAKEN = ("words", "views", *TRAINING_OPTIONS, "endpoint", "probabilities")
 
 
 class FactProbe(Estimator):
-    """Completes facts with a frozen model. docs/facts.md describes its templates and rules."""
+    """Completes facts with a frozen masked language model, as in LAMA. It works without `fit`.
+
+    docs/facts.md describes the data, the templates and the rules for weighting several templates.
+
+    Args:
+        model: a masked language model's Hugging Face name or folder.
+        template: a template with `[X]` and `[Y]`, a list or file of them, or a dictionary of them by relation.
+        **options: other fields of `jaxprompt.options.Options`, such as `method="ensemble:rule=top-k"`. Training options
+            are not accepted.
+
+    Returns:
+        An unfitted probe.
+
+    Example:
+        `FactProbe(template="[X] was born in [Y] .").predict(["Dante"])`
+    """
 
     _kind = "probe"
 
     def fit(self, X: Any, y: Any = None, *, columns: Columns | None = None) -> Self:
-        """Weigh each relation's prompts on known facts. The model itself is not trained."""
+        """Learn the weights of each relation's templates from known facts. The language model is not trained.
+
+        Args:
+            X: the facts, each with a `subject` and optionally a `relation`.
+            y: the object of each fact. By default, the objects are read from a column of `X`.
+            columns: the columns of the subject, relation and object, if they are not clear from their names.
+
+        Returns:
+            This probe, fitted.
+
+        Example:
+            `FactProbe(template="mined.jsonl").fit("known.jsonl").weights_`
+        """
         ranker, data = self._new_ranker(labelled=True), self._open(X, y, True, columns, "train")
         usable = self._usable(ranker, data)
         with progress_bar(self.verbose, "Probing", len(usable), "fact") as bar:
@@ -47,14 +74,25 @@ class FactProbe(Estimator):
 
     @property
     def weights_(self) -> dict[str, dict[str, float]]:
-        """By relation, each template's weight."""
+        """The weight of each template, as `{relation: {template: weight}}`."""
         ranker = self._ranker()
         return {
-            name: dict(zip(own, ranker.weights(name).tolist(), strict=True)) for name, own in ranker.prompts.items()
+            name: dict(zip(texts, ranker.weights(name).tolist(), strict=True)) for name, texts in ranker.prompts.items()
         }
 
     def predict(self, X: Any, *, columns: Columns | None = None) -> list[str]:
-        """Each row's likeliest object."""
+        """Predict the object of each fact.
+
+        Args:
+            X: the subjects, or rows with a `subject` and a `relation`.
+            columns: the column that holds each field, if that is not clear from the column names.
+
+        Returns:
+            A list with the most likely object of each row.
+
+        Example:
+            `probe.predict(["Dante"])`
+        """
         chunks = () if is_empty(X) else self._top(self._open(X, None, False, columns, "test"), 1)
         return [next(iter(top)) for chunk in chunks for _, top in chunk]
 
@@ -67,7 +105,22 @@ class FactProbe(Estimator):
         top_k: int = 5,
         overwrite: bool = False,
     ) -> None:
-        """Stream each row of `X` with its `prediction`, and the `top_k` likeliest objects, to `out`."""
+        """Write each row of `X` to a file, with its `prediction` and its most likely objects.
+
+        Args:
+            X: the subjects, or rows with a `subject` and a `relation`.
+            out: a .jsonl, .csv, .tsv, .parquet or .xlsx file. By default, JSON Lines go to standard output.
+            columns: the column that holds each field, if that is not clear from the column names.
+            top_k: the number of most likely objects to list.
+            overwrite: let `out` replace any file except the input. Otherwise only an unedited earlier output is
+                replaced.
+
+        Returns:
+            None. The results are written in chunks, as they are computed.
+
+        Example:
+            `probe.predict_file("people.csv", "birthplaces.csv", top_k=3)`
+        """
         check_count("top_k", top_k, 1, 1000)
         data = self._open(X, None, False, columns, "test")
         self._write(self._ranker(), Writer(out, data, Ranking(), overwrite), self._top(data, top_k))
@@ -75,7 +128,23 @@ class FactProbe(Estimator):
     def evaluate(
         self, X: Any, y: Any = None, *, columns: Columns | None = None, cutoffs: Sequence[int] = (1, 10, 100)
     ) -> dict[str, Any]:
-        """P@k for each relation, and its mean over them. A subject's other true objects do not count against it."""
+        """Compute the precision at k on known facts.
+
+        When an object is ranked, the other true objects of the same subject and relation are ignored.
+
+        Args:
+            X: the facts, each with a `subject` and optionally a `relation`.
+            y: the object of each fact. By default, the objects are read from a column of `X`.
+            columns: the columns of the subject, relation and object, if they are not clear from their names.
+            cutoffs: the values of k.
+
+        Returns:
+            A dictionary with the scores `per_relation`, and their means over the relations as `p_at_1` and so on.
+            `left_out` counts the facts that were skipped because their object is not one word of the vocabulary.
+
+        Example:
+            `probe.evaluate("facts.jsonl")["p_at_1"]`
+        """
         ranker, data, ranks = self._ranker(), self._open(X, y, True, columns, "test"), dict[str, list[int]]()
         usable = self._usable(ranker, data)
         with progress_bar(self.verbose, "Probing", len(usable), "fact") as bar:
@@ -102,14 +171,14 @@ class FactProbe(Estimator):
         method = compose(options.method or ("ensemble:rule=learned,form=mixture" if labelled else "ensemble"))
         settings = method.find(EnsembleRule)
         if settings is None or method.parts != (Cloze(), settings) or settings.rule not in _RULES:
-            raise JaxpromptError(f"A probe's method is ensemble:rule=RULE, with one of {', '.join(_RULES)}.")
+            raise JaxpromptError(f"A probe's method must be ensemble:rule=RULE, with RULE among {', '.join(_RULES)}.")
         if not any(prompts.values()):
-            raise JaxpromptError("There are no templates in what was given as template.")
+            raise JaxpromptError("The option template contains no templates. Give at least one.")
         if ANY_RELATION in prompts and len(prompts) > 1:
             raise JaxpromptError("Some templates name their relation and some do not. Add a column 'relation' to all.")
         settings = settings.settled(FitContext(labelled, True, False))
-        templates = [parse_template(text) for own in prompts.values() for text in own]
-        for template in (own for own in templates if own.fields != ("subject",) or own.soft):
+        templates = [parse_template(text) for texts in prompts.values() for text in texts]
+        for template in (parsed for parsed in templates if parsed.fields != ("subject",) or parsed.soft):
             raise JaxpromptError(f"The template {template.text!r} may have only {{subject}} and {{mask}}.")
         source, max_length = planning.find_backbone(options)
         task = Task(compose([settings]), templates[0], (), None, max_length, int(options.seed))
@@ -136,6 +205,7 @@ class FactProbe(Estimator):
         return self._announced(Facts(table, labelled=labelled, labels=labels, columns=columns, remembered=remembered))
 
     def _usable(self, ranker: FactRanker, data: Facts) -> list[Item]:
+        """Return the facts whose object is a single word of the model's vocabulary."""
         usable = [item for item in data.items() if ranker.column(str(item.label)) is not None]
         if not usable:
             raise JaxpromptError(f"No object in {data.table.name} is one word of this model's vocabulary.")
@@ -151,27 +221,28 @@ class FactProbe(Estimator):
         for item in items:
             relation = item.fields.get("relation", "").strip() or only
             if relation is None:
-                raise data.table.fault(item.number, "the templates are of several relations. Add a column 'relation'.")
+                raise data.table.fault(item.number, "the templates cover several relations. Add a column 'relation'.")
             if relation not in ranker.prompts and (only != ANY_RELATION or set(groups) - {relation}):
-                cure = "Give each relation its own." if only == ANY_RELATION else suggest(relation, ranker.prompts)
+                cure = "Add one for each relation." if only == ANY_RELATION else suggest(relation, ranker.prompts)
                 raise data.table.fault(item.number, f"the relation {relation!r} has no template. {cure}")
             groups.setdefault(str(relation), []).append(item)
         return groups
 
     @staticmethod
     def _prompts_key(ranker: FactRanker, relation: str) -> str:
-        """Templates that name no relation serve a file that has only one."""
+        """Return the key of a relation's templates. Templates that name no relation apply to any one relation."""
         return relation if relation in ranker.prompts else ANY_RELATION
 
     def _top(self, data: Facts, count: int) -> Iterator[list[tuple[Item, dict[str, float]]]]:
+        """Yield chunks of rows, each row with its `count` most likely objects and their probabilities."""
         ranker = self._ranker()
         words = list(ranker.candidates)
         with progress_bar(self.verbose, "Probing", data.size, "fact") as bar:
             for items in data.chunks():
                 found = {}
-                for relation, own in self._by_relation(ranker, data, items).items():
-                    scored = ranker.ranked(self._prompts_key(ranker, relation), _subjects(own), bar.update)
-                    for item, scores in zip(own, scored, strict=True):
+                for relation, facts in self._by_relation(ranker, data, items).items():
+                    scored = ranker.ranked(self._prompts_key(ranker, relation), _subjects(facts), bar.update)
+                    for item, scores in zip(facts, scored, strict=True):
                         best = np.argsort(-scores)[:count].tolist()
                         found[id(item)] = {words[at]: float(np.exp(scores[at])) for at in best}
                 yield [(item, found[id(item)]) for item in items]

@@ -1,4 +1,4 @@
-"""Reading the arguments of a classifier's `fit` into the data that a strategy learns from."""
+"""Converts the arguments of a classifier's `fit` into the `TrainingData` that a strategy learns from."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ from jaxprompt.strategies.training_data import TrainingData, classes_to_learn, l
 
 
 class Given(NamedTuple):
-    """`fit`'s arguments, and the way to open them."""
+    """The arguments of `fit`, with the estimator's kind and its function for opening a source of data."""
 
     open: Callable[..., Dataset]
     kind: str
@@ -37,7 +37,7 @@ class Given(NamedTuple):
 
 
 def read_training_data(options: Options, given: Given) -> tuple[Strategy, TrainingData]:
-    """Choose the strategy, check that it takes what was given, and read it all."""
+    """Choose the strategy, check that it accepts the given kinds of data, and return it with the data."""
     labelled = given.X is not None
     if not labelled and (given.y is not None or given.dev is not None or given.unlabeled is None):
         raise JaxpromptError("Give labelled rows or, for a method that learns from them, unlabelled texts alone.")
@@ -49,7 +49,9 @@ def read_training_data(options: Options, given: Given) -> tuple[Strategy, Traini
     elif words := prompting.given_words(options):
         data = TrainingData(prompting.given_fields(options) or (), list(words), words, {}, None, None)
     else:
-        raise JaxpromptError("With no labels, words must give each class a label word.")
+        raise JaxpromptError(
+            "There are no labelled rows, so give each class a label word with --words (in Python, words=)."
+        )
     if given.unlabeled is not None and _takes_unlabelled(strategy, options, labelled):
         texts = given.open(given.unlabeled, data.fields or None, None, False, given.columns, data.columns, "train")
         rows = [*data.unlabelled, *(item.fields for item in texts.items())]
@@ -60,6 +62,7 @@ def read_training_data(options: Options, given: Given) -> tuple[Strategy, Traini
 
 
 def _takes_unlabelled(strategy: Strategy, options: Options, labelled: bool) -> bool:
+    """Return whether the unlabelled texts will be used. If they will not, raise an error or a warning."""
     if strategy.takes_unlabelled(options, labelled):
         return True
     if not labelled:
@@ -75,7 +78,10 @@ def _takes_unlabelled(strategy: Strategy, options: Options, labelled: bool) -> b
 
 
 def _fields(options: Options, given: Given, strategy: Strategy) -> Sequence[str] | None:
-    """Return the fields to read, with any further ones that the strategy trains on. None leaves them to the data."""
+    """Return the fields to read, including any extra fields that the strategy trains on.
+
+    A result of None means that the fields are inferred from the data.
+    """
     fields = prompting.given_fields(options)
     if not strategy.training_fields:
         return fields
@@ -86,9 +92,9 @@ def _fields(options: Options, given: Given, strategy: Strategy) -> Sequence[str]
 def read_labelled(
     options: Options, given: Given, several: bool | None = False, fields: Sequence[str] | None = None
 ) -> TrainingData:
-    """Read the labelled and the dev rows.
+    """Read the labelled training rows and the dev rows.
 
-    `several` says whether a row may have several labels. None leaves that to the data.
+    `several` says whether a row may have several labels. If it is None, this is inferred from the data.
     """
     data = given.open(
         given.X, fields or prompting.given_fields(options), given.y, True, given.columns, {}, "train", several
@@ -120,8 +126,10 @@ def read_labelled(
 
 
 def _note_lone_rows(options: Options, classes: Sequence[Label], labels: np.ndarray) -> None:
+    """Print a notice if any class has only one training row."""
     lone = [classes[at] for at in np.flatnonzero(np.bincount(labels) == 1).tolist()]
     say(
         options.verbose and bool(lone),
-        f"Only one row has the label {listing(lone)}. Check its spelling, or add rows: one cannot be held out.",
+        f"Only one row has the label {listing(lone)}. Check its spelling, or add rows, "
+        "because a single row cannot be held out for validation.",
     )

@@ -1,4 +1,4 @@
-"""Looking at and editing the examples that a fitted classifier predicts with."""
+"""Viewing and editing the stored examples that a fitted classifier uses to predict."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -24,7 +24,11 @@ from jaxprompt.strategies.training_data import labelled_rows
 
 
 class Store:
-    """Each example has an id, which at first is its place among the training rows, from 1."""
+    """The stored examples of a fitted classifier, available as `classifier.store`.
+
+    Iterating yields a dictionary of `id`, `input` and `label` for each example. The id of a training example is its
+    position among the training rows, counted from 1.
+    """
 
     def __init__(self, model: Predictor, open_data: Callable[..., Dataset]) -> None:
         self._predictor, self._open = model, open_data
@@ -36,14 +40,36 @@ class Store:
         return (_entry(self._predictor, at) for at in range(len(self)))
 
     def add(self, X: Any, y: Any = None, *, columns: Columns | None = None) -> list[int]:
-        """Store more labelled rows, of the classes that the model has. Returns their ids."""
+        """Add labelled examples to the store, without retraining.
+
+        Args:
+            X: the new rows. Their labels must be among the classifier's classes.
+            y: the label of each row. By default, the labels are read from a column of `X`.
+            columns: the column that holds each field and the label, if that is not clear from the column names.
+
+        Returns:
+            The ids of the new examples.
+
+        Example:
+            `classifier.store.add(["A fine film."], ["positive"])`
+        """
         model = self._predictor
         data = labelled_rows(self._open(X, columns, y, labelled=True), model.task.classes)
         model.set_state(model.trained_params, model.remembered().plus(data, model.arrays_for(data.rows)))
         return model.remembered().ids[-len(data.rows) :].tolist()
 
     def relabel(self, labels: Mapping[int, Label]) -> None:
-        """Give each of these ids another label."""
+        """Change the labels of stored examples.
+
+        Args:
+            labels: a mapping from an example's id to its new label.
+
+        Returns:
+            None.
+
+        Example:
+            `classifier.store.relabel({12: "positive"})`
+        """
         model, memory = self._predictor, self._predictor.remembered()
         index = {label_key(label): at for at, label in enumerate(model.task.classes)}
         for label in labels.values():
@@ -54,28 +80,54 @@ class Store:
         model.set_state(model.trained_params, replace(memory, labels=changed))
 
     def remove(self, ids: int | Iterable[int]) -> None:
-        """Forget these examples. The weights keep whatever they learned from them."""
+        """Remove examples from the store. The trained weights keep whatever they learned from those examples.
+
+        Args:
+            ids: one id or several. At least one example must remain.
+
+        Returns:
+            None.
+
+        Example:
+            `classifier.store.remove([3, 12])`
+        """
         kept = np.delete(np.arange(len(self)), self._places(ids if isinstance(ids, Iterable) else [ids]))
         if not len(kept):
             raise JaxpromptError("That would empty the store. Add the new examples first.")
         self._predictor.set_state(self._predictor.trained_params, self._predictor.remembered().only(kept))
 
     def neighbours(self, X: Any, *, columns: Columns | None = None) -> list[list[dict[str, Any]]]:
-        """For each row, the stored examples that vote on it, nearest first, each with its `share` of the vote."""
+        """Find the stored examples that vote on each row's label. This needs the method "retrieval".
+
+        Args:
+            X: the input rows, as texts, a table, a file name or any other source of data.
+            columns: the column that holds each field, if that is not clear from the column names.
+
+        Returns:
+            For each row, a list of stored examples, nearest first. Each is a dictionary of its `id`, `input`, `label`
+            and `share` of the vote.
+
+        Example:
+            `classifier.store.neighbours(["A fine film."])[0]`
+        """
         if not self._predictor.task.method.filling("store"):
             raise JaxpromptError("Only the method 'retrieval' has neighbours.")
         chunks = self._open(X, columns).chunks()
         return [found for items in chunks for found in neighbours(self._predictor, [item.fields for item in items])]
 
     def _places(self, ids: Iterable[int]) -> list[int]:
-        places, wanted = {own: at for at, own in enumerate(self._predictor.remembered().ids.tolist())}, list(ids)
-        if unknown := [own for own in wanted if own not in places]:
+        """Return the index in the store of each id."""
+        places, wanted = (
+            {example_id: at for at, example_id in enumerate(self._predictor.remembered().ids.tolist())},
+            list(ids),
+        )
+        if unknown := [example_id for example_id in wanted if example_id not in places]:
             raise JaxpromptError(f"The store has no example with the id {listing(unknown)}.")
-        return [places[own] for own in wanted]
+        return [places[example_id] for example_id in wanted]
 
 
 def neighbours(model: Predictor, rows: Sequence[Row]) -> list[list[dict[str, Any]]]:
-    """In an ensemble, the first member's."""
+    """Return the nearest stored examples of each row. For an ensemble, the first member's store is searched."""
     model = local_models(model)[0]
     return [
         [_entry(model, int(at)) | {"share": share} for at, share in found.tolist()]
@@ -84,7 +136,10 @@ def neighbours(model: Predictor, rows: Sequence[Row]) -> list[list[dict[str, Any
 
 
 def _places_and_shares(network: Network, params: Params, batch: Batch) -> Array:
-    """`[B, k, 2]`. Float32 holds every place exactly, up to 16 million."""
+    """Return the index and vote share of each of the k neighbours, with shape `[B, k, 2]`.
+
+    The indices are stored as float32, which is exact up to 16 million.
+    """
     retrieval = next(plugin for plugin in network.plugins if isinstance(plugin, Retrieval))
     scores, places = retrieval.search(network, params, network.hidden(params, batch))
     return jnp.stack([places.astype(jnp.float32), jax.nn.softmax(scores)], axis=-1)

@@ -29,13 +29,38 @@ TAGGER = "facebook/bart-base"
 
 
 class EntityTagger(Estimator):
-    """Finds named entities with an encoder-decoder. `words` may rename the types. docs/ner.md has the formats."""
+    """A named-entity tagger that prompts an encoder-decoder model. docs/ner.md describes the data formats.
+
+    Args:
+        model: an encoder-decoder model's Hugging Face name or folder. The default is facebook/bart-base.
+        words: the words to use for each entity type in the prompts. By default, they come from the type's name.
+        **options: other fields of `jaxprompt.options.Options`, except `template`.
+
+    Returns:
+        An unfitted tagger.
+
+    Example:
+        `EntityTagger().fit("train.conll").predict(["Ada left Rome."])`
+    """
 
     _kind, _annotated = "ner", True
     predictor_: SpanTagger
 
     def fit(self, X: Any, y: Any = None, *, dev: Any = None, columns: Columns | None = None) -> Self:
-        """`y`, or a column of `X`, has each sentence's tags or entities. The checkpoint of lowest dev loss is kept."""
+        """Fine-tune the tagger on annotated sentences.
+
+        Args:
+            X: the sentences, as texts, lists of tokens, a table or a file name.
+            y: the tags or entities of each sentence. By default, they are read from `X`.
+            dev: `(sentences, tags)`, or annotated rows. The checkpoint with the lowest loss on them is kept.
+            columns: the column that holds each field and the label, if that is not clear from the column names.
+
+        Returns:
+            This tagger, fitted.
+
+        Example:
+            `tagger.fit([["Ada", "left", "Rome"]], [["B-person", "O", "B-location"]])`
+        """
         options = replace(self._options(), model=self.model or TAGGER, method=self.method or "spans")
         if options.template is not None:
             raise JaxpromptError("A tagger writes its own prompts. Leave out the template.")
@@ -55,7 +80,7 @@ class EntityTagger(Estimator):
 
         def pairs(data: Tagged) -> Pairs:
             items = data.items()
-            known = [[own for own in item.label if own.label in classes] for item in items]
+            known = [[entity for entity in item.label if entity.label in classes] for item in items]
             return predictor.pairs([Passage(item.fields["text"], data.words(item)) for item in items], known)
 
         require_readable(predictor, [item.fields for item in data.items()])
@@ -65,28 +90,80 @@ class EntityTagger(Estimator):
 
     @property
     def classes_(self) -> list[str]:
+        """The entity types that the tagger was trained on."""
         return list(map(spelling, self._predictor().task.classes))
 
     def predict(self, X: Any, *, columns: Columns | None = None) -> list[list[dict[str, Any]]]:
-        """Each sentence's entities: their `start` and `end` in characters, `text`, `label` and `probability`."""
+        """Find the entities in each sentence.
+
+        Args:
+            X: the sentences, as texts, lists of tokens, a table or a file name.
+            columns: the column that holds each field, if that is not clear from the column names.
+
+        Returns:
+            A list of entities for each sentence. An entity is a dictionary of its `start` and `end` (character
+            offsets), `text`, `label` and `probability`.
+
+        Example:
+            `tagger.predict(["Ada left Rome."])`
+        """
         return [] if is_empty(X) else [found for chunk in self._found(self._open_new(X, columns)) for _, found in chunk]
 
     def predict_file(
         self, X: Any, out: PathLike | None = None, *, columns: Columns | None = None, overwrite: bool = False
     ) -> None:
-        """Stream each row of `X` with its `prediction` to `out`, or as JSON Lines to standard output."""
+        """Write each row of `X` to a file, with its entities in the column `prediction`.
+
+        Args:
+            X: the sentences, as texts, lists of tokens, a table or a file name.
+            out: a .jsonl, .csv, .tsv, .parquet or .xlsx file. By default, JSON Lines go to standard output.
+            columns: the column that holds each field, if that is not clear from the column names.
+            overwrite: let `out` replace any file except the input. Otherwise only an unedited earlier output is
+                replaced.
+
+        Returns:
+            None. The results are written in chunks, as they are computed.
+
+        Example:
+            `tagger.predict_file("news.txt", "entities.jsonl")`
+        """
         data, results = self._open_new(X, columns), Results("prediction", [_described("a", Entity(0, 1, "a"), 1.0)])
         self._write(self._predictor(), Writer(out, data, results, overwrite), self._found(data))
 
     def evaluate(self, X: Any, y: Any = None, *, columns: Columns | None = None) -> dict[str, Any]:
-        """Precision, recall and F1 over whole entities, as seqeval counts them, overall and for each type."""
+        """Evaluate the tagger on annotated sentences. As in seqeval, an entity's span and type must both be right.
+
+        Args:
+            X: the sentences, as texts, lists of tokens, a table or a file name.
+            y: the true tags or entities of each sentence. By default, they are read from `X`.
+            columns: the column that holds each field and the label, if that is not clear from the column names.
+
+        Returns:
+            A dictionary of the overall `precision`, `recall`, `f1` and `macro_f1`, and the scores of each entity type
+            in `per_class`.
+
+        Example:
+            `tagger.evaluate("test.conll")["per_class"]`
+        """
         return span_metrics(
-            (item.label, [Entity(own["start"], own["end"], own["label"]) for own in found])
+            (item.label, [Entity(entity["start"], entity["end"], entity["label"]) for entity in found])
             for chunk in self._found(self._open_new(X, columns, y, labelled=True))
             for item, found in chunk
         )
 
     def score(self, X: Any, y: Any = None) -> float:
+        """Compute the entity-level F1 on annotated sentences.
+
+        Args:
+            X: the sentences, as texts, lists of tokens, a table or a file name.
+            y: the true tags or entities of each sentence. By default, they are read from `X`.
+
+        Returns:
+            The micro-averaged F1, from 0 to 1.
+
+        Example:
+            `tagger.score("test.conll")`
+        """
         return self.evaluate(X, y)["f1"]
 
     def expected_names(self, columns: Columns | None = None) -> list[str]:
@@ -118,7 +195,7 @@ class EntityTagger(Estimator):
             for items in data.chunks():
                 passages = [Passage(item.fields["text"], data.words(item)) for item in items]
                 yield [
-                    (item, [_described(item.fields["text"], *own) for own in found])
+                    (item, [_described(item.fields["text"], *scored_entity) for scored_entity in found])
                     for item, found in zip(items, self._predictor().find(passages, bar.update), strict=True)
                 ]
 

@@ -1,6 +1,6 @@
-"""Many trials from one file, and their table. docs/sweeps.md has the file's form.
+"""Runs a grid of trials from one sweep file, and reports the results. docs/sweeps.md describes the file format.
 
-Names load on first use, so that a report needs no JAX.
+The functions are imported on first use, so that making a report does not import JAX.
 """
 
 from importlib import import_module

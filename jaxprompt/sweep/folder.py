@@ -1,4 +1,4 @@
-"""A sweep's folder, on a disk or in a bucket. docs/sweeps.md has the format."""
+"""Reads and writes a sweep's folder, on a disk or in a bucket. docs/sweeps.md describes the format."""
 
 import json
 import os
@@ -21,6 +21,8 @@ _KIND = "jaxprompt sweep"
 
 
 class SweepFolder:
+    """The folder that holds a sweep's plan, results, training histories and checkpoints."""
+
     def __init__(self, place: str | os.PathLike[str]) -> None:
         name = os.fspath(place)
         self._remote = "://" in name
@@ -29,11 +31,12 @@ class SweepFolder:
         self.path = epath.Path(name if self._remote else os.path.abspath(os.path.expanduser(name)))
 
     def check_destination(self) -> None:
+        """Raise an error if a sweep cannot be written here, or would overwrite files that no sweep wrote."""
         if not self._remote:
             if os.path.lexists(self.path) and not self.path.is_dir():
                 raise JaxpromptError(f"{self.path} is a file, and a sweep needs a folder. Choose another name.")
             require_writable(Path(self.path))
-        # Another host may be writing, and always writes the plan first: so that is looked for last.
+        # Look for the plan last, because another host may be writing here, and it always writes the plan first.
         others = [name for name in (RESULTS, _TRIALS, _CHECKPOINTS) if (self.path / name).exists()]
         if (self.path / PLAN).exists():
             self.plan()
@@ -41,7 +44,7 @@ class SweepFolder:
             raise JaxpromptError(f"{self.path} has a {others[0]} that no sweep wrote. Choose another folder.")
 
     def plan(self) -> dict[str, Any]:
-        """The latest sweep that was started here."""
+        """Return the plan of the latest sweep that was started in this folder."""
         plan = self._read(self.path / PLAN)
         if plan is None or plan.get("kind") != _KIND:
             raise JaxpromptError(f"{self.path} is not a sweep's folder: it has no {PLAN} that jaxprompt wrote.")
@@ -52,23 +55,23 @@ class SweepFolder:
         return plan
 
     def begin(self, plan: dict[str, Any]) -> None:
-        """The gathered results go, since they may be of another grid. Every trial's own file stays."""
+        """Write the plan, and delete results.jsonl, which may belong to another grid. Each trial's file is kept."""
         self._write(self.path / PLAN, json.dumps({"kind": _KIND, "format": FORMAT, **plan}))
         (self.path / RESULTS).unlink(missing_ok=True)
 
     def holds(self, lines: list[dict[str, Any]]) -> bool:
-        """Whether the latest sweep here has these trials."""
+        """Return whether the latest plan in this folder has exactly the trials of `lines`."""
         self._forget_listings()
         theirs = (self._read(self.path / PLAN) or {}).get("lines", [])
         return [line["trial"] for line in theirs] == [line["trial"] for line in lines]
 
     def results(self, trials: Iterable[str]) -> dict[str, dict[str, Any]]:
-        """Of those of `trials` that have ended."""
+        """Return the saved result of each of `trials` that has ended, by trial id."""
         folder = self.path / _TRIALS
         self._forget_listings()
         present = {path.name for path in folder.iterdir()} if folder.exists() else set()
         ended = [trial for trial in dict.fromkeys(trials) if f"{trial}.json" in present]
-        with ThreadPoolExecutor(16) as pool:  # a bucket answers slowly
+        with ThreadPoolExecutor(16) as pool:  # each read from a bucket is slow
             found = pool.map(self._read, (folder / f"{trial}.json" for trial in ended))
         return {trial: result for trial, result in zip(ended, found, strict=True) if result}
 
@@ -82,13 +85,14 @@ class SweepFolder:
         return self._read(self.path / _HISTORIES / f"{trial}.json")
 
     def gather(self, lines: Iterable[dict[str, Any]]) -> None:
+        """Write all the lines to results.jsonl."""
         self._write(self.path / RESULTS, "".join(json.dumps(line) + "\n" for line in lines))
 
     def checkpoints(self, trial: str) -> epath.Path:
         return self.path / _CHECKPOINTS / trial
 
     def damaged(self, trial: str) -> epath.Path:
-        """Where a checkpoint that cannot be restored is set aside."""
+        """Return a new path to which a checkpoint can be moved if it cannot be restored."""
         return self.path / _CHECKPOINTS / f"{trial}-damaged-{secrets.token_hex(4)}"
 
     def drop_checkpoints(self, trials: set[str]) -> None:
@@ -98,19 +102,19 @@ class SweepFolder:
                 path.rmtree()
 
     def _forget_listings(self) -> None:
-        """A bucket's listings are cached, and would hide what other hosts have written."""
+        """Clear the cached listings of a bucket, which would hide files that other hosts have written."""
         if self._remote:
             fsspec_backend.fs(self.path).invalidate_cache()
 
     def _read(self, path: epath.Path) -> dict[str, Any] | None:
-        """A file that is missing or damaged counts as not written."""
+        """Return the contents of a JSON file, or None if the file is missing or damaged."""
         try:
             return dict(json.loads(path.read_bytes()))
         except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
             return None
 
     def _write(self, path: epath.Path, text: str) -> None:
-        if self._remote:  # an object appears whole or not at all
+        if self._remote:  # writes to a bucket are already atomic
             path.write_text(text)
         else:
             with replacing(Path(path)) as partial:

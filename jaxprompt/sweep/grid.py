@@ -1,4 +1,4 @@
-"""Reading a sweep file into the points of its grid."""
+"""Reads a sweep file and expands it into the points of its grid."""
 
 import json
 import math
@@ -24,27 +24,31 @@ OPTIONS = tuple(field.name for field in fields(Options) if field.name == "shard"
 _DATA_KEYS = ("task", "kind", "shots", "score_on", "test_rows", "train_rows", "metric", "dev_metric")
 _FILE_KEYS = ("train", "dev", "test", "unlabeled", "columns", "encoding", "delimiter")
 _SWEEP_KEYS = ("note", "split_seeds", "devices", "compare", "tune", "tasks")
-_LISTS = ("method", "views", "template")  # one value of these may be a list
+_LISTS = ("method", "views", "template")  # for these settings, a single value may itself be a list
 
 
 class Point(NamedTuple):
+    """One combination of settings, and the seed of the data split that it runs on."""
+
     settings: dict[str, Any]
     split_seed: int
 
 
 @dataclass(frozen=True)
 class Grid:
+    """A parsed sweep file. `compare` and `tune` list the names of the settings in those two sections."""
+
     points: list[Point]
     compare: list[str]
     tune: list[str]
     note: str | None
     devices: Any
     folder: Path
-    """What relative paths start from."""
+    """The folder that relative paths start from."""
 
 
 def read_grid(config: str | os.PathLike[str] | Mapping[str, Any]) -> Grid:
-    """`config` is a TOML file, or a dictionary of the same form."""
+    """Read the grid from a TOML file, or from a dictionary with the same structure."""
     if isinstance(config, Mapping):
         return _grid(config, Path())
     path = Path(os.path.expanduser(config))
@@ -59,7 +63,7 @@ def read_grid(config: str | os.PathLike[str] | Mapping[str, Any]) -> Grid:
 
 
 def label(key: str, value: Any) -> Any:
-    """A setting as one cell of a table."""
+    """Return a setting's value as a string or scalar that fits in one table cell."""
     if key == "method" and isinstance(value, list | tuple):
         return "+".join(label(key, part) for part in value)
     if isinstance(value, str | int | float | None):
@@ -78,7 +82,7 @@ def _grid(config: Mapping[str, Any], folder: Path) -> Grid:
     }
     note, devices = top.pop("note", None), top.pop("devices", None)
     axes = {key: _values(key, values) for key, values in (compare | tune).items()}
-    if isinstance(top.get("seed"), list | tuple | range):  # averaged over, as the splits are
+    if isinstance(top.get("seed"), list | tuple | range):  # results are averaged over seeds, as over splits
         axes["seed"] = _values("seed", top.pop("seed"))
     if twice := [*(compare.keys() & tune), *(key for table in (top, *tasks.values()) for key in table if key in axes)]:
         raise JaxpromptError(f"{twice[0]} is set in two places. Keep one.")
@@ -97,7 +101,7 @@ def _grid(config: Mapping[str, Any], folder: Path) -> Grid:
     if unused := tasks.keys() - set(map(str, axes.get("task") or [top["task"]])):
         raise JaxpromptError(f"[tasks.{min(unused)}] is not among the tasks to run. List it in task, spelled the same.")
     if (count := len(split_seeds) * math.prod(map(len, axes.values()))) > MOST_TRIALS:
-        raise JaxpromptError(f"That makes {count:,} trials, and the limit is {MOST_TRIALS:,}.")
+        raise JaxpromptError(f"The sweep has {count:,} trials, and the limit is {MOST_TRIALS:,}. List fewer values.")
 
     def points() -> Iterator[Point]:
         inner = [key for key in axes if key not in compare]
@@ -112,7 +116,10 @@ def _grid(config: Mapping[str, Any], folder: Path) -> Grid:
 
 
 def _section(table: Any, name: str, known: tuple[str, ...] | None = None) -> dict[str, Any]:
-    """TOML reads `supcon.temperature = 0.1` as a table, which is flattened again."""
+    """Check one section of the sweep file against the `known` keys, and return it as a flat dictionary.
+
+    TOML reads `supcon.temperature = 0.1` as a nested table, which is turned back into a dotted key here.
+    """
     if not isinstance(table, Mapping):
         raise JaxpromptError(f"{name} must be a table of settings, not {listing([table])}.")
     if known is None:
@@ -131,7 +138,7 @@ def _section(table: Any, name: str, known: tuple[str, ...] | None = None) -> dic
 
 def _hint(key: str, known: tuple[str, ...]) -> str:
     if key == "seeds":
-        return "split_seeds draws the training rows, and seed is the training's own."
+        return "Use split_seeds or seed: split_seeds draws the training rows, and seed sets batch order and dropout."
     return suggest("learning_rate" if key == "lr" else key, known)
 
 
@@ -146,7 +153,7 @@ def _values(key: str, values: Any) -> list[Any]:
 
 def _check_data_keys(settings: dict[str, Any]) -> None:
     if not isinstance(settings["task"], str):
-        raise JaxpromptError(f"A task is a name, not {settings['task']!r}.")
+        raise JaxpromptError(f"task must be a name such as 'sst2', not {settings['task']!r}.")
     if settings.get("shots") != "all":
         check_count("shots, if it is not 'all',", settings.get("shots", 0), 0)
     for key in ("test_rows", "train_rows"):
@@ -162,6 +169,6 @@ def _check_data_keys(settings: dict[str, Any]) -> None:
 
 
 def _settings() -> tuple[str, ...]:
-    """A method may be registered after this module is imported."""
+    """Return the name of every setting. It is not a constant, because methods can be registered at any time."""
     of_methods = (f"{name}.{field.name}" for name in method_names() for field in fields(find_method(name)))
     return (*OPTIONS, *_DATA_KEYS, *of_methods)

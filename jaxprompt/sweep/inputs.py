@@ -1,4 +1,4 @@
-"""The rows and the backbone that each point of a grid names. Points that name the same ones share them."""
+"""Loads the data and locates the backbone for each grid point. Points that use the same inputs share them."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -21,19 +21,24 @@ Made = TypeVar("Made")
 
 
 class TrialRows(NamedTuple):
+    """The rows of one trial."""
+
     train: Rows | None
-    """With no shots, the texts that a method may use unlabelled."""
+    """The training rows. With `shots = 0`, these are texts that a method may use without their labels."""
     dev: Rows | None
     test: Rows
     unlabeled: Rows | None = None
 
 
 class Inputs:
+    """A cache of the data and models that a sweep's trials use. Relative paths start from `folder`."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._made: dict[tuple, Any] = {}
 
     def once(self, key: tuple, make: Callable[[], Made]) -> Made:
+        """Return the value cached under `key`, calling `make` the first time."""
         if key not in self._made:
             self._made[key] = make()
         return self._made[key]
@@ -62,7 +67,7 @@ class Inputs:
                 raise JaxpromptError(f"[tasks.{task}] has {misplaced[0]}, so it needs train and test too.")
             return self.once(("preset", task), lambda: PresetCorpus(preset))
         if not isinstance(columns := settings.get("columns", {}), Mapping):
-            raise JaxpromptError('columns is a table, as in columns = { text = "sentence", label = 2 }.')
+            raise JaxpromptError('columns must be a table, as in columns = { text = "sentence", label = 2 }.')
         columns = {role: column for role, column in columns.items() if role not in left_out}
         sources = {part: self._path(settings[part]) for part in ("train", "dev", "test") if part in settings}
         kind, reading = (
@@ -74,6 +79,10 @@ class Inputs:
         )
 
     def data(self, corpus: Corpus, point: Point, unlabelled: bool) -> TrialRows:
+        """Return a grid point's training, dev and test rows.
+
+        With `shots = 0`, there are training rows only if `unlabelled` is true.
+        """
         settings, seed = point
         shots, most, size = settings.get("shots", DEFAULT_SHOTS), settings.get("train_rows"), settings.get("test_rows")
 
@@ -112,7 +121,7 @@ class Inputs:
         )
 
     def seen_test_rows(self, data: TrialRows) -> int:
-        """How many have the text of a row that is trained or chosen on."""
+        """Return the number of test rows whose text also appears in the training or dev rows."""
 
         def count() -> int:
             seen = {
@@ -133,7 +142,10 @@ class Inputs:
         return self.once(key, lambda: labelled_rows(self.dataset(rows, fields), classes, open_classes))
 
     def _path(self, source: Any) -> Any:
-        """A file or folder beside the sweep file, if there is one of that name. It may start with $JAXPROMPT_DATA."""
+        """Resolve a name relative to the sweep file if such a file or folder exists, and otherwise return it as is.
+
+        A leading `$JAXPROMPT_DATA/` is expanded.
+        """
         if isinstance(source, str) and source.startswith(f"${_DATA}/"):
             if not os.environ.get(_DATA):
                 raise JaxpromptError(f"Set {_DATA} to the folder that holds {source.partition('/')[2]}.")

@@ -1,4 +1,4 @@
-"""A sweep's table as a plot: a panel for each task, with a curve or a row of points in it."""
+"""Plots a sweep's results, with a curve or a row of points in one panel for each task."""
 
 import textwrap
 from pathlib import Path
@@ -14,7 +14,10 @@ _PANELS_ACROSS, _MOST_PANELS = 4, 64
 
 
 def plot_summary(summary: Summary, path: Path) -> None:
-    """The first setting of the rows makes the panels, and the others the series. Bars are one deviation."""
+    """Save a plot of the summary. Error bars show one standard deviation.
+
+    Each value of the first row setting gets a panel, and the other row settings define the series in that panel.
+    """
     panels = list(dict.fromkeys(row[0] for row in summary.rows))
     if len(panels) > _MOST_PANELS:
         raise JaxpromptError(f"That plot would have {len(panels)} panels, and the limit is {_MOST_PANELS}.")
@@ -27,7 +30,7 @@ def plot_summary(summary: Summary, path: Path) -> None:
 
 
 def _draw_panel(axes: Any, summary: Summary, panel: Any) -> None:
-    """Values are evenly spaced, since rates and counts are tried in multiples."""
+    """Draw one panel. The x values are evenly spaced, because rates and counts are usually tried in multiples."""
     curve = all(isinstance(value, int | float) and not isinstance(value, bool) for value in summary.columns)
     columns = sorted(summary.columns) if curve else summary.columns
     series = {row[1:]: cells for row, cells in summary.rows.items() if row[0] == panel}

@@ -1,4 +1,4 @@
-"""A sweep's table as Markdown, LaTeX or CSV. Names from the sweep file stay text in each."""
+"""Formats a sweep's results as a Markdown, LaTeX or CSV table. Names from the sweep file are escaped."""
 
 import csv
 import io
@@ -32,14 +32,23 @@ def report(
     baseline: Any = None,
     plot: str | os.PathLike[str] | None = None,
 ) -> str:
-    """The mean and deviation of each cell over its splits, and its paired difference from a baseline.
+    """Format a sweep's results as a table.
+
+    Each cell shows the mean and standard deviation of the test score over the splits. The paired differences from a
+    baseline are shown too.
 
     Args:
-        runs: a sweep's folder, finished or not, its results.jsonl, or what `run` returned.
-        format: Markdown and LaTeX show points out of 100. CSV has one row for each cell, in fractions.
-        column: the compared setting that runs across the table. By default the last.
-        baseline: the value of that setting to take differences from. By default the first.
-        plot: a PNG, SVG or PDF file to draw the table in.
+        runs: a sweep's folder (finished or not), its results.jsonl, or the DataFrame that `run` returned.
+        format: "markdown" and "latex" show scores out of 100. "csv" has one row for each cell, with fractions.
+        column: the compared setting whose values are the table's columns. The default is the last one.
+        baseline: the value of that setting from which differences are taken. The default is the first one.
+        plot: a PNG, SVG or PDF file to plot the results in.
+
+    Returns:
+        The table, as text.
+
+    Example:
+        `print(sweep.report("runs/", baseline="finetune"))`
     """
     if format not in _FORMATS:
         raise JaxpromptError(f"Unknown format {format!r}. {suggest(format, _FORMATS)}")
@@ -51,7 +60,7 @@ def report(
 
 
 def _tables(summary: Summary) -> list[tuple[str, Grid]]:
-    """Each with its caption."""
+    """Return the caption and cells of the table of scores, and of the table of differences if there are any."""
 
     def grid(columns: list[Any], show: Callable[[Cell], str]) -> Grid:
         names = [
@@ -73,7 +82,7 @@ def _tables(summary: Summary) -> list[tuple[str, Grid]]:
         header = [*summary.row_keys, *([] if metrics == {"accuracy"} else ["metric"]), *names]
         return [[" ".join(str(cell).split()) for cell in row] for row in (header, *body)]
 
-    cells = [cell for own in summary.rows.values() for cell in own.values()]
+    cells = [cell for row_cells in summary.rows.values() for cell in row_cells.values()]
     metrics = {cell.metric for cell in cells}
     counts = {cell.expected for cell in cells if cell.score} or {1}
     runs = f": mean (standard deviation) of {'up to ' * (len(counts) > 1)}{max(counts)} runs" if max(counts) > 1 else ""

@@ -1,4 +1,4 @@
-"""From one point of a grid to its strategy, its options and its training data."""
+"""Works out the strategy, options and training data of one grid point."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -24,6 +24,7 @@ from jaxprompt.sweep.inputs import Inputs, TrialRows
 
 
 def trial_options(inputs: Inputs, settings: Mapping[str, Any], preset: Preset | None) -> tuple[Strategy, Options]:
+    """Return a trial's strategy and options. A preset supplies the default prompt and maximum length."""
     method = compose([_configured(part, settings) for part in compose(settings.get("method")).parts])
     given = {key: settings[key] for key in OPTIONS if key in settings}
     given |= {"model": inputs.model(settings.get("model")), "method": list(method.parts), "verbose": False}
@@ -87,7 +88,7 @@ def training_data(
     fields, open_classes = (*fields, *strategy.training_fields), kind != "classifier"
     classes, words = classes_to_learn(inputs.dataset(data.train, fields), words)
     if strategy.several_labels:
-        raise JaxpromptError("A sweep takes one label a row. Leave out multi_label.")
+        raise JaxpromptError("A sweep supports only one label per row. Leave out multi_label.")
     if strategy.several_labels is None:
         refuse_joined_labels(inputs.dataset(data.train, fields), classes, "a sweep cannot score")
     train = inputs.labelled(data.train, fields, classes, open_classes)
@@ -98,9 +99,10 @@ def training_data(
 
 
 def _configured(part: Method, settings: Mapping[str, Any]) -> Method:
+    """Return the method `part` with the sweep's settings for it applied, such as `supcon.temperature`."""
     prefix = f"{part.name}."
-    own = {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
-    for name in own:
+    overrides = {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
+    for name in overrides:
         if getattr(part, name) != getattr(type(part), name):
             raise JaxpromptError(f"{prefix}{name} is set in two places: by itself, and in method. Keep one.")
-    return replace(part, **own)
+    return replace(part, **overrides)

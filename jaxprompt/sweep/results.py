@@ -1,4 +1,4 @@
-"""A sweep's results: one line for each point of its grid, and the choice among them."""
+"""Reads a sweep's results, with one line for each grid point, and selects the best trials on dev."""
 
 import json
 import os
@@ -20,7 +20,18 @@ _NEEDED = {"compare", "tune", "task", "split_seed", "seed", "metric", "selected"
 
 
 def load(runs: str | os.PathLike[str]) -> pd.DataFrame:
-    """The results in a sweep's folder, finished or not, or in a results.jsonl."""
+    """Read the results of a sweep.
+
+    Args:
+        runs: a sweep's folder (finished or not), or its results.jsonl.
+
+    Returns:
+        A DataFrame with one row for each grid point: its settings, `status`, `dev_score` and `test_score`. The column
+        `selected` marks the trials that were chosen on dev.
+
+    Example:
+        `sweep.load("runs/").query("selected")`
+    """
     return pd.DataFrame(read_lines(runs))
 
 
@@ -63,12 +74,13 @@ def read_lines(runs: Runs) -> list[Line]:
 
 
 def collect(folder: SweepFolder, plan: dict[str, Any]) -> list[Line]:
+    """Return the plan's lines, each merged with its trial's saved result if there is one."""
     ended = folder.results(line["trial"] for line in plan["lines"])
     return _select([line | _UNSCORED | ended.get(line["trial"], {}) | plan["common"] for line in plan["lines"]])
 
 
 def repeat_keys(line: Line) -> list[str]:
-    """What a cell's mean is taken over."""
+    """Return the names of the seeds that a table cell's mean is taken over."""
     return ["split_seed", *(["seed"] if "seed" not in (*line["compare"], *line["tune"]) else [])]
 
 
@@ -80,7 +92,10 @@ def grouped(lines: Iterable[Line], keys: Sequence[str]) -> dict[tuple, list[Line
 
 
 def _select(lines: list[Line]) -> list[Line]:
-    """In each cell and split, the best on dev, and the first among equals. None is chosen while any is pending."""
+    """Mark as `selected` the trial with the best dev score in each cell and split. The first one wins a tie.
+
+    No trial is selected in a cell and split while any of its trials is pending.
+    """
     for rivals in grouped(lines, [*lines[0]["compare"], *repeat_keys(lines[0])]).values():
         done = [line for line in rivals if line["status"] == "done"]
         settled = done and all(line["status"] != "pending" for line in rivals)

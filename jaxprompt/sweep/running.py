@@ -1,4 +1,4 @@
-"""A whole sweep: plan it, keep every device busy with what is left of it, and gather the results."""
+"""Runs a whole sweep: plans the trials, spreads the unfinished ones over the devices, and gathers the results."""
 
 import itertools
 import os
@@ -45,22 +45,31 @@ def run(
     dry_run: bool = False,
     verbose: bool = True,
 ) -> pd.DataFrame:
-    """Run every trial that `out` does not hold yet, and return one row for each.
+    """Run every trial of a sweep that has not already finished in `out`.
 
-    After `jax.distributed.initialize`, every host calls this with the same `out`, and they share the trials.
+    To use several hosts, call `jax.distributed.initialize` and then this function, with the same `out`, on every host.
+    The trials are divided among the hosts.
 
     Args:
-        config: a sweep file, or a dictionary of the same form.
-        out: a folder or a `gs://` path.
-        devices: how many of this host's devices to use; by default all.
-        together: the most trials to train side by side on one device; by default as many as fit.
-        checkpoint_seconds: how often an unfinished trial's state is saved.
-        dry_run: run nothing, and return each trial with its compilation and estimated memory.
+        config: a TOML sweep file, or a dictionary with the same structure.
+        out: a folder or a `gs://` path for the results. It is optional only for a dry run.
+        devices: the number of this host's devices to use. The default is the sweep file's `devices`, or else all.
+        together: the maximum number of trials to train side by side on one device. The default is as many as fit in
+            memory, or one on a CPU.
+        checkpoint_seconds: the number of seconds between checkpoints of an unfinished trial.
+        dry_run: run nothing, and only list each trial with its compilation group and estimated memory.
+        verbose: print progress, and each trial as it ends, on standard error.
+
+    Returns:
+        A DataFrame with one row for each grid point. Unless this is a dry run, it is the same as that of `load`.
+
+    Example:
+        `results = sweep.run("sweep.toml", "runs/")`
     """
     if together is not None:
         check_count("together", together, 1, 1024)
     if not (isinstance(checkpoint_seconds, Real) and checkpoint_seconds >= 0):
-        raise JaxpromptError(f"checkpoint_seconds must be a number from 0, not {checkpoint_seconds!r}.")
+        raise JaxpromptError(f"checkpoint_seconds must be a number of at least 0, not {checkpoint_seconds!r}.")
     grid, folder = read_grid(config), None if out is None else SweepFolder(out)
     if folder:
         folder.check_destination()
@@ -125,21 +134,21 @@ def run(
             if verbose:
                 bar.write(_outcome(by_trial[trial].line, grid.compare + grid.tune, result), file=sys.stderr)
 
-        for sharded, device_sets in ((False, [(own,) for own in device_ids]), (True, [device_ids])):
+        for sharded, device_sets in ((False, [(device_id,) for device_id in device_ids]), (True, [device_ids])):
             queue = [job for group in groups if group.sharded == sharded for job in group.batches()]
             placements = [Placement(ids, sharded) for ids in device_sets]
             _work(queue, placements, folder, checkpoint_seconds, finished, partial(bar.update, 0))
 
     _meet_other_hosts()
     lines = results.collect(folder, plan)
-    if host == 0 and folder.holds(plan["lines"]):  # or another sweep has since been started there
+    if host == 0 and folder.holds(plan["lines"]):  # false if another sweep has since started in the folder
         folder.gather(lines)
     _meet_other_hosts()
     return pd.DataFrame(lines)
 
 
 class _Stopped(BaseException):
-    """Another thread was interrupted, or could not write."""
+    """Stops a worker thread after an interrupt, or after another thread has failed, for example to write a result."""
 
 
 def _work(
@@ -150,8 +159,11 @@ def _work(
     finished: Callable[[str, Result], None],
     show_life: Callable[[], object],
 ) -> None:
-    """One thread for each placement takes jobs until none is left. JAX releases the interpreter while it computes."""
-    if len(placements) > 1:  # a long job that started last would finish alone
+    """Run the queue's batches, with one thread for each placement.
+
+    Threads are enough, because JAX releases the GIL while it computes.
+    """
+    if len(placements) > 1:  # start the longest jobs first, so that no device is left running alone at the end
         queue = sorted(queue, key=lambda job: -job.group.cost * job.group.together)
     waiting, left = deque(queue), Counter(job.group for job in queue)
     stop, lock = threading.Event(), threading.Lock()
@@ -188,11 +200,15 @@ def _work(
 
 
 def _meet_other_hosts() -> None:
+    """Wait until every host has reached this call."""
     ocp.multihost.get_barrier_sync_fn()(key=f"jaxprompt-sweep-{next(_meetings)}", timeout_ms=_LONGEST_WAIT_MS)
 
 
 def _outcome(line: Mapping[str, Any], axes: Sequence[str], result: Result) -> str:
-    """The test score is left out, so that watching a sweep chooses nothing on it."""
+    """Return the progress line of a trial that has ended.
+
+    The test score is left out, so that someone who watches the sweep cannot make choices based on it.
+    """
     name = " ".join(f"{key}={line[key]!r}" for key in dict.fromkeys(["task", *axes, "split_seed"]))
     if result["status"] == "failed":
         return f"{name} failed: {result['error']}"
@@ -207,6 +223,7 @@ def _forecast(
     done: set[str],
     devices: int,
 ) -> pd.DataFrame:
+    """Return the table of a dry run: each trial's status, compilation group and estimated memory."""
     facts: dict[str, Result] = {trial: {"status": "refused", "error": str(error)} for trial, error in refused.items()}
     numbers = itertools.count(1)
     for group in groups:

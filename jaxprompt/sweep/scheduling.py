@@ -1,4 +1,4 @@
-"""Which host runs each trial, and which trials run side by side."""
+"""Decides which host runs each trial, and which trials run side by side on one device."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,8 @@ from jaxprompt.sweep.specs import Spec
 
 _SAMPLE_STEPS = 24
 _SAMPLE_ROWS = 64
-# Only the sharing of trials among hosts depends on this guess: 30 passes of 32 tokens a row through a base-size model.
+# A rough cost for trials that cannot be measured: 30 passes of 32 tokens per row through a base-size model.
+# It affects only how the work is divided and ordered.
 _PASSES, _COST_OF_A_ROW = 30, 32 * 12 * 768**2
 
 
@@ -24,16 +25,17 @@ class TrialGroup:
     """Trials that share one compiled training step."""
 
     specs: dict[str, Spec]
-    """By id. They include those that have finished, so that a resumed sweep computes in the same shapes."""
+    """The trials by id. Finished trials are included, so that a resumed sweep uses the same array shapes."""
     footprint: Footprint | None
-    """The estimated memory. It is unknown for strategies that train several models."""
+    """The estimated memory use, or None for strategies that train several models."""
     cost: float
-    """Of one trial, in arbitrary units."""
+    """The estimated cost of one trial, in arbitrary units."""
     sharded: bool
-    """Each trial takes all of a host's devices."""
+    """Whether each trial is sharded across all of a host's devices."""
     pending: list[str] = field(default_factory=list)
-    """Those that this host has yet to run."""
+    """The ids of the trials that this host has yet to run."""
     together: int = 1
+    """The number of trials to train side by side on one device."""
     training: JobGroup | None = None
     """The trials' training jobs, in the order of `specs`, if each trial is the training of one model."""
 
@@ -48,6 +50,8 @@ class TrialGroup:
 
 
 class TrialBatch(NamedTuple):
+    """Trials of one group that run side by side."""
+
     group: TrialGroup
     trials: list[str]
 
@@ -55,23 +59,27 @@ class TrialBatch(NamedTuple):
 class Schedule(NamedTuple):
     groups: list[TrialGroup]
     refused: dict[str, JaxpromptError]
-    """By id, the trials whose prompts cannot be built."""
+    """The error of each trial whose prompts cannot be built, by trial id."""
 
 
 def schedule(
     specs: Mapping[str, Spec], done: set[str], devices: int, together: int | None, hosts: int, host: int
 ) -> Schedule:
-    """Hosts take consecutive runs of the unfinished trials, of about equal cost. Each works this out alone."""
+    """Group the trials, and mark those that `host` should run.
+
+    Each host gets a consecutive range of the unfinished trials, of about equal cost. Every host computes the same
+    division, so the hosts need not communicate.
+    """
     members: dict[str, dict[str, Spec]] = {}
     for trial, spec in specs.items():
         members.setdefault(spec.group, {})[trial] = spec
     groups: list[TrialGroup] = []
     refused: dict[str, JaxpromptError] = {}
-    for own in members.values():
+    for group_specs in members.values():
         try:
-            groups.append(_measure(own, devices))
+            groups.append(_measure(group_specs, devices))
         except JaxpromptError as error:
-            refused |= dict.fromkeys(own, error)
+            refused |= dict.fromkeys(group_specs, error)
 
     total, passed = sum(group.cost * len(group.specs.keys() - done) for group in groups), 0.0
     for group in groups:
@@ -85,7 +93,7 @@ def schedule(
         if group.footprint and group.pending and not group.sharded and group.training and group.training.trains_weights:
             # A batch that cost more than a device's share of the work would leave the others idle.
             most = together or min(group.footprint.room(), max(1, round(share / group.cost)))
-            # A number that the user gave does not follow what is left, so that a resumed trial is bit-identical.
+            # If the user set `together`, finished trials are counted too, so that a resumed trial is bit-identical.
             count = len(group.specs if together else group.pending)
             group.together = -(-count // -(-count // most))
     return Schedule(groups, refused)

@@ -1,4 +1,4 @@
-"""From a grid's points to trials with every default decided and every row found. No weight is read."""
+"""Turns grid points into trials, with all defaults filled in and all rows loaded. No model weights are read."""
 
 import hashlib
 import json
@@ -47,22 +47,26 @@ class Spec:
     group: str
     """Trials of one group differ only in their split, seed and learning rate, and can share a compilation."""
     model: PromptModel | None = None
-    """The untrained model, with no weights read, if the strategy is `Tuning`."""
+    """The untrained model if the strategy is `Tuning`. Its weights have not been read yet."""
     job: TrainingJob | None = None
-    """The training of that model, if there are labelled rows."""
+    """The job that trains `model`, if there are labelled rows."""
 
 
 class Entry(NamedTuple):
-    """A point of the grid."""
+    """A grid point, with its full configuration and its trial, or the error that prevents the trial from running."""
 
     line: dict[str, Any]
-    """What results.jsonl says of it before it has run."""
+    """The point's line in results.jsonl, before any results are added."""
     config: dict[str, Any]
     spec: Spec | JaxpromptError
 
 
 def resolve(grid: Grid) -> list[Entry]:
-    """A mistake in the file or the data is raised. Settings that do not suit a model fail only their own trials."""
+    """Return an entry for each grid point.
+
+    A mistake in the sweep file or the data raises an error. Settings that do not suit a model fail only the trials that
+    use them.
+    """
     inputs = Inputs(grid.folder)
     entries = [_entry(grid, inputs, point) for point in grid.points]
     choices: dict[str, str] = {}
@@ -91,7 +95,7 @@ def _entry(grid: Grid, inputs: Inputs, point: Point) -> Entry:
     metric = settings.get("metric", preset.metric if preset else "micro_f1" if kind == "relation" else "accuracy")
     dev_metric = settings.get("dev_metric") or ("metric" not in settings and preset and preset.dev_metric) or metric
 
-    # Files are known by their content, so that moving one loses no result and editing one reuses none.
+    # Files are identified by their content, so results are reused after a file is moved but not after it is edited.
     backbones = [inputs.backbone(name) for name in strategy.backbones(options)]
     parts = {part: rows for part, rows in data._asdict().items() if rows or part != "unlabeled"}
     identity = {
@@ -190,7 +194,7 @@ def _spec(
         "recipe": job and job.recipe.describe(),
         "seed": options.seed if job else None,
     }
-    # Version 0.6 corrected these kinds of trial, so they have new ids. All others keep theirs.
+    # The revision changes the id of these kinds of trial, so that incorrect results from before 0.6 are not reused.
     drops_other = not relations and any(map(is_no_relation, data.classes)) and "micro_f1" in metrics
     adds_rows = job and data.train and len(job.data.rows) > len(data.train.rows)
     if drops_other or adds_rows or len(unseen) > 1 or (data.unlabelled and not job):

@@ -1,4 +1,4 @@
-"""The table's figures: for each cell, the test scores of the trials that dev chose."""
+"""Computes the numbers in a sweep's table. Each cell summarizes the test scores of the trials selected on dev."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from jaxprompt.sweep.results import Line, Runs, grouped, read_lines, repeat_keys
 
 
 class Spread(NamedTuple):
-    """The deviation is the population's, as in the papers."""
+    """The mean and standard deviation of `n` scores. As in the papers, it is the population standard deviation."""
 
     mean: float
     std: float
@@ -21,9 +21,9 @@ class Spread(NamedTuple):
 class Cell(NamedTuple):
     score: Spread | None
     difference: Spread | None
-    """From the baseline's cell in the same row, paired by split and seed."""
+    """The difference from the baseline's cell in the same row, paired by split and seed."""
     expected: int
-    """How many scores it will have when all its trials have run."""
+    """The number of scores that the cell will have once all its trials have run."""
     metric: str
 
 
@@ -38,7 +38,20 @@ class Summary:
 
 
 def summarize(runs: Runs, *, column: str | None = None, baseline: Any = None) -> pd.DataFrame:
-    """One row for each cell, with its mean, deviation and paired difference from the baseline, as fractions."""
+    """Summarize a sweep's test scores over its splits and seeds.
+
+    Args:
+        runs: a sweep's folder (finished or not), its results.jsonl, or the DataFrame that `run` returned.
+        column: the compared setting along which differences are taken. The default is the last one.
+        baseline: the value of that setting from which differences are taken. The default is the first one.
+
+    Returns:
+        A DataFrame with one row for each cell of the table. It has the `mean` and `std` of `n` scores, and their paired
+        `difference` from the baseline, as fractions rather than percentages.
+
+    Example:
+        `sweep.summarize("runs/", baseline="finetune")`
+    """
     return as_frame(build_summary(runs, column, baseline))
 
 
@@ -59,7 +72,10 @@ def as_frame(summary: Summary) -> pd.DataFrame:
 
 
 def build_summary(runs: Runs, column: str | None, baseline: Any) -> Summary:
-    """`column` is the setting that runs across the table: by default the last one compared, apart from the task."""
+    """Arrange the results as a table whose columns are the values of the setting `column`.
+
+    By default, `column` is the last compared setting other than the task.
+    """
     lines = read_lines(runs)
     axes = list(dict.fromkeys(["task", *lines[0]["compare"]]))
     if len(axes) == 1:
@@ -73,22 +89,28 @@ def build_summary(runs: Runs, column: str | None, baseline: Any) -> Summary:
         raise JaxpromptError(f"No trial has {column} = {baseline!r}. {suggest(baseline, columns)}")
 
     row_keys = [key for key in axes if key != column]
-    rows = {row: _cells(own, column, named[0]) for row, own in grouped(lines, row_keys).items()}
+    rows = {row: _cells(row_lines, column, named[0]) for row, row_lines in grouped(lines, row_keys).items()}
     return Summary(row_keys, column, rows, columns, named[0], _notes(lines))
 
 
 def _cells(row: list[Line], column: str, baseline: Any) -> dict[Any, Cell]:
-    repeats, members = repeat_keys(row[0]), {value: own for (value,), own in grouped(row, [column]).items()}
+    """Return the cells of one table row, keyed by their value of the setting `column`."""
+    repeats, members = (
+        repeat_keys(row[0]),
+        {value: cell_lines for (value,), cell_lines in grouped(row, [column]).items()},
+    )
     scores = {
-        value: {(*map(line.get, repeats), _test_rows(line)): line["test_score"] for line in own if line["selected"]}
-        for value, own in members.items()
+        value: {
+            (*map(line.get, repeats), _test_rows(line)): line["test_score"] for line in cell_lines if line["selected"]
+        }
+        for value, cell_lines in members.items()
     }
-    # Scores on different tasks, or in different metrics, have no difference.
+    # Scores on different tasks, or in different metrics, cannot be compared.
     base = scores.get(baseline, {}) if len({(line["task"], line["metric"]) for line in row}) == 1 else {}
     # A zero-shot trial that does not depend on the split is one run, however many splits there are.
     runs = {
-        value: min(len(grouped(own, repeats)), len({line.get("trial", id(line)) for line in own}))
-        for value, own in members.items()
+        value: min(len(grouped(cell_lines, repeats)), len({line.get("trial", id(line)) for line in cell_lines}))
+        for value, cell_lines in members.items()
     }
     cells = {}
     for value, found in scores.items():
@@ -100,6 +122,7 @@ def _cells(row: list[Line], column: str, baseline: Any) -> dict[Any, Cell]:
 
 
 def _spelled(value: Any) -> str | float:
+    """Normalize a value, so that a baseline typed as text matches a number or a name in another case."""
     try:
         return float(value)
     except (TypeError, ValueError):
@@ -107,7 +130,7 @@ def _spelled(value: Any) -> str | float:
 
 
 def _test_rows(line: Line) -> str | None:
-    """Only scores on the same rows are paired."""
+    """Return the digest of a trial's test rows. Two scores are paired only if their digests match."""
     return (line.get("config") or {}).get("data", {}).get("test", {}).get("sha256")
 
 
@@ -124,8 +147,8 @@ def _notes(lines: list[Line]) -> list[str]:
         notes.append(f"Scored on held-out training rows, and not on the test set: {', '.join(held_out)}.")
     if stand_ins := sorted({name for line in lines for name in line.get("stand_ins") or ()}):
         notes.append(f"Not the published data: {', '.join(stand_ins)}.")
-    for (task,), own in grouped(lines, ["task"]).items():
-        if seen := max(line.get("seen_test_rows") or 0 for line in own):
+    for (task,), task_lines in grouped(lines, ["task"]).items():
+        if seen := max(line.get("seen_test_rows") or 0 for line in task_lines):
             notes.append(f"In {task}, up to {int(seen):,} test rows are also in a split's training or dev rows.")
     for status, phrase in (("pending", "have not run"), ("failed", "failed")):
         if count := sum(line["status"] == status for line in lines):

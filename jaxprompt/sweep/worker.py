@@ -1,4 +1,4 @@
-"""Running trials on one device, or on one group of devices."""
+"""Runs trials on one device, or on one group of devices."""
 
 import os
 import time
@@ -30,20 +30,21 @@ Result = dict[str, Any]
 
 
 class Worker:
-    """It keeps the backbone, and the frozen layers' output, from one trial to the next."""
+    """Runs trials on one placement, reusing the backbone and the frozen layers' outputs between trials."""
 
     def __init__(
         self, placement: Placement, folder: SweepFolder, checkpoint_seconds: float, tick: Callable[..., object]
     ) -> None:
-        """`tick` is called between pieces of work, and stops it by raising what is not an `Exception`."""
+        """`tick` is called regularly during a trial. It can stop the worker by raising a `BaseException` that is not an
+        `Exception`, which is therefore not recorded as a failed trial."""
         self.placement, self.folder, self.checkpoint_seconds, self.tick = placement, folder, checkpoint_seconds, tick
         self._backbone: Backbone | None = None
         self._states = StateCache()
 
     def run(self, batch: TrialBatch, together: int) -> Iterator[tuple[str, Result]]:
-        """Yield each trial's result as it ends.
+        """Yield each trial's id and result as the trial ends.
 
-        Trials that fail side by side, perhaps for memory, are retried alone.
+        If trials that run side by side fail, perhaps for lack of memory, they are retried one at a time.
         """
         release_crowded_programs()
         left = list(batch.trials)
@@ -77,7 +78,7 @@ class Worker:
         ids, checkpoints = list(group.specs), dict[int, Checkpoints]()
 
         def checkpoints_for(at: int, layout: Layout) -> Checkpoints:
-            folder = self.folder.checkpoints(ids[at]) / f"table-{layout.table_rows}"  # the arrays' shapes depend on it
+            folder = self.folder.checkpoints(ids[at]) / f"table-{layout.table_rows}"  # array shapes depend on this size
             return checkpoints.setdefault(at, Checkpoints(folder, self.folder.damaged(ids[at])))
 
         indices, runtime = list(map(ids.index, batch.trials)), self._runtime(group.specs[batch.trials[0]].options)
@@ -99,6 +100,7 @@ class Worker:
         return Runtime(options, self.checkpoint_seconds, checkpoint_at_checks=False, tick=self.tick)
 
     def _on_devices(self, model: PromptModel) -> PromptModel:
+        """Return an untrained copy of `model` on this worker's devices, reusing the loaded backbone if it matches."""
         prompt_model = model.untrained_copy(model.task.seed, model.task.views)
         prompt_model.placement = self.placement
         if self._backbone and (self._backbone.source, self._backbone.config) == (
@@ -113,13 +115,18 @@ class Worker:
         return prompt_model
 
     def _rewrite(self, spec: Spec) -> Rewrite | None:
-        """Every trial that scores the same prompts can share the frozen layers' work on them."""
+        """Return a hook that caches the frozen layers' outputs for trials that score the same prompts.
+
+        The result is None if the trial cannot use such a cache.
+        """
         trained = spec.job.recipe.train_layers if spec.job else 0
         if spec.model is None or trained == "all" or spec.model.task.method.filling("context"):
             return None
         return partial(self._states.above, spec.model.source.config.depth - trained)
 
     def _scores(self, spec: Spec, predictor: Predictor) -> Result:
+        """Score a fitted predictor on the dev and test rows, and return the trial's result."""
+
         def report(data: Dataset, rewrite: Rewrite | None) -> dict[str, Any]:
             for model in local_models(predictor):
                 model.rewrite = rewrite
@@ -128,7 +135,7 @@ class Worker:
             return evaluate([(items, probabilities)], classes, unseen_labels(data, classes), 0, spec.relations)
 
         history = predictor.history
-        # Training has scored one model on dev already, unless a store's vote is added to its predictions afterwards.
+        # Reuse the dev score from training, unless a retrieval store changes the predictions after training.
         dev_score = history.dev_score if spec.job and not predictor.task.method.filling("store") else None
         if spec.dev and dev_score is None:
             dev_score = report(spec.dev, None)[spec.dev_metric]
@@ -146,5 +153,6 @@ class Worker:
 
 
 def failure(error: Exception) -> Result:
+    """Return the result to record for a trial that raised `error`."""
     cause = str(error) if isinstance(error, JaxpromptError) else f"{type(error).__name__}: {error}"
     return {"status": "failed", "error": cause}
