@@ -14,7 +14,7 @@ def as_arguments(options: Mapping[str, Any]) -> str:
     parts = []
     for name, value in options.items():
         if name == "words":
-            pairs = (f"{_name(label)}={','.join(map(_escaped, words))}" for label, words in value.items())
+            pairs = (f"{label_argument(label)}={','.join(map(_escaped, words))}" for label, words in value.items())
             parts.append(f"--words {' '.join(map(_quoted, pairs))}")
         else:
             parts.append(f"--{name.replace('_', '-')}={_quoted(str(value))}")
@@ -51,5 +51,5 @@ def _quoted(text: str) -> str:
     return f"$'{''.join(letters)}'"
 
 
-def _name(label: Label) -> str:
+def label_argument(label: Label) -> str:
     return label if isinstance(label, str) else spelling(label)

@@ -247,3 +247,8 @@ def test_prediction_goes_on_where_no_thread_can_start(fitted, monkeypatch):
     expected = fitted.predict_proba(TEXTS)
     monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
     assert_array_equal(fitted.predict_proba(TEXTS), expected)
+
+
+def test_each_expected_name_is_listed_once():
+    names = PromptClassifier(template=TEMPLATE).expected_names({"text": "Subject,Body", "label": -1})
+    assert names == ["text", "Subject,Body", "Subject", "Body"]

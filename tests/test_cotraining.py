@@ -11,7 +11,15 @@ from jaxprompt import functional as F
 from jaxprompt.data import Dataset, read
 from jaxprompt.methods import CoTrain
 from jaxprompt.strategies.cotrain.label_model import LabelModelStudent
-from jaxprompt.strategies.cotrain.loop import PseudoLabels, Turn, _evened, _fault, _take_turn, cotrain
+from jaxprompt.strategies.cotrain.loop import (
+    PseudoLabels,
+    Turn,
+    _evened,
+    _fault,
+    _take_turn,
+    _undrifted_shares,
+    cotrain,
+)
 
 POOL = [f"{colour} {at}" for at in range(32) for colour in ("red red", "blue blue")]
 LINE = np.array([[0], [1], [2.5], [4.5], [5], [7.5]])
@@ -196,6 +204,17 @@ def test_classes_are_evened_only_if_the_texts_are_balanced(tmp_path, imbalanced,
 
     scripted(tmp_path, Scripted(), small := Counting(), start=0.8, imbalanced=imbalanced, distill=True)
     assert small.share == pytest.approx(share, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "imbalanced", "corrected"),
+    [(70, 55, False, None), (52, 28, False, 0.5), (60, 80, False, 0.6), (60, 80, True, None), (60, 50, True, 0.6)],
+)
+def test_class_shares_that_drift_are_put_back(start, end, imbalanced, corrected):
+    none = PseudoLabels([], [])
+    first, last = (Turn([0] * count + [1] * (100 - count), none, none, imbalanced) for count in (start, end))
+    shares = _undrifted_shares(first, last, 2)
+    assert shares is None if corrected is None else shares[0] == pytest.approx(corrected)
 
 
 def test_an_interrupted_run_resumes_at_its_turn(tmp_path):

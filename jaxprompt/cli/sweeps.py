@@ -80,10 +80,10 @@ class Report:
     def run(self) -> None:
         from jaxprompt import sweep
 
+        if self.tensorboard:
+            for trial, history in sweep.histories(self.runs).items():
+                history.write_tensorboard(self.tensorboard / trial)
         print(
             sweep.report(self.runs, format=self.format, column=self.column, baseline=self.baseline, plot=self.plot),
             end="",
         )
-        if self.tensorboard:
-            for trial, history in sweep.histories(self.runs).items():
-                history.write_tensorboard(self.tensorboard / trial)

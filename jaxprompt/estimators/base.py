@@ -155,7 +155,7 @@ class Estimator(BaseEstimator, Options):
         """
         names = [*(self._fields() or ()), *(columns or {}).values(), *getattr(self, "columns_", {}).values()]
         parts = [part for name in names for part in (name if isinstance(name, list | tuple) else str(name).split(","))]
-        return [name for name in map(str, [*names, *parts]) if not name.lstrip("-").isdigit()]
+        return [name for name in dict.fromkeys(map(str, [*names, *parts])) if not name.lstrip("-").isdigit()]
 
     def _fitted(self, predictor: Predictor, options: dict[str, Any], columns: dict[str, str]) -> Self:
         """Store a fitted predictor and the options that describe it, and free any cached zero-shot predictor."""

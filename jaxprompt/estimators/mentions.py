@@ -86,7 +86,10 @@ class _MentionClassifier(PromptClassifier):
         raise JaxpromptError("Only a text classifier can be exported.")
 
     def expected_names(self, columns: Columns | None = None) -> list[str]:
-        return [*mentions.column_names(), *(str(name) for name in (columns or {}).values() if not str(name).isdigit())]
+        return [
+            *mentions.column_names(),
+            *(str(name) for name in (columns or {}).values() if not str(name).lstrip("-").isdigit()),
+        ]
 
     def _options(self, **changes: Any) -> Options:
         return options_for(self._kind, super()._options(**changes))

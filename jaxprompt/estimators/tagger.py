@@ -84,7 +84,11 @@ class EntityTagger(Estimator):
             return predictor.pairs([Passage(item.fields["text"], data.words(item)) for item in items], known)
 
         require_readable(predictor, [item.fields for item in data.items()])
-        checking = None if dev is None else pairs(self._open(*split_dev(dev), True, columns, {}, "validation"))
+        checking = (
+            None
+            if dev is None
+            else pairs(self._open(*split_dev(dev), True, columns, data.column_names(), "validation"))
+        )
         generation.tune(predictor, Runtime(options), pairs(data), checking)
         return self._fitted(predictor, vars(options), data.column_names())
 

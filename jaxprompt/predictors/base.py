@@ -93,7 +93,7 @@ class Predictor:
     def describe(self) -> dict[str, Any]:
         """Return this predictor's entries for the manifest. The task, arrays and stored rows are saved separately."""
         raise JaxpromptError(
-            "Saved probabilities and label models cannot be saved. Co-train a small model, and save that."
+            f"A {type(self).__name__} cannot be saved. Train a model from it with 'cotrain' or 'pet', and save that."
         )
 
     @classmethod

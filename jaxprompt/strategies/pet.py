@@ -84,6 +84,7 @@ class Pet(Strategy):
             LabelledRows(data.unlabelled, logits.argmax(axis=1)),
             recipe,
             data.dev,
+            data.metric,
             reshape=partial(with_targets, _Distillation(self.temperature), logits),
         )
         say(options.verbose, f"The student: {summary(training.fit_one(job, runtime).history)}")
@@ -202,7 +203,9 @@ def _teach(settings: Pet, data: TrainingData, runtime: Runtime) -> tuple[Ensembl
                 [*gold.rows, *(pool[index] for index in indices)], np.concatenate([gold.labels, labels])
             )
             recipe = planning.choose_recipe(options, len(rows.rows), model.source.config.depth)
-            jobs.append(TrainingJob(model, rows, recipe, data.dev, reshape=partial(settings.with_mlm, model, pool)))
+            jobs.append(
+                TrainingJob(model, rows, recipe, data.dev, data.metric, reshape=partial(settings.with_mlm, model, pool))
+            )
         teachers.place(options, recipe.train_layers)
         scores = np.array([member["score"] for member in teachers.describe_members()], float)
         for at, teacher in training.fit_many(jobs, runtime):

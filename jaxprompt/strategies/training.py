@@ -240,6 +240,7 @@ def _checkpoints(
         return [
             model.source.version(),
             model.precision,
+            _without_addresses(repr(job.metric)),
             [(part.name, asdict(part), code_digest(type(part))) for part in model.task.method],
             [model.task.words, model.support, plan.seed, plan.order, layout.shortcut, layout.table_rows],
             [(part.examples, part.labels.tolist()) for part in parts],
@@ -263,4 +264,8 @@ def _traced(optimizer: Optimizer, params: Params) -> str:
         return rule.update(params, rule.init(params), params, value=0.0, grad=params, value_fn=lambda _: 0.0)
 
     traced = jax.make_jaxpr(update)(params)
-    return re.sub(r"0x[0-9a-f]+", "", f"{traced} {traced.consts}")
+    return _without_addresses(f"{traced} {traced.consts}")
+
+
+def _without_addresses(text: str) -> str:
+    return re.sub(r"0x[0-9a-f]+", "", text)

@@ -9,7 +9,7 @@ from jaxprompt.errors import listing
 from jaxprompt.options import Options
 from jaxprompt.predictors.features import is_prompted
 from jaxprompt.predictors.prompt_model import PromptModel
-from jaxprompt.shell import _name, as_arguments
+from jaxprompt.shell import as_arguments, label_argument
 from jaxprompt.strategies.auto.candidates import Candidate
 from jaxprompt.strategies.prompting import given_layout
 from jaxprompt.strategies.training_data import TrainingData
@@ -32,7 +32,9 @@ def explain(
     """
     readers, stacking_weights = [reading.reader for reading in best.readings], best.stacking_weights
     shown = words or (best.found_words and [[word] for word in best.found_words])
-    by_label = shown and {_name(label): list(choices) for label, choices in zip(data.classes, shown, strict=True)}
+    by_label = shown and {
+        label_argument(label): list(choices) for label, choices in zip(data.classes, shown, strict=True)
+    }
     encoders = ",".join(reader.source.name for reader in readers if not is_prompted(reader)) or NO_ENCODERS
     method = f"auto:encoders={encoders}" + ",prompt=false" * (not is_prompted(readers[0]))
     if multi_label is not None:
@@ -52,7 +54,7 @@ def explain(
         "accuracy": stacking_weights.accuracy,
         "held_out_rows": stacking_weights.held_out_rows,
         "recalls": {
-            _name(label): recall for label, recall in zip(data.classes, stacking_weights.recalls, strict=False)
+            label_argument(label): recall for label, recall in zip(data.classes, stacking_weights.recalls, strict=False)
         },
         "evidence": [
             {

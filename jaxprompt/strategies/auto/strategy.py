@@ -154,7 +154,7 @@ def _readers(
 
     # A sentence encoder captures the topic of a pair of texts, but pair tasks are seldom about the topic.
     default = NO_ENCODERS if pair and prompts else ENCODER
-    kept = [encoder(name.strip()) for name in (settings.encoders or default).split(",") if name != NO_ENCODERS]
+    kept = [encoder(name) for name in map(str.strip, (settings.encoders or default).split(",")) if name != NO_ENCODERS]
     if not prompts:
         return kept, []
     model = options.model or (SMALL_ANSWERER if settings.fast else ANSWERER)

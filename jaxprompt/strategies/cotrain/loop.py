@@ -20,6 +20,7 @@ _VALIDATION_SHARE = 0.2
 _FEWEST_TO_VALIDATE = 10
 _SMALLEST_CLASS, _MOST_REPEATS = 0.01, 10
 _FIRST_COLLAPSE, _LATER_COLLAPSE = 0.02, 0.25
+_MOST_DRIFT = 0.03
 _LEAST_AGREEMENT = 0.1  # as a fraction of the way from chance to perfect agreement
 
 
@@ -70,6 +71,8 @@ class CoTrained(NamedTuple):
     small: Any
     """The small model, or None if the first one was worse than the prompted model that taught it."""
     rounds: list[dict[str, Any]]
+    shares: list[float] | None = None
+    """The class shares that the small model should be made to predict, if its own have drifted."""
 
 
 def cotrain(
@@ -132,7 +135,8 @@ def cotrain(
             break
         sound = number
     last_prompted, last_small = sound - sound % 2, sound - 1 + sound % 2
-    outcome = CoTrained(model(last_prompted), model(last_small) if sound else None, reports)
+    shares = _undrifted_shares(turns[0], turns[last_small], len(classes)) if sound else None
+    outcome = CoTrained(model(last_prompted), model(last_small) if sound else None, reports, shares)
     name, kept = (
         ("small", turns[last_small]) if settings.keep == "small" and sound else ("prompted", turns[last_prompted])
     )
@@ -140,6 +144,19 @@ def cotrain(
         warnings.warn(f"The {name} model gives no text the label {listing(lost)}.", stacklevel=2)
     journal.unlink(missing_ok=True)
     return outcome
+
+
+def _undrifted_shares(first: Turn, last: Turn, classes: int) -> list[float] | None:
+    """Return corrected class shares for the `last` turn, or None if its own are plausible.
+
+    Models that learn from each other's mistakes drift towards some class. With unequal classes, the common one must
+    not become rarer than the prompt found it. Otherwise each share may only move from the prompt's towards an even one.
+    """
+    start, end = (np.bincount(turn.labels, minlength=classes) / len(turn.labels) for turn in (first, last))
+    if first.imbalanced:
+        return start.tolist() if end[start.argmax()] < start.max() else None
+    bounded = np.clip(end, np.minimum(start, 1 / classes), np.maximum(start, 1 / classes))
+    return (bounded / bounded.sum()).tolist() if np.abs(end - bounded).max() > _MOST_DRIFT else None
 
 
 def _fault(first: Turn, turn: Turn, classes: Sequence[Any]) -> str | None:

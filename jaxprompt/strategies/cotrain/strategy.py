@@ -15,8 +15,9 @@ from jaxprompt.cache import cache_folder
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.calibrate import Calibrate
 from jaxprompt.methods.core.composition import compose
+from jaxprompt.methods.core.heads import CLASS_BIASES
 from jaxprompt.methods.core.memory import even_order, new_memory
-from jaxprompt.methods.core.prompt_bias import is_imbalanced
+from jaxprompt.methods.core.prompt_bias import is_imbalanced, offsets_for_shares
 from jaxprompt.methods.soft_prompts import SoftPrompt
 from jaxprompt.models import locate
 from jaxprompt.options import MACHINE_OPTIONS, Options
@@ -64,7 +65,7 @@ class CoTrain(CoTrainSettings, Strategy):
         )
         if data.words is None:
             raise JaxpromptError("Co-training needs words. Give each class a label word with --words (or words=).")
-        prompted, small, rounds = _run(runtime, self, Texts(data.words, data.unlabelled, data.train))
+        prompted, small, rounds, _ = _run(runtime, self, Texts(data.words, data.unlabelled, data.train))
         prompted.options = replace(options, method=list(prompted.task.method))
         runtime.attributes.update(prompted_=prompted, rounds_=rounds)
         if small is None:
@@ -108,6 +109,10 @@ def _run(runtime: Runtime, settings: CoTrain, texts: Texts) -> CoTrained:
             "The small model was worse than the prompted one that taught it, so there is nothing to keep. "
             "Give more texts or epochs, or choose another small_model."
         )
+    if outcome.shares is not None:
+        model = outcome.small
+        biases = model.trained_params[CLASS_BIASES] + offsets_for_shares(small.look(model)[0], np.array(outcome.shares))
+        model.set_state(model.trained_params | {CLASS_BIASES: biases}, None)
     return outcome
 
 
