@@ -72,7 +72,7 @@ def _takes_unlabelled(strategy: Strategy, options: Options, labelled: bool) -> b
         )
     problem = "Only 'auto', 'kpt', 'cotrain' and 'pet' take labelled rows and unlabelled texts together."
     if options.method:
-        raise JaxpromptError(f"{problem} Name one of them, or leave out the unlabelled texts.")
+        raise JaxpromptError(f"{problem} Name one of these methods, or leave out the unlabelled texts.")
     warnings.warn(f"The model is tuned with 'cloze', and the unlabelled texts are not used. {problem}", stacklevel=4)
     return False
 

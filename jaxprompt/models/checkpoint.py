@@ -47,7 +47,7 @@ def read_backbone(
     if mlm_head and family.head_names is None:
         raise JaxpromptError(
             f"{source.name} cannot fill in a mask, because its language-model head is not supported. "
-            "Use it with the method 'finetune'."
+            "Use it with the method 'finetune', or with load_transformer(..., lm_head=False)."
         )
     wanted = {name: _plain_name(family.checkpoint_name(name, config), family) for name in shapes}
     params = {}
