@@ -119,3 +119,10 @@ def test_unlabelled_texts_do_not_stop_a_named_model_from_being_tuned(shallow):
     with pytest.warns(UserWarning, match="the unlabelled texts are not used"):
         with_texts = PromptClassifier(shallow, verbose=False).fit(TEXTS, LABELS, unlabeled=TEXTS)
     assert with_texts.history_.losses == plain.history_.losses != []
+
+
+def test_a_column_called_cloze_is_never_an_ensemble(files, shallow):
+    config = {"model": shallow, "template": TWO, "shots": 2, "split_seeds": [13], "tasks": {"colours": files}}
+    assert sweep.run(config, dry_run=True).method.tolist() == ["ensemble"]
+    with pytest.raises(JaxpromptError, match="'cloze' would be an ensemble too"):
+        sweep.run(config | {"compare": {"method": ["cloze", "pet"]}}, dry_run=True)

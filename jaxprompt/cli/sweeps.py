@@ -46,13 +46,16 @@ class Sweep(Hosts, Imports):
             verbose=self.verbose,
         )
         if self.dry_run:
-            print(trials.drop(columns="error", errors="ignore").to_string(index=False, na_rep="-"))
+            shown = trials.drop(columns="error", errors="ignore").astype(object)
+            print(shown.where(shown.notna(), "-").to_string(index=False))
             distinct = trials.drop_duplicates("trial")
             print(
                 f"\n{len(distinct)} distinct trials, {sum(distinct.status == 'done')} of them done. "
                 f"{trials.compilation.nunique()} training step(s) to compile, on each device that runs them. "
                 f"At most about {trials.gigabytes.fillna(0).max():.2f} GB on a device."
             )
+            if unknown := sum(distinct.gigabytes.isna() & (distinct.status != "refused")):
+                print(f"These estimates leave out {unknown} trial(s), whose methods do more than tune one model.")
         else:
             print(sweep.report(trials), end="")
         if len(failed := trials[trials.status.isin(["failed", "refused"])]):

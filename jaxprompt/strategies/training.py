@@ -27,7 +27,7 @@ from jaxprompt.methods.soft_prompts import soft_count
 from jaxprompt.models import Params
 from jaxprompt.predictors.base import Predictor
 from jaxprompt.predictors.prompt_model import PromptModel
-from jaxprompt.progress import training_progress
+from jaxprompt.progress import say, training_progress
 from jaxprompt.strategies import preparation
 from jaxprompt.strategies.runtime import Runtime
 
@@ -196,6 +196,9 @@ class JobGroup:
             checkpoint_seconds=runtime.checkpoint_seconds,
             progress=runtime.tick,
         )
+        for trial in trials:
+            if trial.checkpoints and (step := trial.checkpoints.resumed_step):
+                say(runtime.options.verbose, f"Training was resumed from the checkpoint at step {step}.")
         for at in indices:  # popping lets each result be freed as soon as the caller has used it
             job, model, outcome = self.jobs[at], models.pop(at), outcomes.pop(0)
             if isinstance(outcome, TrainingDiverged):

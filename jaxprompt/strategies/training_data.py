@@ -14,11 +14,15 @@ from jaxprompt.data.schema.label_sets import LabelSets, SetRule
 from jaxprompt.data.schema.label_spellings import split
 from jaxprompt.engine.training.batch_plan import Metric
 from jaxprompt.errors import JaxpromptError, listing, suggest
+from jaxprompt.methods.core.composition import compose
 from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.predictors.task import Task
 from jaxprompt.prompts.encoding import Row
+from jaxprompt.prompts.template import parse_template
 from jaxprompt.strategies.prompting import Words, words_in_order
 
 _MOST_ROWS_FROM_WORDS = 16
+_PLAIN_MAX_LENGTH = 512
 
 
 class TrainingData(NamedTuple):
@@ -39,6 +43,11 @@ class TrainingData(NamedTuple):
     """The score on the dev rows that selects the best weights. The default is accuracy."""
     unlabelled: Sequence[Row] = ()
     """The unlabelled texts, including training rows whose label is blank."""
+
+    def plain_task(self) -> Task:
+        """Return a task with these fields and classes and no prompt, which a new kind of predictor can be built on."""
+        template = parse_template(" ".join(f"{{{field}}}" for field in self.fields))
+        return Task(compose(None), template, tuple(self.classes), None, _PLAIN_MAX_LENGTH, sets=self.sets)
 
 
 def classes_to_learn(data: Dataset, words: Words | None) -> tuple[list[Label], Words | None]:

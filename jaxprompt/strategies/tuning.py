@@ -34,9 +34,9 @@ class Tuning(Strategy):
 
     def fit(self, data: TrainingData, runtime: Runtime) -> Predictor:
         options = runtime.options
-        self.require(
-            len(prompting.member_options(options)) == 1, "only one template is allowed. Use 'ensemble' for several"
-        )
+        if len(prompting.member_options(options)) > 1:
+            name = (compose(options.method).algorithm or self).name
+            raise JaxpromptError(f"The method {name!r} tunes one model at a time, so give it only one template.")
         if data.train is None:
             planning.require_zero_shot(options, unlabelled=bool(data.unlabelled))
         predictor = runtime.model or planning.new_predictor(

@@ -87,6 +87,12 @@ def _entry(grid: Grid, inputs: Inputs, point: Point) -> Entry:
     preset = None if "train" in settings or "test" in settings else find_preset(settings["task"])
     shots, kind = settings.get("shots", DEFAULT_SHOTS), settings.get("kind", "classifier")
     strategy, options = trial_options(inputs, settings, preset)
+    unnamed_ensemble = strategy.name == "ensemble" and strategy not in options.method
+    if unnamed_ensemble and "method" in grid.compare and "template" not in (*grid.compare, *grid.tune):
+        raise JaxpromptError(
+            f"With several templates, the method {label('method', settings['method'])!r} would be an ensemble too. "
+            'To compare it with one, put template under [compare], as in template = ["A", ["A", "B"]].'
+        )
     corpus, data = trial_rows(inputs, point, preset, strategy, options)
     if options.views == _SEARCHED_VIEWS:
         if not isinstance(corpus, PresetCorpus):
@@ -112,7 +118,7 @@ def _entry(grid: Grid, inputs: Inputs, point: Point) -> Entry:
     line = {
         "trial": _digest(identity | decided),
         "task": settings["task"],
-        "method": label("method", settings.get("method") or "cloze"),
+        "method": label("method", settings.get("method") or ("ensemble" if unnamed_ensemble else "cloze")),
         "shots": shots,
         "split_seed": point.split_seed,
         "seed": options.seed,
