@@ -28,7 +28,11 @@ class SetRule:
     """Whether the labels were given as a 0/1 matrix. Predictions are then a matrix with the same column order."""
 
     def chosen(self, probabilities: np.ndarray, threshold: float = 0.0) -> np.ndarray:
-        """Return `[N, C]` booleans that mark the predicted labels. A nonzero `threshold` replaces the default rule."""
+        """Return `[N, C]` booleans that mark the predicted labels.
+
+        A label is chosen if its probability is at least 0.5, or if it is the row's likeliest and `never_empty` is set.
+        With a nonzero `threshold`, only the labels with at least that probability are chosen.
+        """
         if threshold:
             return probabilities >= threshold
         likeliest = probabilities.argmax(axis=1)[:, None] == np.arange(probabilities.shape[1])

@@ -54,7 +54,7 @@ def register(kind: Kind) -> Kind:
         The same class, so that this works as a decorator.
     """
     if kind.name in BUILT_IN:
-        raise JaxpromptError(f"There is a method called {kind.name!r} already. Give {kind.__name__} another name.")
+        raise JaxpromptError(f"There is a built-in method {kind.name!r} already. Change {kind.__name__}.name.")
     settings = [hint for hint in get_annotations(kind).values() if "ClassVar" not in str(hint)]
     if settings and "__dataclass_fields__" not in vars(kind):
         raise JaxpromptError(f"{kind.__name__} has settings, so it needs @dataclass(frozen=True) below @register.")
