@@ -10,6 +10,7 @@ from jaxprompt import JaxpromptError, PromptClassifier
 from jaxprompt import functional as F
 from jaxprompt.data import Dataset, read
 from jaxprompt.methods import CoTrain
+from jaxprompt.methods.core.prompt_bias import is_imbalanced
 from jaxprompt.strategies.cotrain.label_model import LabelModelStudent
 from jaxprompt.strategies.cotrain.loop import (
     PseudoLabels,
@@ -62,6 +63,15 @@ def test_the_untrained_label_model_on_gpt3s_outputs(task, right, data_folder):
     student = LabelModelStudent(predictor, [item.fields for item in data], lambda done: None)
     guesses = student.look(student.untrained())[0].argmax(axis=1)
     assert sum(predictor.task.classes[guess] == item.label for guess, item in zip(guesses, data, strict=True)) == right
+
+
+def test_a_biased_prompt_on_balanced_pairs_is_not_taken_for_unequal_classes(data_folder):
+    """GPT-3 answers "entailment" to four fifths of RTE's training pairs, of which half are."""
+    files = [data_folder / f"gpt3-outputs/rte-{name}" for name in ("calibration.json", "train.jsonl")]
+    data = Dataset(read(files[1]))
+    rows, saved = [item.fields for item in data], PromptClassifier(probabilities=files)._predictor(data.fields)
+    student = LabelModelStudent(saved, rows, lambda done: None)
+    assert not is_imbalanced(saved, rows, student.look(student.untrained())[0], np.zeros(2))
 
 
 def test_the_uncalibrated_mean_of_gpt3s_prompts(run, data_folder):

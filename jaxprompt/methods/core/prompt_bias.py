@@ -16,6 +16,7 @@ from jaxprompt.prompts.template import fill_soft, parse_template
 
 CONTENT_FREE_TEXTS = ("N/A", "", "[MASK]")
 _SIMILARITY_WEIGHT, _IMBALANCE_THRESHOLD = 2.0, 1.0
+_THRESHOLD_FOR_PAIRS = 1.25  # A neutral pair is a poorer baseline than a neutral text.
 _MOST_TEXTS_JUDGED = 1000
 
 
@@ -44,8 +45,9 @@ def is_imbalanced(
     favoured, deviations = mean / (np.linalg.norm(mean) * np.sqrt(len(mean)) + 1e-12), logits - mean
     skewness = (deviations**3).mean(axis=0) / (deviations.std(axis=0) ** 3 + 1e-12)
     evidence = ((mean - neutral) / (deviations.std() + 1e-6) - skewness) @ favoured
-    # Similarity to a label word measures a text's topic, which says nothing about the class of a text pair.
-    if evidence <= _IMBALANCE_THRESHOLD and len(predictor.fields) == 1:
+    if len(predictor.fields) > 1:  # Similarity measures a text's topic, which says nothing about the class of a pair.
+        return bool(evidence > _THRESHOLD_FOR_PAIRS)
+    if evidence <= _IMBALANCE_THRESHOLD:
         evidence += _SIMILARITY_WEIGHT * _mean_similarities(predictor, rows) @ favoured
     return bool(evidence > _IMBALANCE_THRESHOLD)
 
