@@ -1,6 +1,7 @@
 """Common column names, which are used to find the texts and labels in a table."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 GENERIC_FIELDS = ("text", "text_pair")
@@ -47,3 +48,8 @@ KNOWN = frozenset(name for group in (*LABELS, *TEXTS, *PAIRS, IDS) for name in g
 def plain(name: Any) -> str:
     """Return a column name in lower case, without punctuation, spaces or the number that marks a repeated name."""
     return re.sub(r" \(\d+\)$|[\W_]", "", str(name).casefold()) or str(name)
+
+
+def without_positions(columns: Iterable[Any]) -> list[str]:
+    """Return the distinct names among `columns`, leaving out positions such as 2 and -1."""
+    return [name for name in dict.fromkeys(map(str, columns)) if not name.lstrip("-").isdigit()]

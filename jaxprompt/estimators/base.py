@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from jaxprompt.data import Dataset
+from jaxprompt.data.names import without_positions
 from jaxprompt.data.schema.columns import Columns
 from jaxprompt.data.writing import Chunks, Writer
 from jaxprompt.engine.training.history import History
@@ -155,7 +156,7 @@ class Estimator(BaseEstimator, Options):
         """
         names = [*(self._fields() or ()), *(columns or {}).values(), *getattr(self, "columns_", {}).values()]
         parts = [part for name in names for part in (name if isinstance(name, list | tuple) else str(name).split(","))]
-        return [name for name in dict.fromkeys(map(str, [*names, *parts])) if not name.lstrip("-").isdigit()]
+        return without_positions([*names, *parts])
 
     def _fitted(self, predictor: Predictor, options: dict[str, Any], columns: dict[str, str]) -> Self:
         """Store a fitted predictor and the options that describe it, and free any cached zero-shot predictor."""

@@ -384,8 +384,7 @@ class PromptClassifier(ClassifierMixin, Estimator):
         Example:
             `apply, params = classifier.as_function()`, and then `apply(params, classifier.encode(texts))`
         """
-        function = self._to_save().as_function()
-        return function.apply, function.params
+        return self._to_save().as_function()
 
     def encode(self, X: Any, *, columns: Columns | None = None) -> Any:
         """Turn rows into the inputs of the function that `as_function` returns.
@@ -401,7 +400,7 @@ class PromptClassifier(ClassifierMixin, Estimator):
             `inputs = classifier.encode(["A fine film."])`
         """
         data = self._open_new(X, columns)
-        return self._predictor(data.fields).as_function().encode([item.fields for item in data.items()])
+        return self._predictor(data.fields).encode([item.fields for item in data.items()])
 
     def with_params(self, params: Params | Transformer) -> Self:
         """Return a copy of this classifier that uses parameters which you have trained yourself.
@@ -416,10 +415,8 @@ class PromptClassifier(ClassifierMixin, Estimator):
             `PromptClassifier(name, template, words).with_params(params).save("model/")`
         """
         predictor = self._to_save()
-        current, given = (
-            predictor.as_function().params,
-            params.flat_params() if isinstance(params, Transformer) else params,
-        )
+        _, current = predictor.as_function()
+        given = params.flat_params() if isinstance(params, Transformer) else params
         checked = {name: np.array(array, np.float32) for name, array in given.items()}
         for name, array in checked.items():
             if name not in current or array.shape != current[name].shape:

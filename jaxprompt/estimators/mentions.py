@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from jaxprompt.data import Dataset, Table
+from jaxprompt.data.names import without_positions
 from jaxprompt.data.schema import mentions
 from jaxprompt.data.schema.columns import Columns
 from jaxprompt.data.schema.mentions import SENTENCE, Mentions
@@ -86,10 +87,7 @@ class _MentionClassifier(PromptClassifier):
         raise JaxpromptError("Only a text classifier can be exported.")
 
     def expected_names(self, columns: Columns | None = None) -> list[str]:
-        return [
-            *mentions.column_names(),
-            *(str(name) for name in (columns or {}).values() if not str(name).lstrip("-").isdigit()),
-        ]
+        return [*mentions.column_names(), *without_positions((columns or {}).values())]
 
     def _options(self, **changes: Any) -> Options:
         return options_for(self._kind, super()._options(**changes))

@@ -1,7 +1,7 @@
 """The base class of all predictors: rows go in, and class logits come out."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from jax import Array
@@ -29,14 +29,12 @@ DROPPED = -1
 """The index that replaces a demonstration which did not fit in the prompt."""
 
 
-class PureFunction(NamedTuple):
-    """A predictor as a pure JAX function, with its parameters and its input encoder."""
-
-    apply: Callable[..., Array]
-    """`apply(params, inputs, dropout_key=None)` returns `[N, C]` logits."""
-    params: Params
-    encode: Callable[[Sequence[Row]], Any]
-    """The function that turns rows into the `inputs` of `apply`."""
+PureFunction: TypeAlias = tuple[Callable[..., Array], Params]
+"""`(apply, params)`, where `apply(params, inputs, dropout_key=None)` returns `[N, C]` logits."""
+_NOT_A_FUNCTION = (
+    "Only one model on this machine, or the result of 'auto', can be a pure function. "
+    "To turn an ensemble or an API into one model, use the method 'pet'."
+)
 
 
 def require_finite(output: np.ndarray | float) -> None:
@@ -118,10 +116,11 @@ class Predictor:
 
     def as_function(self) -> PureFunction:
         """Return the predictor as a pure function of its parameters."""
-        raise JaxpromptError(
-            "Only one model on this machine, or the result of 'auto', can be a pure function. "
-            "To turn an ensemble or an API into one model, use the method 'pet'."
-        )
+        raise JaxpromptError(_NOT_A_FUNCTION)
+
+    def encode(self, rows: Sequence[Row]) -> Any:
+        """Turn rows into the inputs of the function that `as_function` returns."""
+        raise JaxpromptError(_NOT_A_FUNCTION)
 
     def with_params(self, params: Params) -> "Predictor":
         """Return a copy that uses `params`, which have the names and shapes that `as_function` gives."""

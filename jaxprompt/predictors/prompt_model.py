@@ -161,9 +161,7 @@ class PromptModel(Predictor):
         self.placement = choose_placement(options, self.network, stages, layers)
 
     def as_function(self) -> PureFunction:
-        for part in self.task.method:
-            rule = "part of each prediction is computed outside the model, so the model cannot be a pure function"
-            part.require(type(part).correct is Component.correct and part.draws(dev=False) == 1, rule)
+        self._require_pure()
         network, every = replace(self.network, placement=Placement()), self.params()
         fixed = {name: every.pop(name) for name in (WORD_IDS, WORD_WEIGHTS, STORE_LABELS) if name in every}
         fixed |= {name: every.pop(name) for name, array in list(every.items()) if array.dtype.kind != "f"}
@@ -173,7 +171,16 @@ class PromptModel(Predictor):
         def apply(params: Params, inputs: ModelInputs, dropout_key: Array | None = None) -> Array:
             return network.adjusted_logits(params | fixed, as_batch(inputs), dropout_key)
 
-        return PureFunction(apply, every, lambda rows: one_example_a_row(self.examples(rows)))
+        return apply, every
+
+    def encode(self, rows: Sequence[Row]) -> ModelInputs:
+        self._require_pure()
+        return one_example_a_row(self.examples(rows))
+
+    def _require_pure(self) -> None:
+        for part in self.task.method:
+            rule = "part of each prediction is computed outside the model, so the model cannot be a pure function"
+            part.require(type(part).correct is Component.correct and part.draws(dev=False) == 1, rule)
 
     def with_params(self, params: Params) -> Self:
         model, original = self.for_task(self.task), self.backbone.params

@@ -84,12 +84,12 @@ class StackedProbe(Predictor):
         def apply(params: Params, features: Array, dropout_key: Array | None = None) -> Array:
             return soft_verbalizer_logits(features, params[CLASS_VECTORS], params[CLASS_BIASES])
 
-        return PureFunction(apply, dict(self.trained_params), self._features)
+        return apply, dict(self.trained_params)
 
     def with_params(self, params: Params) -> Self:
         return type(self)(self.task, self.readers, params, self.explanation or {}, self._model_was_named)
 
-    def _features(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
+    def encode(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
         return np.concatenate(read_features(self.readers, rows, progress), axis=1)
 
     @property
@@ -100,7 +100,7 @@ class StackedProbe(Predictor):
         return len(self.readers)
 
     def logits(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
-        features = self._features(rows, progress)
+        features = self.encode(rows, progress)
         return features @ to_host(self.trained_params[CLASS_VECTORS]).T + to_host(self.trained_params[CLASS_BIASES])
 
     def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:

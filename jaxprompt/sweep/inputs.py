@@ -10,6 +10,7 @@ from jaxprompt.data.benchmarks.corpora import Corpus, PresetCorpus
 from jaxprompt.data.benchmarks.presets import Preset
 from jaxprompt.data.benchmarks.splits import Rows
 from jaxprompt.data.labels import Label
+from jaxprompt.data.names import without_positions
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.core.memory import LabelledRows
 from jaxprompt.models import Source, locate
@@ -70,12 +71,10 @@ class Inputs:
             raise JaxpromptError('columns must be a table, as in columns = { text = "sentence", label = 2 }.')
         columns = {role: column for role, column in columns.items() if role not in left_out}
         sources = {part: self._path(settings[part]) for part in ("train", "dev", "test") if part in settings}
-        kind, reading = (
-            settings.get("kind", "classifier"),
-            {key: settings.get(key) for key in ("encoding", "delimiter")},
-        )
+        kind = settings.get("kind", "classifier")
         return self.once(
-            ("corpus", task, fields, left_out), lambda: Corpus(task, sources, fields, columns, kind, **reading)
+            ("corpus", task, fields, left_out),
+            lambda: Corpus(task, sources, fields, columns, kind, **_reading(settings)),
         )
 
     def data(self, corpus: Corpus, point: Point, unlabelled: bool) -> TrialRows:
@@ -105,9 +104,8 @@ class Inputs:
 
         def load() -> Rows:
             columns = {role: column for role, column in settings.get("columns", {}).items() if role in fields}
-            names = [name for name in map(str, [*fields, *columns.values()]) if not name.lstrip("-").isdigit()]
-            reading: dict[str, Any] = {key: settings.get(key) for key in ("encoding", "delimiter")}
-            table = read(self._path(settings["unlabeled"]), expect=names, split="train", **reading)
+            names = without_positions([*fields, *columns.values()])
+            table = read(self._path(settings["unlabeled"]), expect=names, split="train", **_reading(settings))
             return Rows.of(Dataset(table, fields, columns=columns if len(table.columns) > 1 else {}))
 
         return self.once(("unlabeled", settings["task"], fields), load)
@@ -155,3 +153,8 @@ class Inputs:
         ):
             return str(beside)
         return source
+
+
+def _reading(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a task's arguments for `read`."""
+    return {key: settings.get(key) for key in ("encoding", "delimiter")}

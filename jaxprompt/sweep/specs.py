@@ -174,8 +174,7 @@ def _spec(
         decided |= {
             "method": {part.name: asdict(part) for part in parts},
             "words": [
-                prompting.given_words(member) and list(map(list, (prompting.given_words(member) or {}).items()))
-                for member in prompting.member_options(options)
+                words and list(words.items()) for words in map(prompting.given_words, prompting.member_options(options))
             ],
             "precision": choose_precision(options),
             "model_was_named": options.model is not None,

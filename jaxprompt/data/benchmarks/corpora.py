@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from jaxprompt.data.benchmarks.presets import Preset, find_preset
 from jaxprompt.data.benchmarks.splits import SPLIT_SEEDS, Rows, Shots, draw_split
 from jaxprompt.data.io.reading import read
+from jaxprompt.data.names import without_positions
 from jaxprompt.data.schema import mentions
 from jaxprompt.data.schema.columns import LABEL, Columns
 from jaxprompt.data.schema.dataset import Dataset
@@ -110,8 +111,7 @@ class Corpus:
         if part not in self._sources:
             raise JaxpromptError(f"The task {self._name!r} needs a {part} file. Name one with {part} = FILE.")
         fields = self.pool.fields if part != "train" and "train" in self._sources else self._fields
-        names = map(str, [*(fields or ()), *self._columns.values(), *self._remembered.values()])
-        expect = [name for name in names if not name.lstrip("-").isdigit()]
+        expect = without_positions([*(fields or ()), *self._columns.values(), *self._remembered.values()])
         annotated, split = self._kind != "classifier", "validation" if part == "dev" else part
         expect += mentions.column_names() * annotated
         table = read(self._sources[part], expect=expect, split=split, annotated=annotated, **self._reading)

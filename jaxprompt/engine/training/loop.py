@@ -38,7 +38,6 @@ def train(
     shortcuts: Shortcuts = Shortcuts(),  # noqa: B008 (it is frozen)
     progress: Callable[[History], object] = lambda history: None,
     metric: Metric | None = None,
-    states: StateCache | None = None,
 ) -> Outcome:
     """Train the layers that the recipe selects, and the parameters that the objective adds."""
     if not objective.added and not tuned_names(network, params, recipe.train_layers):
@@ -46,7 +45,7 @@ def train(
     plan = plan_batches(objective, recipe, seed, dev)
     layout = plan_layout(network, [plan], recipe, len(params.get(WORD_IDS, ())), shortcuts)
     trial = Trial(params, objective, recipe, plan, metric)
-    (outcome,) = train_together(network, [trial], layout, states=states, progress=progress)
+    (outcome,) = train_together(network, [trial], layout, progress=progress)
     if isinstance(outcome, TrainingDiverged):
         raise outcome
     return outcome
