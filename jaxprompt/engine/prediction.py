@@ -64,8 +64,11 @@ def predict(
     progress: Progress = no_progress,
 ) -> np.ndarray:
     """Return the result of `output` for each example, in order. `examples` must not be empty."""
-    if network.precision == "bfloat16" and network.placement.size == 1 and network.config.head_size in _FUSED_HEADS:
-        network = replace(network, config=replace(network.config, fused_attention=hardware.attention_kernel()))
+    can_fuse = (
+        network.precision == "bfloat16" and network.placement.size == 1 and network.config.head_size in _FUSED_HEADS
+    )
+    if can_fuse and (kernel := hardware.attention_kernel()):
+        network = replace(network, config=replace(network.config, fused_attention=kernel))
     indices, values = [], []
     for batch, result in run(network, params, examples, output):
         real = np.asarray(batch.indices) >= 0

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import chardet
-
 from jaxprompt.data import limits
 from jaxprompt.errors import JaxpromptError
 
@@ -18,6 +16,8 @@ _ENCODINGS = [
 
 class TextFile:
     def __init__(self, path: Path, name: str, encoding: str | None = None) -> None:
+        import chardet  # here, so that `doctor` runs without it
+
         self.path, self.name = path, name
         self.encoding = (
             encoding
