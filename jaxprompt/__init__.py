@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from jaxprompt.estimators.probe import FactProbe
     from jaxprompt.estimators.tagger import EntityTagger
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 __all__ = [
     "EntityTagger",
     "EntityTyper",

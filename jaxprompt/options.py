@@ -32,7 +32,7 @@ class Inference:
     train."""
     max_length: int | None = None
     """The maximum number of tokens in a prompt. Longer texts are truncated at the end. The default is 512, or the
-    model's limit if that is lower."""
+    model's limit if that is lower. By default the method 'auto' reads longer texts too, in several windows."""
     precision: PrecisionName = "auto"
     """The precision of matrix products. 'auto' uses bfloat16 on hardware where that is faster. 'int8' is for prediction
     only."""
@@ -87,6 +87,9 @@ class Options(Inference):
     """The number of steps between evaluations on the dev set. The recipe sets the default."""
     gradient_accumulation: int | None = field(default=None, kw_only=True)
     """The number of batches whose gradients are averaged for each step. The default is 1."""
+    class_weight: Any = field(default=None, kw_only=True)
+    """How much each class's training rows count. 'balanced' makes every class count equally, and a dictionary gives
+    each label's weight. By default, every row counts equally."""
     checkpoint: str | os.PathLike[str] | None = field(default=None, kw_only=True)
     """A folder for checkpoints. If the same fit was interrupted earlier, it resumes from there."""
 
@@ -209,6 +212,17 @@ def check_options(options: Options) -> None:
     if not isinstance(options.checkpoint, str | os.PathLike | None):
         raise JaxpromptError(f"checkpoint must be the name of a folder, not {options.checkpoint!r}.")
     _check_optimizer(options)
+    _check_class_weight(options.class_weight)
+
+
+def _check_class_weight(class_weight: Any) -> None:
+    if not isinstance(class_weight, Mapping):
+        if not (class_weight is None or (isinstance(class_weight, str) and class_weight == "balanced")):
+            raise JaxpromptError(f"class_weight must be 'balanced' or a weight for each label, not {class_weight!r}.")
+        return
+    for label, weight in class_weight.items():
+        if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
+            raise JaxpromptError(f"The class_weight of {label!r} must be a number of at least 0, not {weight!r}.")
 
 
 def _check_optimizer(options: Options) -> None:

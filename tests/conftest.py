@@ -15,7 +15,7 @@ from safetensors.numpy import load_file, save_file
 from jaxprompt import PromptClassifier
 from jaxprompt.cli import main
 from jaxprompt.engine import hardware
-from jaxprompt.strategies.auto import strategy as auto
+from jaxprompt.strategies.auto import readers as auto
 
 jax.config.update("jax_num_cpu_devices", 8)
 # Most of the suite's time goes to tracing and compiling tiny programs.
@@ -127,7 +127,9 @@ def family(tmp_path_factory):
 @pytest.fixture
 def tiny_defaults(monkeypatch, shallow, family):
     """`auto` chooses among tiny models."""
-    models = {"ENCODER": shallow, "MULTILINGUAL_ENCODER": shallow, "ENCODER_FOR_MANY_CLASSES": family("mpnet")}
+    shallow_ones = ("ENCODER", "PROMPTED_MODEL", "MULTILINGUAL_ENCODER")
+    others = ("TOPIC_ENCODER", "ENCODER_FOR_MANY_CLASSES", "MULTILINGUAL_MODEL")
+    models = dict.fromkeys(shallow_ones, shallow) | dict.fromkeys(others, family("mpnet"))
     for name, model in (models | dict.fromkeys(("ANSWERER", "SMALL_ANSWERER"), family("t5"))).items():
         monkeypatch.setattr(auto, name, model)
 

@@ -17,13 +17,15 @@ from jaxprompt.prompts.class_names import words_from_names
 from jaxprompt.prompts.questions import questions
 from jaxprompt.prompts.template import parse_template
 from jaxprompt.shell import as_arguments
-from jaxprompt.strategies.auto import probes, stacking
+from jaxprompt.strategies.auto import probes, stacking, unlabelled
+from jaxprompt.strategies.auto.explaining import as_text
+from jaxprompt.strategies.auto.language import foreign_share
 from jaxprompt.strategies.auto.probes import Probe, Targets
 from jaxprompt.strategies.auto.stacking import LabelledFeatures
 
 pytestmark = pytest.mark.usefixtures("tiny_defaults")
 PLAIN = {"precision": "float32", "verbose": False}
-PIECES = [Probe(0, "", probes.ridge, part) for part in (slice(0, 12), slice(12, 24))]
+PIECES = [Probe("", probes.discriminant, part) for part in (slice(0, 12), slice(12, 24))]
 FAST = PLAIN | {"method": "auto:fast=true"}
 
 
@@ -44,7 +46,7 @@ def stacked(train, dev=None, texts=None):
 @pytest.mark.parametrize("counts", [(40, 40, 40), (200, 30, 10)])
 def test_stacking_ignores_noise_and_is_calibrated(counts):
     stacking_weights, head = stacked(clusters(counts, 2))
-    features, (gold, _) = clusters([20 * count for count in counts], 2, seed=1)
+    features, (gold, *_) = clusters([20 * count for count in counts], 2, seed=1)
     shares = softmax(head(features), axis=1)
     right = shares.argmax(axis=1) == gold.argmax(axis=1)
     assert stacking_weights.weights[0] > 4 * stacking_weights.weights[1]
@@ -61,38 +63,91 @@ def test_rows_that_are_all_right_leave_half_a_row_of_doubt(rows):
     assert stacking._inverse_temperature(gold / 10, Targets(gold, True)) == pytest.approx(1, abs=1e-3)
 
 
-def test_self_training_gains_and_stays_as_confident():
-    train, (pool, (gold, _)) = clusters((4, 4), 3), clusters((200, 200), 3, seed=1)
+def with_and_without_texts(train, pool):
+    """The probabilities of the pool's rows without and with self-training on them, and their estimated class shares."""
     stacking_weights, head = stacked(train)
-    before, after = (
-        softmax(own(pool), axis=1) for own in (head, stacking.self_trained(PIECES, stacking_weights, train, head, pool))
+    taught, shares = unlabelled.learn_from_unlabelled(PIECES, stacking_weights, train, pool.features)
+    heads = head.times(stacking_weights.inverse_temperature), taught
+    return *(softmax(head(pool.features), axis=1) for head in heads), shares
+
+
+@pytest.mark.parametrize(
+    ("labelled", "texts"), [((8, 8), (200, 200)), ((8, 8), (380, 20)), ((30, 5), (200, 200)), ((30, 5), (340, 60))]
+)
+def test_unlabelled_texts_help_whatever_the_class_shares(labelled, texts):
+    gains, errors = [], []
+    for seed in range(8):
+        pool = clusters(texts, 2.5, seed=100 + seed)
+        before, after, shares = with_and_without_texts(clusters(labelled, 2.5, seed), pool)
+        gold = pool.targets.matrix.argmax(axis=1)
+        gains.append((after.argmax(axis=1) == gold).mean() - (before.argmax(axis=1) == gold).mean())
+        errors.append(abs(shares[0] - texts[0] / 400))
+        assert after.max(axis=1).mean() < before.max(axis=1).mean() + 0.08
+    assert np.mean(gains) > 0
+    assert np.mean(errors) < max(0.05, 0.8 * abs(labelled[0] / sum(labelled) - texts[0] / 400))
+
+
+def test_the_estimate_is_not_raised_by_weighing_many_useless_probes():
+    pieces = [Probe("", probes.discriminant, slice(at, at + 1)) for at in range(24)]
+    found = []
+    for seed in range(20):
+        train = clusters((8, 8), 0, seed)
+        folds = stacking.assign_folds(train.targets, list(map(str, range(16))), 0)
+        found.append(stacking.weigh(pieces, train, folds).held_out.accuracy())
+    assert np.mean(found) < 0.58
+
+
+def test_a_small_class_is_not_pushed_away_by_the_noise_in_its_mean():
+    recalls = []
+    for seed in range(10):
+        features, (gold, *_) = clusters((200, 200), 3, seed=100 + seed, width=100)
+        right = probes.discriminant(*clusters((40, 4), 3, seed, width=100))(features).argmax(axis=1) == gold.argmax(
+            axis=1
+        )
+        recalls.append(right.reshape(2, -1).mean(axis=1))
+    large, small = np.mean(recalls, axis=0)
+    assert abs(large - small) < 0.15
+
+
+def test_class_names_pull_the_means_only_by_their_differences():
+    train, (features, (gold, *_)) = clusters((2, 2, 2), 3, width=40), clusters((100, 100, 100), 3, seed=1, width=40)
+    names = np.eye(3, 80, dtype=np.float32)
+    plain, named, shifted = (
+        probes.discriminant(*train, given)(features)
+        for given in (None, probes.ClassNames(names), probes.ClassNames(5 * names + 7))
     )
-    assert (gold * np.eye(2)[after.argmax(1)]).sum() > (gold * np.eye(2)[before.argmax(1)]).sum()
-    assert after.max(axis=1).mean() == pytest.approx(before.max(axis=1).mean(), abs=0.01)
+    assert (named.argmax(axis=1) == gold.argmax(axis=1)).mean() > (
+        plain.argmax(axis=1) == gold.argmax(axis=1)
+    ).mean() + 0.1
+    assert_allclose(named, shifted, atol=1e-4)
 
 
 def test_copies_of_a_row_do_not_vouch_for_each_other():
     features, targets = clusters((8, 8), 0, seed=1)
     places = np.tile(np.arange(16), 4)
     copies = LabelledFeatures(features[places], targets.only(places))
-    assert stacked(copies, texts=list(map(str, places)))[0].accuracy < 0.75 < stacked(copies)[0].accuracy
+    assert (
+        stacked(copies, texts=list(map(str, places)))[0].held_out.accuracy()
+        < 0.75
+        < stacked(copies)[0].held_out.accuracy()
+    )
 
 
 def test_dev_rows_weigh_the_evidence_where_training_rows_cannot():
     train = clusters((1, 1), 6)
-    assert stacked(train)[0].accuracy is None
+    assert stacked(train)[0].held_out.accuracy() is None
     stacking_weights, _ = stacked(train, clusters((50, 50), 6, seed=1))
-    assert stacking_weights.accuracy > 0.8
+    assert stacking_weights.held_out.accuracy() > 0.8
     assert stacking_weights.weights[0] > 2 * stacking_weights.weights[1]
 
 
-@pytest.mark.parametrize("counts", [(3, 4, 5), (30, 40, 50)])
+@pytest.mark.parametrize("counts", [(4, 4, 4), (40, 40, 40)])
 def test_the_discriminant_is_the_same_from_either_system(counts):
     features, targets = clusters(counts, 2)
     scaled = features * probes._evening(features)
     means = np.stack([scaled[column > 0].mean(axis=0) for column in targets.matrix.T])
     spread = scaled - targets.matrix @ means
-    metric, gaps = np.linalg.inv(spread.T @ spread + np.eye(24)), scaled[:, None] - means
+    metric, gaps = np.linalg.inv(spread.T @ spread + 2 * np.eye(24)), scaled[:, None] - means
     expected = softmax(-np.einsum("ncd,de,nce->nc", gaps, metric, gaps) / 2, axis=1)
     assert_allclose(softmax(probes.discriminant(features, targets)(features), axis=1), expected, atol=1e-5)
 
@@ -133,7 +188,7 @@ def test_the_default_explains_itself_in_options_that_repeat_it(run, train_csv, t
     assert first.predict(TEXTS).tolist() == LABELS
     assert explanation["words"] == {"negative": ["negative"], "positive": ["positive"]}
     assert explanation["options"]["template"] == explanation["tried"][0]["template"]
-    assert len(explanation["tried"]) == 3
+    assert len(explanation["tried"]) == 1
     assert sum(own["share"] for own in explanation["evidence"]) == pytest.approx(1)
     assert "red red" not in (tmp_path / "first/jaxprompt.json").read_text()
 
@@ -179,14 +234,57 @@ def test_dev_and_unlabelled_rows_are_used():
     assert np.abs(taught.predict_proba(TEXTS) - plain.predict_proba(TEXTS)).max() > 1e-4
 
 
-def test_many_classes_and_more_rows_than_choose_the_prompt(family):
-    letters = "abcdefghijkl"
-    labels = [at % 12 for at in range(156)]
-    texts = [f"{' '.join(letters[label] * 4)} {at // 12}" for at, label in enumerate(labels)]
+def test_many_classes_are_read_without_a_prompt():
+    labels = [at % 20 for at in range(100)]
+    texts = [f"{' '.join(chr(97 + label) * 4)} {at // 20}" for at, label in enumerate(labels)]
     classifier = PromptClassifier(**PLAIN).fit(texts, labels)
-    assert family("mpnet") in [own["model"] for own in classifier.explanation_["tried"]]
+    assert classifier.explanation_["options"]["method"].endswith("prompt=false")
     assert classifier.explanation_["accuracy"] > 0.9
+
+
+def test_more_rows_than_choose_the_prompt(family):
+    texts, labels = [f"{text} {at}" for at, text in enumerate(TEXTS * 20)], LABELS * 20
+    classifier = PromptClassifier(family("t5"), method="auto", **PLAIN).fit(texts, labels)
+    assert (len(classifier.explanation_["tried"]), classifier.explanation_["held_out_rows"]) == (3, 160)
     assert classifier.score(texts, labels) > 0.9
+
+
+GERMAN = ["Meine Karte ist immer noch nicht angekommen", "Warum wurde mir eine Gebühr berechnet?"]
+INDONESIAN = ["Makanannya enak sekali dan pelayanannya ramah", "Saya sangat kecewa dengan produk ini"]
+ENGLISH = [
+    "Where is my card?",
+    "ok",
+    "The café was closed when we got there",
+    "@bob_99 https://t.co/x1 😀😀",
+    "ERR_0x41 /var/log/a.txt",
+    "1234",
+    "",
+]
+
+
+@pytest.mark.parametrize(
+    ("texts", "share"), [(ENGLISH, 0), (GERMAN + INDONESIAN, 1), (["这个手机太糟糕了", *GERMAN, *ENGLISH], 0.3)]
+)
+def test_foreign_share(texts, share):
+    assert foreign_share(texts) == pytest.approx(share)
+
+
+@pytest.mark.parametrize(("texts", "readers"), [(GERMAN + INDONESIAN, 2), (GERMAN + TEXTS[-2:], 3)])
+def test_other_languages_get_other_models_and_ngrams(texts, readers, family):
+    first = PromptClassifier(**PLAIN).fit(texts, LABELS[:4])
+    assert [reader.source.name for reader in first.predictor_.readers][:1] == [family("mpnet")]
+    assert len(first.predictor_.readers) == readers
+    assert first.explanation_["evidence"][-1]["evidence"] == "character n-grams"
+    again = PromptClassifier(**first.explanation_["options"], **PLAIN).fit(texts, LABELS[:4])
+    assert_allclose(again.predict_proba(texts), first.predict_proba(texts), atol=1e-3)
+
+
+def test_a_fit_ends_with_its_accuracy_and_weakest_classes():
+    recalls = {"a": 1.0, "b": 0.25, "c": None, "d": 0.5}
+    found = {"arguments": "", "words_from": None, "accuracy": 0.7, "interval": [0.5, 0.8], "recalls": recalls}
+    assert as_text(found).splitlines()[-1] == (
+        "Cross-validated accuracy: 70% (90% interval: 50% to 80%). Weakest classes: 'b' (25% found), 'd' (50% found)."
+    )
 
 
 def test_a_pair_is_read_by_the_prompted_model_alone(family):
@@ -243,12 +341,6 @@ def test_backbones_that_have_moved_are_told_apart(run, shallow, family, tmp_path
     data = write_csv(tmp_path / "test.csv", [["text", "label"], *zip(TEXTS, LABELS, strict=True)])
     moved = "--backbone", shallow, "--backbone", family("t5")
     assert json.loads(run("evaluate", *moved, data, "--model", tmp_path / "model", "--json")[1])["accuracy"] == 1
-
-
-def test_self_training_leaves_a_model_alone_when_the_class_shares_differ():
-    train, (pool, _) = clusters((4, 4), 3), clusters((380, 20), 3, seed=1)
-    stacking_weights, head = stacked(train)
-    assert stacking.self_trained(PIECES, stacking_weights, train, head, pool) is head
 
 
 def test_a_template_without_a_mask_joins_columns():

@@ -16,7 +16,7 @@ from jaxprompt import JaxpromptError, PromptClassifier, sweep
 from jaxprompt.engine.training import loop
 from jaxprompt.engine.training.recipe import Recipe
 from jaxprompt.engine.training.run import Run
-from jaxprompt.predictors import features
+from jaxprompt.predictors.stacked import features
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from jaxprompt.cli.hosts import Hosts
 from jaxprompt.methods import Component, register
 from jaxprompt.methods.core import registry
 from jaxprompt.methods.core.sentence_encoder import embed_sentences
+from jaxprompt.strategies.auto.unlabelled import learn_from_unlabelled
 
 FAST = {"method": "auto:fast=true", "precision": "float32", "verbose": False}
 
@@ -45,7 +46,8 @@ def test_label_words_cannot_name_columns():
 def test_blank_labels_are_unlabelled_rows(tiny_defaults, run, tmp_path, monkeypatch):
     pools = []
     monkeypatch.setattr(
-        "jaxprompt.strategies.auto.stacking.self_trained", lambda *args: pools.append(args[-1]) or args[-2]
+        "jaxprompt.strategies.auto.strategy.learn_from_unlabelled",
+        lambda *args: pools.append(args[-1]) or learn_from_unlabelled(*args),
     )
     rows = [
         ["id", "Subject", "Body", "Topic"],
@@ -120,7 +122,7 @@ def first_token_encoder(tmp_path):
 
 
 def test_a_sentence_encoder_is_run_as_its_files_say(first_token_encoder, tmp_path):
-    from jaxprompt.predictors.features import read_features
+    from jaxprompt.predictors.stacked.features import read_features
 
     folder, expected = first_token_encoder
     assert_allclose(embed_sentences(str(folder), None, TEXTS), expected, atol=1e-5)

@@ -40,6 +40,14 @@ def test_a_blend_in_format_1_still_opens(name, family):
     )
 
 
+@pytest.mark.parametrize("folder", ["format-1", "format-2"])
+def test_an_older_blend_still_truncates_and_can_be_saved_again(folder, family, tmp_path):
+    PromptClassifier.load(FIXTURES / folder / "auto", backbone=[TINY, family("t5")]).save(tmp_path / "again")
+    classifier = PromptClassifier.load(tmp_path / "again").set_params(precision="float32")
+    found = classifier.predict_proba(["red red", "the box " * 400 + "blue blue"])
+    assert_allclose(found, [[0.833582, 0.166418], [3e-06, 0.999997]], atol=1e-4)  # from version 0.6.0
+
+
 def test_a_generator_in_format_1_still_opens(family):
     expected = json.loads((FIXTURES / "format-1/expected.json").read_text())
     generator = PromptGenerator.load(FIXTURES / "format-1/generator", backbone=family("t5")).set_params(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import tyro
 
 from jaxprompt.cli.hosts import Flag
-from jaxprompt.errors import JaxpromptError
+from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.options import PrecisionName
 from jaxprompt.shell import parse_words
 
@@ -98,11 +98,24 @@ def options_of(command: Any, kind: Any) -> dict[str, Any]:
     options = {field.name: getattr(command, field.name) for field in fields(kind) if hasattr(command, field.name)}
     if options.get("precision", "") is None:
         del options["precision"]
+    if "class_weight" in options:
+        options["class_weight"] = _class_weight(command.class_weight)
     if "words" in options:
         options["words"] = [_unique("--words", map(parse_words, pairs)) for pairs in command.words if pairs]
     for name in options.keys() & {"template", "words"}:
         options[name] = list(options[name]) if options[name][1:] else next(iter(options[name]), None)
     return options
+
+
+def _class_weight(items: Sequence[str]) -> str | dict[str, float] | None:
+    if list(items) in ([], ["balanced"]):
+        return items[0] if items else None
+    try:
+        return _unique("--class-weight", [(item[: item.rindex("=")], float(item.rpartition("=")[2])) for item in items])
+    except ValueError:
+        raise JaxpromptError(
+            f"--class-weight takes balanced, or pairs as in --class-weight spam=3 ham=1, not {listing(items)}."
+        ) from None
 
 
 def pairs_of(option: str, items: Sequence[str], example: str) -> dict[str, str]:

@@ -53,6 +53,9 @@ class _Training(Options, Reading, Hosts, Imports):
     probabilities: Files = ()
     optimizer: OptimizerName | None = None
     """The optax optimizer to use. The default is adam."""
+    class_weight: Annotated[tuple[str, ...], tyro.conf.arg(metavar="balanced | LABEL=WEIGHT ...")] = ()
+    """How much each class's training rows count. With balanced, every class counts equally. Or give weights, such as
+    spam=3. By default, every row counts equally."""
     checkpoint: str | None = None
     """A folder for checkpoints. If the same command was interrupted earlier, it resumes from there."""
     views: Annotated[tuple[str, ...], tyro.conf.arg(metavar="TEMPLATE ...")] = ()
@@ -72,6 +75,8 @@ class Fit(Writing, _Training):
     fact probing."""
     unlabeled: str | None = None
     """A file of unlabelled texts, for the methods that learn from them. Give it with FILE or instead of FILE."""
+    sample_weight: Annotated[str | None, tyro.conf.arg(metavar="COLUMN")] = None
+    """The column that says how much each row counts."""
     overwrite: Flag = False
     """Replace a model that is already in --out."""
     tensorboard: Path | None = None
@@ -96,7 +101,13 @@ class Fit(Writing, _Training):
         model.fit(
             data,
             columns=self.column_map,
-            **taken_by(model.fit, self.kind, dev=(dev, None), unlabeled=(unlabeled, None)),
+            **taken_by(
+                model.fit,
+                self.kind,
+                dev=(dev, None),
+                unlabeled=(unlabeled, None),
+                sample_weight=(self.sample_weight, None),
+            ),
         )
         model.save(self.out, overwrite=self.overwrite)
         say(self.verbose, f"Saved the model in {self.out}.")
@@ -304,6 +315,17 @@ class EditStore(Reading, Imports):
         classifier.save(self.model, overwrite=True)
 
 
+@dataclass
+class Doctor:
+    """Check the compiled code on this machine's devices against the CPU, and print the versions and speeds."""
+
+    def run(self) -> None:
+        from jaxprompt.doctor.report import examine
+
+        if not examine():
+            raise JaxpromptError("Some checks failed.")
+
+
 COMMANDS: dict[str, Callable[..., Any]] = {
     "fit": Fit,
     "predict": Predict,
@@ -316,6 +338,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "store": EditStore,
     "sweep": Sweep,
     "report": Report,
+    "doctor": Doctor,
 }
 
 

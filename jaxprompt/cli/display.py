@@ -69,6 +69,8 @@ def inspection(report: dict[str, Any]) -> str:
     lines = [f"Row {report['row']}"]
     for member in report.get("members", [report]):
         lines += [f"  prompt      {member['prompt']!r}", f"  tokens      {member['tokens']}"]
+        if member.get("windows", 1) > 1:
+            lines.append(f"  windows     the text is read in {member['windows']} windows, and this is the first")
         for field, cut in member["truncated"].items():
             lines.append(f"  truncated   {field} lost {cut['tokens']} tokens: {_excerpt(cut['text'])}")
         for words in member["top_words"]:

@@ -68,6 +68,7 @@ class Estimator(BaseEstimator, Options):
     _kind: ClassVar[str]
     _annotated: ClassVar[bool] = False
     """Whether this estimator also reads files in the CoNLL and SemEval formats."""
+    _has_classes: ClassVar[bool] = False
     predictor_: Predictor
     history_: History
     columns_: dict[str, str]
@@ -140,7 +141,8 @@ class Estimator(BaseEstimator, Options):
         model, options, columns = read_settled(
             path, lambda: manifest.restore(path, moved, mmap, Options(**machine), cls._kind)
         )
-        return cls(**options, **machine)._fitted(model, options, columns)
+        estimator = cls(**options, **machine)  # options that are newer than the folder get their defaults
+        return estimator._fitted(model, estimator.get_params(deep=False), columns)
 
     def expected_names(self, columns: Columns | None = None) -> list[str]:
         """Return the column names by which this estimator recognises a file's header row.
@@ -198,6 +200,8 @@ class Estimator(BaseEstimator, Options):
         raise NotImplementedError
 
     def _options(self, **changes: Any) -> Options:
+        if self.class_weight is not None and not self._has_classes:
+            raise JaxpromptError("class_weight is only for classifiers. Leave it out.")
         return Options(**{field.name: getattr(self, field.name) for field in fields(Options)} | changes)
 
     def _bring_up_to_date(self, predictor: Predictor) -> None:

@@ -18,6 +18,7 @@ from jaxprompt.data.results import Prediction, Predictions
 from jaxprompt.data.schema.columns import Columns
 from jaxprompt.data.schema.dataset import Item
 from jaxprompt.data.schema.label_sets import SetRule, open_labelled, without_flags
+from jaxprompt.data.schema.weights import sample_weights
 from jaxprompt.data.writing import Writer
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.estimators.base import Estimator, NeedsTraining, PathLike, is_empty, settings_of
@@ -62,10 +63,17 @@ class PromptClassifier(ClassifierMixin, Estimator):
         `PromptClassifier().fit(texts, labels).predict(["A fine film."])`
     """
 
-    _kind = "classifier"
+    _kind, _has_classes = "classifier", True
 
     def fit(
-        self, X: Any = None, y: Any = None, *, dev: Any = None, unlabeled: Any = None, columns: Columns | None = None
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        dev: Any = None,
+        unlabeled: Any = None,
+        columns: Columns | None = None,
+        sample_weight: Any = None,
     ) -> Self:
         """Train the classifier, always starting from the pretrained backbone.
 
@@ -76,6 +84,7 @@ class PromptClassifier(ClassifierMixin, Estimator):
             unlabeled: unlabelled texts, for methods such as "auto", "cotrain" and "pet". If there are no labelled rows,
                 "retrieval" fills its store with these texts.
             columns: the column that holds each field and the label, if that is not clear from the column names.
+            sample_weight: how much each row of `X` counts, as one number for each row or as the name of a column.
 
         Returns:
             This classifier, fitted.
@@ -84,7 +93,8 @@ class PromptClassifier(ClassifierMixin, Estimator):
             `classifier.fit("train.csv", dev="dev.csv")`
         """
         check_trainable(options := self._options())
-        strategy, data = read_training_data(options, Given(self._open, self._kind, X, y, dev, unlabeled, columns))
+        given = Given(self._open, self._kind, X, y, dev, unlabeled, columns, sample_weight)
+        strategy, data = read_training_data(options, given)
         predictor = strategy.fit(data, runtime := Runtime(options))
         for name in self.__dict__.pop("_strategy_attributes", ()):
             delattr(self, name)
@@ -184,16 +194,13 @@ class PromptClassifier(ClassifierMixin, Estimator):
             `classifier.score(texts, labels)`
         """
         data, sets, classes = self._open_new(X, None, y, labelled=True), self._sets(), self._classes()
-        right, numbers = [], []
+        right = []
         for items, probabilities in self._probabilities(data):
             for item, shares in zip(items, probabilities, strict=True):
                 found = _decision(shares, classes, sets)
                 found, wanted = (found, item.label) if sets else ([found], [item.label])
                 right.append(set(found) == set(wanted) or set(map(label_key, found)) == set(map(label_key, wanted)))
-                numbers.append(item.number)
-        if sample_weight is not None and data.blank_labels:
-            sample_weight = np.asarray(sample_weight)[np.isin([row.number for row in data.table.records()], numbers)]
-        return float(np.average(right, weights=sample_weight))
+        return float(np.average(right, weights=None if sample_weight is None else sample_weights(data, sample_weight)))
 
     def predict_proba(self, X: Any, *, columns: Columns | None = None) -> np.ndarray:
         """Predict the class probabilities of each row.

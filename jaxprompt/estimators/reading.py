@@ -11,6 +11,7 @@ from jaxprompt.data import Dataset
 from jaxprompt.data.labels import Label
 from jaxprompt.data.schema.columns import Columns
 from jaxprompt.data.schema.label_sets import LabelSets, SetRule
+from jaxprompt.data.schema.weights import sample_weights
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.estimators.base import split_dev
 from jaxprompt.methods.core.composition import compose
@@ -22,6 +23,7 @@ from jaxprompt.strategies.auto.strategy import Auto
 from jaxprompt.strategies.base import Strategy
 from jaxprompt.strategies.selection import choose_strategy, require_data
 from jaxprompt.strategies.training_data import TrainingData, classes_to_learn, labelled_rows, refuse_joined_labels
+from jaxprompt.strategies.weighting import require_weights_are_used, with_weights
 
 
 class Given(NamedTuple):
@@ -34,6 +36,7 @@ class Given(NamedTuple):
     dev: Any
     unlabeled: Any
     columns: Columns | None
+    sample_weight: Any = None
 
 
 def read_training_data(options: Options, given: Given) -> tuple[Strategy, TrainingData]:
@@ -48,6 +51,7 @@ def read_training_data(options: Options, given: Given) -> tuple[Strategy, Traini
         strategy = choose_strategy(options, labelled, several_labels=data.sets is not None)
     elif words := prompting.given_words(options):
         data = TrainingData(prompting.given_fields(options) or (), list(words), words, {}, None, None)
+        data = with_weights(data, options.class_weight, given.sample_weight)
     else:
         raise JaxpromptError(
             "There are no labelled rows, so give each class a label word with --words (in Python, words=)."
@@ -57,6 +61,7 @@ def read_training_data(options: Options, given: Given) -> tuple[Strategy, Traini
         rows = [*data.unlabelled, *(item.fields for item in texts.items())]
         data = data._replace(fields=texts.fields, columns=texts.column_names() | data.columns, unlabelled=rows)
     require_data(strategy, options, labelled, bool(data.unlabelled))
+    require_weights_are_used(strategy, data)
     columns = {role: name for role, name in data.columns.items() if role not in strategy.training_fields}
     return strategy, data._replace(columns=columns)
 
@@ -122,7 +127,9 @@ def read_labelled(
     metric = (
         partial(score, "micro_f1", classes=classes if given.kind == "relation" else ()) if data.open_classes else None
     )
-    return TrainingData(data.fields, classes, words, columns, train, checking, sets, metric, data.unlabelled_rows())
+    found = TrainingData(data.fields, classes, words, columns, train, checking, sets, metric, data.unlabelled_rows())
+    weights = None if given.sample_weight is None else sample_weights(data, given.sample_weight)
+    return with_weights(found, options.class_weight, weights)
 
 
 def _note_lone_rows(options: Options, classes: Sequence[Label], labels: np.ndarray) -> None:

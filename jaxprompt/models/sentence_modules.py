@@ -47,7 +47,7 @@ class SentenceModules(NamedTuple):
 
 def read_sentence_modules(source: Source) -> SentenceModules:
     """Read a model's sentence-transformers files. Defaults are used for whatever the model does not specify."""
-    folder = source.folder(FILES)
+    folder = source.folder(("config.json", *FILES))  # the hub warns if no file matches
     settings = read_json(path) if (path := folder / "config_sentence_transformers.json").exists() else {}
     prefix = (settings.get("prompts") or {}).get(settings.get("default_prompt_name"))
     # E5 was trained with this prefix, and its files do not say so.

@@ -19,9 +19,9 @@ from jaxprompt.models.sentence_modules import SentenceModules
 from jaxprompt.models.source import TOKENIZER_FILES, WEIGHT_FILES
 from jaxprompt.models.transformer import parameter_shapes
 from jaxprompt.predictors.base import Predictor
-from jaxprompt.predictors.features import middle_layer
 from jaxprompt.predictors.prompt_model import PromptModel
-from jaxprompt.predictors.stacked_probe import StackedProbe
+from jaxprompt.predictors.stacked.features import middle_layer
+from jaxprompt.predictors.stacked.probe import StackedProbe
 from jaxprompt.prompts.template import Field, Marker, Piece
 
 
@@ -97,7 +97,8 @@ def _probe_writer(stacked: StackedProbe) -> Callable[[Path], None]:
         head = {name.removeprefix("head."): to_host(array) for name, array in stacked.trained_params.items()}
         (folder / "head.safetensors").write_bytes(save(head))
         facts = {"classes": stacked.task.classes, "readers": len(stacked.readers), "exclusive": not stacked.task.sets}
-        (folder / "blend.json").write_text(json.dumps(facts, indent=2))
+        (folder / "blend.json").write_text(json.dumps(facts | stacked.settings._asdict(), indent=2))
+        (folder / "text_parts.py").write_bytes((files("jaxprompt.predictors.stacked") / "text_parts.py").read_bytes())
         _write_scripts("blend.py", folder)
 
     return write

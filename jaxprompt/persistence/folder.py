@@ -19,7 +19,7 @@ from jaxprompt.data.io.atomic import PARTIAL_PREFIX, replacing, require_writable
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.predictors.saved import MANIFEST
 
-FORMAT = 2
+FORMAT = 3
 _LOCK = ".jaxprompt-lock"
 _SUFFIXES = {"weights": "safetensors", "store": "safetensors", "examples": "json"}
 _PART = re.compile("|".join(rf"{part}-[0-9a-f]{{16}}\.{suffix}" for part, suffix in _SUFFIXES.items()))

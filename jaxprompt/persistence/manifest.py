@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from jaxprompt import KINDS, __version__
+from jaxprompt.data.labels import spelling
 from jaxprompt.data.schema.label_sets import SetRule
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.core.composition import compose
@@ -153,4 +154,6 @@ def _opened_by(kind: str) -> str:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {spelling(_plain(key)): _plain(item) for key, item in value.items()}
     return value.tolist() if hasattr(value, "tolist") else value

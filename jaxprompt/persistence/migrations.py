@@ -7,7 +7,15 @@ from jaxprompt.prompts.template import parse_template
 
 def migrate(manifest: dict[str, Any]) -> dict[str, Any]:
     """Return the manifest in the current format."""
-    return _from_format_1(manifest) if manifest["format"] == 1 else manifest
+    for number, convert in enumerate((_from_format_1, _from_format_2), 1):
+        if manifest["format"] <= number:
+            manifest = convert(manifest)
+    return manifest
+
+
+def _from_format_2(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Convert a manifest from format 2, in which `auto` truncated long texts and had no n-grams."""
+    return manifest | {"features": {"windows": 1, "edges": False, "ngrams": 0}} if "readers" in manifest else manifest
 
 
 def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from jaxprompt.predictors.ensemble import EnsemblePredictor
 from jaxprompt.predictors.fact_ranker import FactRanker
 from jaxprompt.predictors.prompt_model import PromptModel
 from jaxprompt.predictors.span_tagger import SpanTagger
-from jaxprompt.predictors.stacked_probe import StackedProbe
+from jaxprompt.predictors.stacked.probe import StackedProbe
 from jaxprompt.predictors.text_generator import TextGenerator
 
 __all__ = [

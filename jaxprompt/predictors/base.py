@@ -145,7 +145,13 @@ class Predictor:
 
     def truncates(self, rows: Sequence[Row]) -> list[bool]:
         """Return, for each row, whether its text is cut to fit `max_length`."""
-        return [False] * len(rows)
+        each = [member.truncates(rows) for member in self.members if member is not self]
+        return np.any(each, axis=0).tolist() if each else [False] * len(rows)
+
+    @property
+    def most_tokens(self) -> int:
+        """The number of tokens of a row that every member reads."""
+        return min(member.task.max_length for member in self.members)
 
     def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
         """Return each row's `prompt`, its `tokens`, what was `truncated`, and the `top_words` at each mask."""

@@ -27,14 +27,13 @@ class Coverage:
 
     def add(self, rows: Sequence[Row]) -> None:
         """Add `rows` to the counts."""
-        members = self.predictor.members
         self.rows += len(rows)
-        self.truncated += int(np.any([member.truncates(rows) for member in members], axis=0).sum())
+        self.truncated += sum(self.predictor.truncates(rows))
         self.unreadable += int(unreadable(self.predictor, rows).sum())
 
     def report(self, verbose: bool) -> None:
         """If `verbose` is true, print the counts that are above zero."""
-        limit = min(member.task.max_length for member in self.predictor.members)
+        limit = self.predictor.most_tokens
         cut = f"{self.truncated:,} of {self.rows:,} rows were cut to fit the {limit:,} tokens that the model reads."
         say(verbose and self.truncated > 0, cut)
         unknown = f"{self.unreadable:,} of {self.rows:,} rows are largely in characters that the model does not know."
@@ -42,8 +41,12 @@ class Coverage:
 
 
 def unreadable(predictor: Predictor, rows: Sequence[Row]) -> np.ndarray:
-    """Return, for each row, whether every local model of `predictor` turns much of it into the unknown token."""
-    each = [model.tokenizer.unreadable(list(map(row_text, rows))) for model in local_models(predictor)]
+    """Return, for each row, whether every local model of `predictor` turns much of it into the unknown token.
+
+    A byte-level tokenizer spells out any text, whether or not its model knows the script, so it is not asked.
+    """
+    tokenizers = [model.tokenizer for model in local_models(predictor) if not model.tokenizer.is_byte_level]
+    each = [tokenizer.unreadable(list(map(row_text, rows))) for tokenizer in tokenizers]
     return np.all(each, axis=0) if each else np.zeros(len(rows), bool)
 
 
@@ -67,5 +70,10 @@ def require_readable(predictor: Predictor, rows: Sequence[Row]) -> None:
 def check_training_rows(verbose: bool, predictor: Predictor, rows: Sequence[Row]) -> None:
     """Raise an error if a model cannot read the rows, and report how many rows are truncated."""
     require_readable(predictor, rows)
+    report_coverage(verbose, predictor, rows)
+
+
+def report_coverage(verbose: bool, predictor: Predictor, rows: Sequence[Row]) -> None:
+    """Report how many of the rows are truncated or unreadable."""
     (counts := Coverage(predictor)).add(rows)
     counts.report(verbose)

@@ -1,7 +1,9 @@
 """Packing prompts of many lengths into rows of one length, with little padding and few distinct shapes."""
 
 from bisect import bisect_left, insort
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -110,7 +112,7 @@ def pack(examples: Sequence[Example], indices: Sequence[int], rows: Sequence[int
     slots = np.zeros((shape.examples, sum(len(prompt.output_positions) for prompt in examples[0])), np.int32)
     tokens_used, outputs_used = [0] * shape.rows, [0] * shape.rows
     counting, next_row = np.arange(shape.length), iter(rows)
-    for number, (example, index) in enumerate(zip(examples, indices, strict=True)):
+    for number, (example, index) in enumerate(zip(examples, _distinct(indices), strict=True)):
         example_slots = []
         for nth, prompt in enumerate(example):
             row = next(next_row)
@@ -139,6 +141,14 @@ def pack(examples: Sequence[Example], indices: Sequence[int], rows: Sequence[int
     return Batch(
         Tokens(ids, types, positions, sequences, output_positions), slots, padded_indices, owners, members, targets
     )
+
+
+def _distinct(indices: Sequence[int]) -> Sequence[int]:
+    """Give a new index to each repeat of an example, so that two copies in one row do not attend to each other."""
+    if len(set(indices)) == len(indices):
+        return indices
+    copies, stride = defaultdict[int, Iterator[int]](count), max(indices) + 1
+    return [index + stride * next(copies[index]) for index in indices]
 
 
 def one_example_a_row(

@@ -60,6 +60,10 @@ class Tokenizer:
         valid = [text.encode(errors="replace").decode() for text in texts]  # JSON can hold unpaired surrogates
         return [self._as_text(found.ids) for found in self.backend.encode_batch_fast(valid, add_special_tokens=False)]
 
+    @property
+    def is_byte_level(self) -> bool:
+        return type(self.backend.pre_tokenizer).__name__ == "ByteLevel"
+
     def unreadable(self, texts: Sequence[str]) -> list[bool]:
         """Return whether each text is unreadable: over a third of its first 400 characters become the unknown token."""
         found = [False] * len(texts)

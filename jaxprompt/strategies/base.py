@@ -19,6 +19,11 @@ class Strategy(Method):
 
     takes_dev: ClassVar[bool] = True
     """Whether the strategy accepts dev rows. If it does not, a sweep uses them only to compare trials."""
+    takes_weights: ClassVar[bool] = False
+    """Whether the strategy honours `LabelledRows.weights`.
+
+    If it does not, `class_weight` and `sample_weight` are errors.
+    """
     training_fields: ClassVar[tuple[str, ...]] = ()
     """The extra columns that each labelled row must have for training. Prediction does not need them."""
     writes_prompts: ClassVar[bool] = False

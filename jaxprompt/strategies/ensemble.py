@@ -46,6 +46,8 @@ Reshape = Callable[[PromptModel, Objective], Objective]
 class Ensemble(EnsembleRule, Strategy):
     """Combine the predictions of several templates. This strategy is the default when a list of templates is given."""
 
+    takes_weights = True
+
     def takes_unlabelled(self, options: Options, labelled: bool) -> bool:
         return False
 

@@ -102,6 +102,8 @@ def fit_many(
 
 def fit_frozen(predictor: Predictor, data: LabelledRows, dev: LabelledRows | None = None) -> None:
     """Fit a predictor without training any weights: store the rows, and run the hooks that follow training."""
+    if data.weights is not None:
+        raise JaxpromptError("This method trains no weights, so class_weight and sample_weight would have no effect.")
     preparation.store_examples(predictor, data)
     preparation.conclude(predictor, {}, dev)
 
@@ -118,6 +120,7 @@ def plan_job(job: TrainingJob) -> PlannedJob:
         if job.sharing:
             objective = interleave([objective for objective, _ in each], job.model.task.seed)
             dev = dev and Labelled([example for _, part in each if part for example in part.examples], dev.labels)
+        objective = replace(objective, weights=job.data.weights)
     objective = job.reshape(objective) if job.reshape else objective
     return PlannedJob(job.model, objective, plan_batches(objective, job.recipe, job.model.task.seed, dev))
 

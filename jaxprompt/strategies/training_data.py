@@ -107,11 +107,9 @@ def with_rows_from_words(data: TrainingData) -> TrainingData:
     ]
     labels = np.array([label for label, _ in added], int)
     rows = [*train.rows, *({data.fields[0]: word} for _, word in added)]
-    return data._replace(
-        train=LabelledRows(
-            rows, np.concatenate([train.labels, np.eye(len(words), dtype=bool)[labels] if data.sets else labels])
-        )
-    )
+    labels = np.concatenate([train.labels, np.eye(len(words), dtype=bool)[labels] if data.sets else labels])
+    weights = None if train.weights is None else np.concatenate([train.weights, np.ones(len(added))])
+    return data._replace(train=LabelledRows(rows, labels, weights))
 
 
 def labelled_rows(data: Dataset, classes: Sequence[Label], open_classes: bool = False) -> LabelledRows:

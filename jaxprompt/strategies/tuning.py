@@ -27,7 +27,7 @@ class Tuning(Strategy):
     """
 
     name = "tuning"
-    needs_labels = False
+    needs_labels, takes_weights = False, True
 
     def takes_unlabelled(self, options: Options, labelled: bool) -> bool:
         return any(part.takes_support if labelled else part.learns_unlabelled for part in compose(options.method))

@@ -87,6 +87,7 @@ class Inputs:
 
         def find() -> TrialRows:
             train, dev = corpus.split(shots, seed) if shots else (corpus.pool if unlabelled else None, None)
+            dev = dev if dev and dev.records else None
             if train and shots in (0, "all"):
                 train = train.sample(most, seed)
             if settings.get("score_on") == "held-out":

@@ -19,6 +19,7 @@ from jaxprompt.strategies import prompting
 from jaxprompt.strategies.base import Strategy
 from jaxprompt.strategies.selection import choose_strategy, require_data
 from jaxprompt.strategies.training_data import TrainingData, classes_to_learn, refuse_joined_labels
+from jaxprompt.strategies.weighting import require_weights_are_used, with_weights
 from jaxprompt.sweep.grid import DEFAULT_SHOTS, OPTIONS, Point
 from jaxprompt.sweep.inputs import Inputs, TrialRows
 
@@ -65,7 +66,7 @@ def trial_rows(
         )
         if settings.get("shots") == "all":
             train = train.sample(settings.get("train_rows"), point.split_seed)
-        data = data._replace(train=train, dev=dev)
+        data = data._replace(train=train, dev=dev if dev.records else None)
     if named:
         return corpus, data._replace(unlabeled=inputs.unlabelled_file(settings, data.test.fields))
     if labelled and strategy.needs_unlabelled:
@@ -95,7 +96,9 @@ def training_data(
     dev = inputs.labelled(data.dev, fields, classes, open_classes) if data.dev and strategy.takes_dev else None
     dev = dev.only(np.flatnonzero(dev.labels < len(classes))) if dev and open_classes else dev
     metric = partial(score, dev_metric, classes=classes if kind == "relation" else ())
-    return TrainingData(fields, classes, words, {}, train, dev, metric=metric, unlabelled=unlabelled)
+    found = TrainingData(fields, classes, words, {}, train, dev, metric=metric, unlabelled=unlabelled)
+    require_weights_are_used(strategy, found := with_weights(found, options.class_weight))
+    return found
 
 
 def _configured(part: Method, settings: Mapping[str, Any]) -> Method:

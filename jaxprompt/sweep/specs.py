@@ -74,7 +74,7 @@ def resolve(grid: Grid) -> list[Entry]:
         if isinstance(spec, Spec) and spec.dev is None:
             group = repr([line[key] for key in (*grid.compare, "split_seed")])
             if choices.setdefault(group, line["trial"]) != line["trial"]:
-                raise JaxpromptError("With shots = 0 there is no dev set to choose on. Move [tune] to [compare].")
+                raise JaxpromptError("These trials have no dev set to choose on. Move [tune] to [compare].")
     methods = {part.name for point in grid.points for part in compose(point.settings.get("method")).parts}
     for key in {key for point in grid.points for key in point.settings if "." in key}:
         if (name := key.partition(".")[0]) not in methods:
@@ -169,8 +169,14 @@ def _spec(
     parts = compose(options.method).parts
     code = [code_digest(type(part)) for part in parts if not type(part).__module__.startswith("jaxprompt.")]
     decided: dict[str, Any] = {"code": code} if code else {}
+    if options.class_weight is not None:
+        decided["class_weight"] = options.class_weight
     if not isinstance(strategy, Tuning):
-        decided |= {key: getattr(options, key) for key in OPTIONS if key not in ("model", "method", "words", "shard")}
+        decided |= {
+            key: getattr(options, key)
+            for key in OPTIONS
+            if key not in ("model", "method", "words", "shard", "class_weight")
+        }
         decided |= {
             "method": {part.name: asdict(part) for part in parts},
             "words": [

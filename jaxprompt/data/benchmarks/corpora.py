@@ -83,10 +83,13 @@ class Corpus:
 
     @cached_property
     def _dev(self) -> Rows | None:
-        return self._read("dev") if "dev" in self._sources else None
+        return self._read("dev") if self._sources.get("dev", False) is not False else None
 
     def split(self, shots: Shots, seed: int) -> tuple[Rows, Rows]:
-        """Return the training rows and the dev rows of a split."""
+        """Return the training rows and the dev rows of a split.
+
+        If the source of "dev" is False, there are no dev rows.
+        """
         if (shots, seed) not in self._splits:
             self._splits[shots, seed] = self._draw(shots, seed)
         return self._splits[shots, seed]
@@ -102,7 +105,8 @@ class Corpus:
     def _draw(self, shots: Shots, seed: int) -> tuple[Rows, Rows]:
         labels, dev = [record.cells[-1] for record in self.pool.records], self._dev
         try:
-            drawn = draw_split(labels, shots, seed, dev=dev is None, exact=self._kind == "classifier")
+            exact = self._kind == "classifier" and self._sources.get("dev") is not False
+            drawn = draw_split(labels, shots, seed, dev="dev" not in self._sources, exact=exact)
         except JaxpromptError as error:
             raise JaxpromptError(f"In {self.pool.name}, {error}") from None
         return self.pool.take(drawn.train), dev or self.pool.take(drawn.dev)

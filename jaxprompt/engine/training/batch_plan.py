@@ -49,7 +49,7 @@ class Layout(NamedTuple):
 
 def plan_batches(objective: Objective, recipe: Recipe, seed: int, dev: Labelled | None) -> BatchPlan:
     """Draw the batches of a whole training run, with the prompts and targets for each term of the objective."""
-    order = draw_batches(objective.examples, recipe, seed)
+    order = draw_batches(objective.examples, recipe, seed, objective.weights)
     visits = [Visit(step, at) for step, chosen in enumerate(order) for at in chosen]
     refreshed = objective.refresh.examples if objective.refresh else []
     return BatchPlan(seed, order, [term.draw(visits) for term in objective.terms], dev, refreshed)

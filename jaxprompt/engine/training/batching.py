@@ -23,13 +23,22 @@ from jaxprompt.prompts.packing import (
 Item = TypeVar("Item")
 
 
-def draw_batches(examples: Sequence[Example], recipe: Recipe, seed: int) -> list[list[int]]:
-    """Return each batch's example indices. Every epoch is a new shuffle, and visits each example once."""
+def draw_batches(
+    examples: Sequence[Example], recipe: Recipe, seed: int, weights: np.ndarray | None = None
+) -> list[list[int]]:
+    """Return each batch's example indices. Every epoch is a new shuffle, and visits each example once.
+
+    With `weights`, an epoch visits each example in proportion to its weight. The expected gradient is that of a
+    weighted loss, but it varies less, because a rare class is in most batches instead of dominating a few.
+    """
     random, count = np.random.default_rng(seed), recipe.steps * recipe.optimizer.accumulation
     sizes = np.array([sum(_lengths([example])) for example in examples])
     steps: list[list[int]] = []
     while len(steps) < count:
         order = random.permutation(len(examples))
+        if weights is not None:  # systematic resampling, which rounds each expected count up or down
+            ends = np.cumsum(weights[order]) * (len(order) / weights.sum())
+            order = random.permutation(order[np.searchsorted(ends[:-1], np.arange(len(order)) + random.random())])
         if recipe.balance_lengths:
             steps += _balance(order, sizes, recipe.batch_size)
         else:

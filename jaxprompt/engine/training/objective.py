@@ -80,6 +80,8 @@ class Objective:
     refresh: Refresh | None = None
     writes: bool = False
     """Whether the task is text generation. If so, validation uses only the dev loss."""
+    weights: np.ndarray | None = None
+    """How often to visit each example, relative to the others. If it is None, each is visited once in an epoch."""
 
     @classmethod
     def classifying(cls, data: Labelled, draw: Callable[[Sequence[Visit]], Labelled] | None = None) -> Self:

@@ -20,10 +20,13 @@ class LabelledRows(NamedTuple):
 
     rows: Sequence[Row]
     labels: np.ndarray
+    weights: np.ndarray | None = None
+    """The positive weight of each row, or None if the rows count equally."""
 
     def only(self, places: np.ndarray) -> "LabelledRows":
-        """Return the rows and labels at the indices `places`."""
-        return LabelledRows([self.rows[at] for at in places.tolist()], self.labels[places])
+        """Return the rows at the indices `places`, with their labels and weights."""
+        weights = None if self.weights is None else self.weights[places]
+        return LabelledRows([self.rows[at] for at in places.tolist()], self.labels[places], weights)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from transformers import AutoModel, AutoModelForMaskedLM, AutoModelForSeq2SeqLM
 
 FOLDER = Path(__file__).parent
 FACTS = json.loads((FOLDER / "blend.json").read_text())
-# prompting.py is loaded by its path, so that this folder need not be on sys.path.
+# These files are loaded by their paths, so that this folder need not be on sys.path.
 ExportedPrompt = run_path(str(FOLDER / "prompting.py"))["ExportedPrompt"]
+TEXT_PARTS = run_path(str(FOLDER / "text_parts.py"))
 
 
 class Reader:
@@ -33,7 +34,18 @@ class Reader:
             hook = self.model.get_output_embeddings().register_forward_pre_hook
             hook(lambda _, inputs: setattr(self, "answers", inputs[0][0]))
 
-    def __call__(self, row: str | dict[str, str]) -> torch.Tensor:
+    def __call__(self, row: dict[str, str]) -> torch.Tensor:
+        """Return the mean features of the row's windows, followed by those of its two edges if the model uses them."""
+        if FACTS["windows"] == 1:
+            return self._read(row)
+        field, parts = TEXT_PARTS["split_row"](
+            row, self.prompt.tokenizer, self.prompt.facts["room"], FACTS["windows"], FACTS["edges"]
+        )
+        whole = torch.stack([self._read(row | {field: window}) for window in parts.windows]).mean(0)
+        edges = (parts.opening, parts.ending) if FACTS["edges"] else ()
+        return torch.cat([whole, *(self._read(row | {field: edge}) for edge in edges)])
+
+    def _read(self, row: dict[str, str]) -> torch.Tensor:
         inputs, reads = self.prompt.inputs(row, self.prompt.facts["passes"][0], self.model.config)
         if self.generative:
             ids, answer = inputs["input_ids"][0].tolist(), [self.model.config.decoder_start_token_id]
@@ -68,6 +80,10 @@ head = load_file(FOLDER / "head.safetensors")
 @torch.no_grad()
 def classify(row: str | dict[str, str]) -> dict[Any, float]:
     """Return each label's probability for a text, or for a dictionary of fields."""
-    logits = head["class_vectors"] @ torch.cat([reader(row) for reader in readers]) + head["class_biases"]
+    fields = readers[0].prompt.by_field(row)
+    features = [reader(fields) for reader in readers]
+    if FACTS["ngrams"]:
+        features.append(torch.from_numpy(TEXT_PARTS["ngram_features"](fields, FACTS["ngrams"])))
+    logits = head["class_vectors"] @ torch.cat(features) + head["class_biases"]
     shares = logits.softmax(-1) if FACTS["exclusive"] else logits.sigmoid()
     return dict(zip(FACTS["classes"], shares.tolist(), strict=True))

@@ -50,13 +50,17 @@ class ExportedPrompt:
             inputs["token_type_ids"] = (torch.arange(len(ids)) >= second_type_from).long()[None]
         return inputs, reads or [0]
 
+    def by_field(self, row: Row) -> dict[str, str]:
+        """Return the text of each of the template's fields."""
+        names = [piece["field"] for piece in self.pieces if "field" in piece]
+        if not isinstance(row, str) and not all(name in row for name in names):
+            raise ValueError(f"A row is one text, or a dictionary with the keys {sorted(set(names))}.")
+        return {name: row if isinstance(row, str) else row[name] for name in names}
+
     def _fields(self, row: Row) -> list[list[int]]:
         """Return the token ids of each field, truncated so that the whole prompt fits."""
-        wanted = [piece for piece in self.pieces if "field" in piece]
-        names = {field["field"] for field in wanted}
-        if not isinstance(row, str) and not all(name in row for name in names):
-            raise ValueError(f"A row is one text, or a dictionary with the keys {sorted(names)}.")
-        fields = [self._tokens(field, row if isinstance(row, str) else row[field["field"]]) for field in wanted]
+        texts = self.by_field(row)
+        fields = [self._tokens(piece, texts[piece["field"]]) for piece in self.pieces if "field" in piece]
         room = self.facts["room"]
         for done, ids in enumerate(sorted(fields, key=len)):  # the longest fields are truncated at the end
             del ids[room // (len(fields) - done) :]

@@ -63,16 +63,7 @@ def split_features(reader: PromptModel, features: np.ndarray) -> list[np.ndarray
 
 
 def word_vectors(reader: PromptModel, words: Sequence[str]) -> np.ndarray:
-    """Return `[W, D]` vectors whose dot products with the reader's first vector score the words.
-
-    For a prompted reader, a word's vector is the mean output embedding of its tokens. For a sentence encoder, it is the
-    embedding of the word.
-    """
-    if not is_prompted(reader):
-        blank = dict.fromkeys(reader.fields, "")
-        return split_features(reader, read_features([reader], [blank | {reader.fields[0]: word} for word in words])[0])[
-            0
-        ]
+    """Return the `[W, D]` mean output embedding of each word's tokens, for a prompted reader."""
     spellings = [ids or [reader.tokenizer.mask] for ids in reader.tokenizer.encode([f" {word}" for word in words])]
     vectors = to_host(_decoder(reader)[0][np.concatenate(spellings)])
     return np.stack(

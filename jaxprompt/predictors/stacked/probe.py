@@ -13,12 +13,14 @@ from jaxprompt.errors import JaxpromptError
 from jaxprompt.functional import soft_verbalizer_logits
 from jaxprompt.methods.core.composition import compose
 from jaxprompt.methods.core.heads import CLASS_BIASES, CLASS_VECTORS
+from jaxprompt.methods.core.memory import row_text
 from jaxprompt.models import Params
 from jaxprompt.models.sentence_modules import read_sentence_modules
 from jaxprompt.predictors.base import Predictor, PureFunction
-from jaxprompt.predictors.features import is_prompted, read_features
 from jaxprompt.predictors.prompt_model import PromptModel
 from jaxprompt.predictors.saved import SavedModel
+from jaxprompt.predictors.stacked.features import is_prompted
+from jaxprompt.predictors.stacked.reading import FeatureSettings, read_ngrams, read_rows, split_row
 from jaxprompt.predictors.task import Task
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.template import parse_template
@@ -36,11 +38,12 @@ class StackedProbe(Predictor):
         head: Params,
         explanation: dict[str, Any],
         model_was_named: bool,
+        settings: FeatureSettings,
     ) -> None:
         """Build the probe. `head` has the class vectors and biases. A reader with a prompt, if any, comes first."""
         super().__init__(task)
         self.readers, self.explanation, self.placement = list(readers), explanation, readers[0].placement
-        self._model_was_named = model_was_named
+        self.settings, self._model_was_named = settings, model_was_named
         self.set_state(head, None)
 
     @property
@@ -61,6 +64,7 @@ class StackedProbe(Predictor):
         return {
             "backbone": readers[0]["backbone"],
             "readers": readers,
+            "features": self.settings._asdict(),
             "explanation": self.explanation,
             "model_was_named": self._model_was_named,
         }
@@ -78,7 +82,9 @@ class StackedProbe(Predictor):
             if source not in [reader.source for reader in readers]:
                 raise JaxpromptError(f"{source.name} is none of the backbones that {saved.folder} was trained from.")
         explanation, named = dict(saved.manifest["explanation"]), saved.manifest["model_was_named"]
-        return cls(saved.task, readers, saved.trained_params, explanation, named)
+        return cls(
+            saved.task, readers, saved.trained_params, explanation, named, FeatureSettings(**saved.manifest["features"])
+        )
 
     def as_function(self) -> PureFunction:
         def apply(params: Params, features: Array, dropout_key: Array | None = None) -> Array:
@@ -87,10 +93,12 @@ class StackedProbe(Predictor):
         return apply, dict(self.trained_params)
 
     def with_params(self, params: Params) -> Self:
-        return type(self)(self.task, self.readers, params, self.explanation or {}, self._model_was_named)
+        return type(self)(self.task, self.readers, params, self.explanation or {}, self._model_was_named, self.settings)
 
     def encode(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
-        return np.concatenate(read_features(self.readers, rows, progress), axis=1)
+        return np.concatenate(
+            [*read_rows(self.readers, rows, self.settings, progress), read_ngrams(rows, self.settings)], axis=1
+        )
 
     @property
     def members(self) -> Sequence[Predictor]:
@@ -103,7 +111,35 @@ class StackedProbe(Predictor):
         features = self.encode(rows, progress)
         return features @ to_host(self.trained_params[CLASS_VECTORS]).T + to_host(self.trained_params[CLASS_BIASES])
 
+    @property
+    def most_tokens(self) -> int:
+        return super().most_tokens * self.settings.windows
+
+    def truncates(self, rows: Sequence[Row]) -> list[bool]:
+        if self.settings.windows == 1:
+            return super().truncates(rows)
+        # A token has at least one byte, so most rows need not be tokenised to know that they fit.
+        return [
+            2 * len(row_text(row).encode(errors="replace")) > self.most_tokens
+            and any(split_row(reader, row, self.settings)[1].is_cut for reader in self.readers)
+            for row in rows
+        ]
+
     def inspect(self, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
         """Return the first reader's report on each row, with all the readers' reports under the key `members`."""
-        each = zip(*(reader.inspect(rows, top_words) for reader in self.readers), strict=True)
+        each = zip(*(self._inspect(reader, rows, top_words) for reader in self.readers), strict=True)
         return [reports[0] | {"members": list(reports)} for reports in each]
+
+    def _inspect(self, reader: PromptModel, rows: Sequence[Row], top_words: int) -> list[dict[str, Any]]:
+        """Return one reader's report on the first window of each row, with the number of `windows`."""
+        if self.settings.windows == 1:
+            return reader.inspect(rows, top_words)
+        split = [split_row(reader, row, self.settings) for row in rows]
+        firsts = [{**row, field: parts.windows[0]} for row, (field, parts) in zip(rows, split, strict=True)]
+        reports = reader.inspect(firsts, top_words)
+        for report, row, (field, parts) in zip(reports, rows, split, strict=True):
+            report["windows"] = len(parts.windows)
+            if parts.is_cut:
+                rest = row[field][sum(map(len, parts.windows)) :]
+                report["truncated"][field] = {"tokens": len(reader.tokenizer.encode([rest])[0]), "text": rest}
+        return reports

@@ -1,0 +1,1 @@
+"""The predictor that `auto` fits, and the features that it uses."""

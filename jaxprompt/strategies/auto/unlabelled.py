@@ -1,0 +1,77 @@
+"""Learning from unlabelled texts, by self-training and by estimating how common each class is among them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from jaxprompt.strategies.auto.probes import LinearHead, Probe, Targets
+from jaxprompt.strategies.auto.stacking import LabelledFeatures, StackingWeights, combine
+
+_NOISE_MARGIN = 2.0  # a change in the predictions counts only where its square is above this many times its variance
+_LEAST_FRACTION = 0.25  # no class's share is lowered to less than this fraction of its share of the training rows
+_TRUST = 0.5  # the biases move this far towards the estimated shares, because a wrong estimate harms rare classes
+
+
+def learn_from_unlabelled(
+    probes: Sequence[Probe], stacked: StackingWeights, train: LabelledFeatures, unlabelled: np.ndarray
+) -> tuple[LinearHead, np.ndarray | None]:
+    """Return a head that has learned from the `[N, D]` unlabelled features, and the classes' estimated shares there.
+
+    There are no shares for multi-label data, if no row could be held out, or if the user has weighted the rows.
+    """
+    without_biases = stacked._replace(biases=0 * stacked.biases)
+    scores = combine(probes, without_biases, train)(unlabelled)
+    taught = combine(probes, without_biases, _with_pseudo_labels(train, unlabelled, scores, stacked.biases))
+    # Self-training raises confidence more than accuracy, so the scores are scaled back to their earlier spread.
+    taught = taught.times(min(1, _spread(scores) / (_spread(taught(unlabelled)) + 1e-12)))
+    head = LinearHead(taught.weights, taught.biases + stacked.biases.astype(np.float32))
+    head = head.times(stacked.inverse_temperature)
+    if not train.targets.exclusive or train.targets.weights is not None or not len(stacked.held_out.logits):
+        return head, None
+    before = train.targets.shares() / train.targets.shares().sum()
+    shares = _estimated_shares(stacked, scores, before)
+    return LinearHead(head.weights, head.biases + _TRUST * np.log(shares / before).astype(np.float32)), shares
+
+
+def _with_pseudo_labels(
+    train: LabelledFeatures, unlabelled: np.ndarray, scores: np.ndarray, biases: np.ndarray
+) -> LabelledFeatures:
+    """Add the more confident half of each predicted class to the training rows.
+
+    A class's pseudo-labels together weigh no more than an average class's real rows. Without that limit, a class that
+    is rare among the unlabelled texts would be learned mostly from mistakes.
+    """
+    exclusive = train.targets.exclusive
+    logits = scores if exclusive else scores + biases  # the training rows' class shares may not be those of these texts
+    confidences = softmax(logits, axis=1).max(axis=1) if exclusive else expit(np.abs(logits)).prod(axis=1)
+    guesses, order = logits.argmax(axis=1), np.argsort(-confidences, kind="stable")
+    by_class = (order[guesses[order] == label] for label in np.unique(guesses))
+    taken = np.concatenate([indices[: (len(indices) + 1) // 2] for indices in by_class])
+    believed = guesses[taken, None] == np.arange(logits.shape[1]) if exclusive else logits[taken] > 0
+    weights = np.minimum(1, train.targets.matrix.sum(axis=0).mean() / np.bincount(guesses[taken])[guesses[taken]])
+    targets = train.targets.plus(Targets(believed.astype(np.float32), exclusive, weights))
+    return LabelledFeatures(np.concatenate([train.features, unlabelled[taken]]), targets)
+
+
+def _estimated_shares(stacked: StackingWeights, scores: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """Estimate the class shares of the texts with these `[N, C]` scores. `before` has those of the training rows.
+
+    The held-out rows show what the mean prediction would be if the shares had not changed (Lipton, Wang and Smola
+    2018). The shares move by the part of the difference that sampling noise does not explain.
+    """
+    held_out, gold = stacked.held_out.logits - stacked.biases, stacked.held_out.targets.matrix
+    held_out, found = (softmax(stacked.inverse_temperature * logits, axis=1) for logits in (held_out, scores))
+    if not (counts := gold.sum(axis=0)).all() or len(gold) <= len(counts):
+        return before
+    by_class = gold.T @ held_out / counts[:, None]
+    variance = ((held_out - gold @ by_class) ** 2).sum() / (len(gold) - len(counts))
+    noise = variance * (before**2 / counts).sum() + found.var(axis=0).sum() / len(found)
+    change = found.mean(axis=0) - before @ by_class
+    change *= max(0, 1 - _NOISE_MARGIN * noise / (change @ change + 1e-12))
+    shares = np.maximum(before + change, _LEAST_FRACTION * before)
+    return shares / shares.sum()
+
+
+def _spread(scores: np.ndarray) -> float:
+    return float(np.sqrt(scores.var(axis=0).mean()))
