@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MultiLabelBinarizer, StandardScaler
 
 from jaxprompt import PromptClassifier
-from jaxprompt.predictors.features import read_features
+from jaxprompt.predictors.stacked.features import read_features
 
 SCORED = 400
 

@@ -1,0 +1,87 @@
+"""Measure three more things about `auto` on the benchmark's tasks.
+
+python experiments/unfamiliar/checks.py estimate     # the printed accuracy against the test accuracy
+python experiments/unfamiliar/checks.py unlabelled   # the gain from unlabelled texts, at equal and unequal shares
+python experiments/unfamiliar/checks.py long         # documents in which one sentence decides the class
+"""
+
+import sys
+from itertools import product
+
+import cache  # noqa: F401
+import numpy as np
+import pandas as pd
+from sklearn.metrics import accuracy_score, f1_score
+from tasks import SEEDS, TASKS, draw, part
+
+from jaxprompt import PromptClassifier
+
+FEW_CLASSES = ("cr", "subj", "mpqa", "emotion", "acl_arc", "medical_abstracts", "ade", "irony")
+_OTHER_SENTENCES = 44  # about 2,000 tokens
+
+
+def fit(train: pd.DataFrame, unlabeled: list[str] | None = None, **options) -> PromptClassifier:
+    return PromptClassifier(verbose=False, **options).fit(list(train.text), list(train.label), unlabeled=unlabeled)
+
+
+def estimate() -> None:
+    lines = []
+    for task, seed in product(TASKS, SEEDS):
+        classifier, test = fit(draw(task, 8, seed)), part(task, "test")
+        found, (low, high) = classifier.score(list(test.text), list(test.label)), classifier.explanation_["interval"]
+        error = classifier.explanation_["accuracy"] - found
+        lines.append({"task": task, "error": error, "absolute error": abs(error), "covered": low <= found <= high})
+    table = 100 * pd.DataFrame(lines).groupby("task", sort=False).mean()
+    print(table.round(1).to_string(), table.mean().round(1).to_string(), sep="\n\n")
+
+
+def unlabelled() -> None:
+    def skewed(rows: pd.DataFrame, common: str) -> pd.DataFrame:
+        """Keep the common class, and a sixth as many other rows."""
+        kept = rows[rows.label == common]
+        return pd.concat([kept, rows[rows.label != common].head(max(8, len(kept) // 6))])
+
+    def balanced(rows: pd.DataFrame) -> pd.DataFrame:
+        return rows.groupby("label").head(max(20, rows.label.value_counts().min()))
+
+    lines = []
+    for task, (nth, seed) in product(FEW_CLASSES, enumerate(SEEDS[:4])):
+        pool, test, even, more = part(task, "held_out"), part(task, "test"), draw(task, 8, seed), draw(task, 16, seed)
+        common = test.label.value_counts().index[nth % 2]
+        uneven = more[(more.groupby("label").cumcount() < 4) | (more.label == common)]
+        for name, (train, texts, scored) in {
+            "Equal rows, natural texts": (even, pool, test),
+            "Equal rows, equal texts": (even, balanced(pool), balanced(test)),
+            "Equal rows, skewed texts": (even, skewed(pool, common), skewed(test, common)),
+            "Skewed rows, equal texts": (uneven, balanced(pool), balanced(test)),
+            "Skewed rows, skewed texts": (uneven, skewed(pool, common), skewed(test, common)),
+        }.items():
+            without, with_texts = (fit(train, given).predict(list(scored.text)) for given in (None, list(texts.text)))
+            line = {"setting": name, "task": task, "accuracy": accuracy_score(scored.label, without)}
+            line["gain in accuracy"] = accuracy_score(scored.label, with_texts) - line["accuracy"]
+            before, after = (f1_score(scored.label, found, average="macro") for found in (without, with_texts))
+            lines.append(line | {"gain in macro-F1": after - before})
+    by_task = 100 * pd.DataFrame(lines).groupby(["setting", "task"], sort=False).mean()
+    print(by_task.groupby("setting", sort=False).agg(["mean", "min"]).round(1).to_string())
+
+
+def long() -> None:
+    """Hide a sentence of CR in sentences from papers, which differ from one document to the next."""
+    filler, random = part("acl_arc", "train").text.to_numpy(), np.random.default_rng(0)
+
+    def documents(rows: pd.DataFrame, place: float) -> pd.DataFrame:
+        def document(sentence: str) -> str:
+            others = random.choice(filler, _OTHER_SENTENCES).tolist()
+            at = int(place * len(others))
+            return " ".join([*others[:at], sentence, *others[at:]])
+
+        return rows.assign(text=list(map(document, rows.text)))
+
+    for name, place in (("end", 1.0), ("middle", 0.5)):
+        test = documents(part("cr", "test").groupby("label").head(25), place)
+        train = documents(draw("cr", 8, SEEDS[0]), place)
+        print(name, fit(train).score(list(test.text), list(test.label)), flush=True)
+
+
+if __name__ == "__main__":
+    {"estimate": estimate, "unlabelled": unlabelled, "long": long}[sys.argv[1]]()

@@ -1,0 +1,85 @@
+"""Print the sweep's results beside those of SetFit, frozen embeddings and TF-IDF.
+
+    python experiments/unfamiliar/report.py
+
+It scores the last two peers itself. Every score is kept in `experiments/results/unfamiliar.csv`. SetFit is slow, so it
+may have fewer draws than the others. A difference from SetFit uses only the draws that both have.
+"""
+
+from itertools import product
+from pathlib import Path
+
+import cache  # noqa: F401
+import numpy as np
+import pandas as pd
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score
+from sklearn.pipeline import make_pipeline, make_union
+from tasks import FOLDER, GROUPS, SEEDS, SHOTS, TASKS, draw, part
+
+from jaxprompt import sweep
+from jaxprompt.models.sentence_modules import read_sentence_modules
+from jaxprompt.options import Options
+from jaxprompt.predictors.stacked import features
+from jaxprompt.prompts.template import parse_template
+from jaxprompt.strategies.auto.readers import ENCODER_FOR_MANY_CLASSES, MULTILINGUAL_ENCODER
+from jaxprompt.strategies.planning import new_reader
+
+SCORES = Path(__file__).parents[1] / "results/unfamiliar.csv"
+CELL = ["task", "shots", "seed"]
+
+
+def peers(task: str) -> list[dict]:
+    """Score logistic regression on a frozen sentence encoder's embeddings, and on word and character TF-IDF."""
+    name = MULTILINGUAL_ENCODER if task in GROUPS["Other languages"] else ENCODER_FOR_MANY_CLASSES
+    reader = new_reader(Options(name, method="finetune", verbose=False), parse_template("{text}"), (0, 1), None)
+    reader.sentence_modules = read_sentence_modules(reader.source)
+
+    def embed(texts: pd.Series) -> np.ndarray:
+        (found,) = features.read_features([reader], [{"text": text} for text in texts])
+        return features.split_features(reader, found)[0]
+
+    embed(pd.concat([draw(task, max(SHOTS), seed) for seed in SEEDS]).text)  # one call compiles the fewest shapes
+    test, lines = part(task, "test"), []
+    for shots, seed in product(SHOTS, SEEDS):
+        train = draw(task, shots, seed)
+        characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True, max_features=20_000)
+        counts = make_pipeline(make_union(TfidfVectorizer(sublinear_tf=True), characters), LogisticRegression(C=10))
+        guesses = {
+            "Frozen embeddings": LogisticRegression(C=10).fit(embed(train.text), train.label).predict(embed(test.text)),
+            "TF-IDF": counts.fit(train.text, train.label).predict(test.text),
+        }
+        for system, found in guesses.items():
+            score = f1_score(test.label, found, average="macro")
+            lines.append({"system": system, "task": task, "shots": shots, "seed": seed, "macro_f1": score})
+    return lines
+
+
+def collect() -> pd.DataFrame:
+    if not (kept := FOLDER / "peers.csv").exists():
+        pd.DataFrame([line for task in TASKS for line in peers(task)]).to_csv(kept, index=False)
+    trials = sweep.load(FOLDER / "sweep").drop(columns="seed")
+    ours = trials.rename(columns={"method": "system", "split_seed": "seed", "test_score": "macro_f1"})
+    every = pd.concat([ours, pd.read_json(FOLDER / "setfit.jsonl", lines=True), pd.read_csv(kept)])
+    return every[["system", *CELL, "macro_f1"]].dropna().round(4)
+
+
+def report(scores: pd.DataFrame) -> None:
+    table = 100 * scores.pivot(index=CELL, columns="system", values="macro_f1")[list(scores.system.unique())]
+    for system in [name for name in table if name.startswith("auto")]:
+        table[f"{system} - SetFit"] = table[system] - table["SetFit"]
+    by_task = table.groupby(["shots", "task"]).mean()
+    draws = table["SetFit"].groupby(["shots", "task"]).count()
+    for shots in SHOTS:
+        print(
+            f"\n{shots} shots\n{by_task.loc[shots].assign(setfit_draws=draws[shots]).loc[TASKS].round(1).to_string()}"
+        )
+        means = {group: by_task.loc[shots].loc[list(tasks)].mean(skipna=False) for group, tasks in GROUPS.items()}
+        print(pd.DataFrame(means).T.round(1).to_string())
+
+
+if __name__ == "__main__":
+    if (FOLDER / "sweep").exists():
+        collect().to_csv(SCORES, index=False)
+    report(pd.read_csv(SCORES))
