@@ -1,5 +1,7 @@
 """Compilation settings and caches for the engine. They leave no lasting change in the user's JAX configuration."""
 
+import ctypes
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,19 +21,22 @@ _replaced: dict[str, Any] = {}
 
 
 def releasable(function: Jitted) -> Jitted:
-    """Register a jitted function, so that `release_crowded_programs` may clear its compilation cache."""
+    """Register a jitted function, so that `release_memory` may clear its compilation cache."""
     _releasable.append(function)
     return function
 
 
-def release_crowded_programs() -> None:
-    """Clear the engine's compiled programs if the process has used half of Linux's limit on memory mappings.
+def release_memory() -> None:
+    """Give back the memory that earlier fits left behind, so that a long series of fits does not crash.
 
-    On a CPU each program holds hundreds of mappings, so a long hyperparameter search would reach the limit and crash.
+    On a CPU each compiled program holds hundreds of memory mappings, so the programs are cleared when the process has
+    used half of Linux's limit. glibc also keeps freed weights in its heaps, by gigabytes, until it is asked to trim them.
     """
     if _is_crowded():
         for function in _releasable:
             function.clear_cache()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _is_crowded() -> bool:

@@ -13,7 +13,7 @@ from jax import Array
 from numpy.random import Generator
 
 from jaxprompt.engine import hardware
-from jaxprompt.engine.compilation import release_crowded_programs
+from jaxprompt.engine.compilation import release_memory
 from jaxprompt.engine.network import WORD_IDS, Head, Network
 from jaxprompt.engine.placement import Placement, to_host
 from jaxprompt.engine.prediction import Output, Progress, for_prediction, no_progress, predict
@@ -58,7 +58,7 @@ class PromptModel(Predictor):
     name = "prompt-model"
 
     def __init__(self, source: Source, task: Task, tokenizer: Tokenizer | None = None) -> None:
-        release_crowded_programs()
+        release_memory()
         super().__init__(task)
         self.source, self.tokenizer = source, tokenizer or Tokenizer(source)
         self.rewrite: Rewrite | None = None

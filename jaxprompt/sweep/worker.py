@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from jaxprompt.data import Dataset
-from jaxprompt.engine.compilation import release_crowded_programs
+from jaxprompt.engine.compilation import release_memory
 from jaxprompt.engine.placement import Placement
 from jaxprompt.engine.training.batch_plan import Layout
 from jaxprompt.engine.training.checkpoints import Checkpoints
@@ -46,7 +46,7 @@ class Worker:
 
         If trials that run side by side fail, perhaps for lack of memory, they are retried one at a time.
         """
-        release_crowded_programs()
+        release_memory()
         left = list(batch.trials)
         try:
             with confined_to(self.placement):
