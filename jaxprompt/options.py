@@ -49,6 +49,9 @@ class Inference:
     """The maximum number of simultaneous requests to the endpoint."""
     probabilities: Sequence[str] | None = field(default=None, kw_only=True)
     """Files of saved class probabilities to use instead of running a model."""
+    descriptions: Any = field(default=None, kw_only=True)
+    """The classes, as a dictionary from each label to a description, a list of names, or a file of either. With these,
+    the method 'auto' needs no labelled rows."""
 
 
 @dataclass(eq=False, repr=False)

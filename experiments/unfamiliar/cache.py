@@ -13,9 +13,10 @@ import numpy as np
 
 from jaxprompt.engine.prediction import no_progress
 from jaxprompt.predictors.stacked import features
+from jaxprompt.strategies import planning
 
 _FILE = Path(__file__).resolve().parents[2] / "runs/unfamiliar/features.sqlite"
-_compute = features.read_features
+_compute, _build, _readers = features.read_features, planning.new_reader, {}
 
 
 def read_features(readers, rows, progress=no_progress) -> list[np.ndarray]:
@@ -36,4 +37,13 @@ def _read(table: sqlite3.Connection, reader, rows) -> np.ndarray:
     return np.stack([np.frombuffer(found[key][0], np.float32) for key in keys])
 
 
-features.read_features = read_features
+def new_reader(options, template, classes, sibling):
+    """Reuse a recent model, so that its tokenizer and weights are not loaded for every fit."""
+    key = options.model, options.method, options.max_length, template.text, tuple(classes)
+    _readers[key] = _readers.pop(key, None) or _build(options, template, classes, sibling)
+    if len(_readers) > 8:
+        del _readers[next(iter(_readers))]
+    return _readers[key]
+
+
+features.read_features, planning.new_reader = read_features, new_reader

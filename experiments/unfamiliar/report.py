@@ -1,11 +1,12 @@
 """Print the sweep's results beside those of SetFit, frozen embeddings and TF-IDF.
 
-    python experiments/unfamiliar/report.py
+    python experiments/unfamiliar/report.py [TASK ...]
 
-It scores the last two peers itself. Every score is kept in `experiments/results/unfamiliar.csv`. SetFit is slow, so it
+It scores the last two peers itself, on the given tasks or on all. Every score is kept in `experiments/results/unfamiliar.csv`. SetFit is slow, so it
 may have fewer draws than the others. A difference from SetFit uses only the draws that both have.
 """
 
+import sys
 from itertools import product
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.pipeline import make_pipeline, make_union
-from tasks import FOLDER, GROUPS, SEEDS, SHOTS, TASKS, draw, part
+from tasks import FOLDER, GROUPS, RESULTS, SEEDS, SHOTS, TASKS, draw, part
 
 from jaxprompt import sweep
 from jaxprompt.models.sentence_modules import read_sentence_modules
@@ -26,7 +27,7 @@ from jaxprompt.prompts.template import parse_template
 from jaxprompt.strategies.auto.readers import ENCODER_FOR_MANY_CLASSES, MULTILINGUAL_ENCODER
 from jaxprompt.strategies.planning import new_reader
 
-SCORES = Path(__file__).parents[1] / "results/unfamiliar.csv"
+SCORES = RESULTS / "unfamiliar.csv"
 CELL = ["task", "shots", "seed"]
 
 
@@ -45,9 +46,9 @@ def peers(task: str) -> list[dict]:
     for shots, seed in product(SHOTS, SEEDS):
         train = draw(task, shots, seed)
         characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True, max_features=20_000)
-        counts = make_pipeline(make_union(TfidfVectorizer(sublinear_tf=True), characters), LogisticRegression(C=10))
+        counts = make_pipeline(make_union(TfidfVectorizer(sublinear_tf=True), characters), LogisticRegression(alpha=0.1))
         guesses = {
-            "Frozen embeddings": LogisticRegression(C=10).fit(embed(train.text), train.label).predict(embed(test.text)),
+            "Frozen embeddings": LogisticRegression(alpha=0.1).fit(embed(train.text), train.label).predict(embed(test.text)),
             "TF-IDF": counts.fit(train.text, train.label).predict(test.text),
         }
         for system, found in guesses.items():
@@ -56,13 +57,20 @@ def peers(task: str) -> list[dict]:
     return lines
 
 
-def collect() -> pd.DataFrame:
-    if not (kept := FOLDER / "peers.csv").exists():
-        pd.DataFrame([line for task in TASKS for line in peers(task)]).to_csv(kept, index=False)
+def collect() -> None:
+    """Add the sweep's finished trials to the stored scores, and score the cheap peers where they are missing."""
+    kept = pd.read_csv(SCORES) if SCORES.exists() else pd.DataFrame(columns=["system", *CELL, "macro_f1"])
+
+    def store(new: pd.DataFrame) -> pd.DataFrame:
+        every = pd.concat([kept, new[kept.columns].dropna().round(4)]).drop_duplicates(["system", *CELL], keep="last")
+        every.to_csv(SCORES, index=False)
+        return every
+
     trials = sweep.load(FOLDER / "sweep").drop(columns="seed")
-    ours = trials.rename(columns={"method": "system", "split_seed": "seed", "test_score": "macro_f1"})
-    every = pd.concat([ours, pd.read_json(FOLDER / "setfit.jsonl", lines=True), pd.read_csv(kept)])
-    return every[["system", *CELL, "macro_f1"]].dropna().round(4)
+    kept = store(trials.rename(columns={"method": "system", "split_seed": "seed", "test_score": "macro_f1"}))
+    for task in sys.argv[1:] or TASKS:
+        if task not in set(kept.task[kept.system == "TF-IDF"]):
+            kept = store(pd.DataFrame(peers(task)))
 
 
 def report(scores: pd.DataFrame) -> None:
@@ -81,5 +89,5 @@ def report(scores: pd.DataFrame) -> None:
 
 if __name__ == "__main__":
     if (FOLDER / "sweep").exists():
-        collect().to_csv(SCORES, index=False)
-    report(pd.read_csv(SCORES))
+        collect()
+    report(pd.concat([pd.read_csv(SCORES), pd.read_json(RESULTS / "unfamiliar-setfit.jsonl", lines=True)]))

@@ -2,8 +2,8 @@
 
     python experiments/unfamiliar/setfit_peer.py --shots 8 --seeds 13 21
 
-It uses SetFit's defaults, except that it computes in bfloat16, tunes on the first 128 tokens of a text, and takes at
-most `--most-steps` steps. Without a cap, one fit on CLINC150 at 8 shots takes 90,000 steps.
+It uses SetFit's defaults, except that it computes in bfloat16 on a CPU that has it, tunes on the first 128 tokens of a
+text, and takes at most `--most-steps` steps. Without a cap, one fit on CLINC150 at 8 shots takes 90,000 steps.
 """
 
 import argparse
@@ -17,10 +17,11 @@ import torch
 from datasets import Dataset
 from setfit import SetFitModel, Trainer, TrainingArguments
 from sklearn.metrics import f1_score
-from tasks import FOLDER, GROUPS, SEEDS, SHOTS, TASKS, draw, part
+from tasks import GROUPS, RESULTS, SEEDS, SHOTS, TASKS, draw, part
 
 BODY = "sentence-transformers/paraphrase-mpnet-base-v2"
 MULTILINGUAL_BODY = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported()
 
 
 def default_steps(labels: list) -> int:
@@ -29,7 +30,7 @@ def default_steps(labels: list) -> int:
     return math.ceil(2 * max(alike, len(labels) * (len(labels) + 1) // 2 - alike) / TrainingArguments.batch_size[0])
 
 
-def fit(body: str, texts: list[str], labels: list, steps: int, bfloat16: bool = True) -> SetFitModel:
+def fit(body: str, texts: list[str], labels: list, steps: int, bfloat16: bool = HAS_BFLOAT16) -> SetFitModel:
     model = SetFitModel.from_pretrained(body)
     longest = model.model_body.max_seq_length
     with tempfile.TemporaryDirectory() as scratch:
@@ -57,7 +58,7 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     parser.add_argument("--most-steps", type=int, default=40)
     arguments = parser.parse_args()
-    (out := FOLDER / "setfit.jsonl").touch()
+    (out := RESULTS / "unfamiliar-setfit.jsonl").touch()
     for seed, shots, task in product(arguments.seeds, arguments.shots, arguments.tasks):
         cell = {"system": "SetFit", "task": task, "shots": shots, "seed": seed}
         if any(cell.items() <= json.loads(line).items() for line in out.read_text().splitlines()):
@@ -69,10 +70,8 @@ def main() -> None:
         guesses = model.model_head.predict(model.model_body.encode(test.text.tolist()))
         score = f1_score(test.label, guesses, average="macro")
         with out.open("a") as file:
-            print(
-                json.dumps(cell | {"macro_f1": score, "steps": steps, "default_steps": default_steps(labels)}),
-                file=file,
-            )
+            how = {"steps": steps, "default_steps": default_steps(labels), "bfloat16": HAS_BFLOAT16}
+            print(json.dumps(cell | {"macro_f1": score} | how), file=file)
 
 
 if __name__ == "__main__":

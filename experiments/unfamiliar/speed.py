@@ -3,7 +3,7 @@
     python experiments/unfamiliar/speed.py --torch-python PYTHON
 
 A fit is timed from the start of Python to a saved model, at 16 shots. SetFit's is timed at its defaults on CR alone,
-because on the other tasks that takes from an hour to days. SetFit predicts in bfloat16.
+because on the other tasks that takes from an hour to days. Both sides predict in bfloat16 if the CPU has it.
 """
 
 import argparse
@@ -34,7 +34,7 @@ def fit_setfit(task: str, texts: list[str], labels: list[str], folder: str) -> C
         model = setfit_peer.SetFitModel.from_pretrained(body)
         model.model_head.fit(model.model_body.encode(labels), labels)
     model.save_pretrained(folder)
-    model.model_body.to(torch.bfloat16)
+    model.model_body.to(torch.bfloat16 if setfit_peer.HAS_BFLOAT16 else torch.float32)
     return lambda new: model.model_head.predict_proba(model.model_body.encode(new))
 
 

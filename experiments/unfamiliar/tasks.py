@@ -14,6 +14,7 @@ from pathlib import Path
 import pandas as pd
 
 FOLDER = Path(__file__).resolve().parents[2] / "runs/unfamiliar"
+RESULTS = Path(__file__).resolve().parents[1] / "results"
 GROUPS = {
     "English": (
         *("cr", "subj", "mpqa", "emotion", "acl_arc"),

@@ -30,7 +30,7 @@ def release_memory() -> None:
     """Give back the memory that earlier fits left behind, so that a long series of fits does not crash.
 
     On a CPU each compiled program holds hundreds of memory mappings, so the programs are cleared when the process has
-    used half of Linux's limit. glibc also keeps freed weights in its heaps, by gigabytes, until it is asked to trim them.
+    used half of Linux's limit. glibc also keeps gigabytes of freed weights until it is asked to trim its heaps.
     """
     if _is_crowded():
         for function in _releasable:

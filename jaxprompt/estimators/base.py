@@ -17,7 +17,7 @@ from jaxprompt.data.schema.columns import Columns
 from jaxprompt.data.writing import Chunks, Writer
 from jaxprompt.engine.training.history import History
 from jaxprompt.errors import JaxpromptError, suggest
-from jaxprompt.options import Options
+from jaxprompt.options import Options, given_options
 from jaxprompt.persistence import manifest
 from jaxprompt.persistence.folder import read_settled, write_folder
 from jaxprompt.predictors.base import Predictor
@@ -200,8 +200,8 @@ class Estimator(BaseEstimator, Options):
         raise NotImplementedError
 
     def _options(self, **changes: Any) -> Options:
-        if self.class_weight is not None and not self._has_classes:
-            raise JaxpromptError("class_weight is only for classifiers. Leave it out.")
+        for name in () if self._has_classes else given_options(self, ("class_weight", "descriptions")):
+            raise JaxpromptError(f"{name} is only for classifiers. Leave it out.")
         return Options(**{field.name: getattr(self, field.name) for field in fields(Options)} | changes)
 
     def _bring_up_to_date(self, predictor: Predictor) -> None:

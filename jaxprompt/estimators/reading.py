@@ -22,7 +22,13 @@ from jaxprompt.strategies import prompting
 from jaxprompt.strategies.auto.strategy import Auto
 from jaxprompt.strategies.base import Strategy
 from jaxprompt.strategies.selection import choose_strategy, require_data
-from jaxprompt.strategies.training_data import TrainingData, classes_to_learn, labelled_rows, refuse_joined_labels
+from jaxprompt.strategies.training_data import (
+    TrainingData,
+    classes_to_learn,
+    labelled_rows,
+    refuse_joined_labels,
+    without_rows,
+)
 from jaxprompt.strategies.weighting import require_weights_are_used, with_weights
 
 
@@ -42,19 +48,23 @@ class Given(NamedTuple):
 def read_training_data(options: Options, given: Given) -> tuple[Strategy, TrainingData]:
     """Choose the strategy, check that it accepts the given kinds of data, and return it with the data."""
     labelled = given.X is not None
-    if not labelled and (given.y is not None or given.dev is not None or given.unlabeled is None):
-        raise JaxpromptError("Give labelled rows or, for a method that learns from them, unlabelled texts alone.")
+    has_nothing = given.unlabeled is None and options.descriptions is None
+    if not labelled and (given.y is not None or given.dev is not None or has_nothing):
+        raise JaxpromptError(
+            "Give labelled rows, descriptions of the classes or, for a method that learns from them, unlabelled texts "
+            "alone."
+        )
     strategy = choose_strategy(options, labelled, several_labels=True)
     require_data(strategy, options, labelled, unlabelled=True)
     if labelled:
         data = read_labelled(options, given, strategy.several_labels, _fields(options, given, strategy))
         strategy = choose_strategy(options, labelled, several_labels=data.sets is not None)
-    elif words := prompting.given_words(options):
-        data = TrainingData(prompting.given_fields(options) or (), list(words), words, {}, None, None)
-        data = with_weights(data, options.class_weight, given.sample_weight)
+    elif found := without_rows(options, prompting.given_fields(options) or ("text",) * (given.unlabeled is None)):
+        data = with_weights(found, options.class_weight, given.sample_weight)
     else:
         raise JaxpromptError(
-            "There are no labelled rows, so give each class a label word with --words (in Python, words=)."
+            "There are no labelled rows, so list the classes with --descriptions, or give each class a label word "
+            "with --words (in Python, descriptions= or words=)."
         )
     if given.unlabeled is not None and _takes_unlabelled(strategy, options, labelled):
         texts = given.open(given.unlabeled, data.fields or None, None, False, given.columns, data.columns, "train")
@@ -104,15 +114,15 @@ def read_labelled(
     data = given.open(
         given.X, fields or prompting.given_fields(options), given.y, True, given.columns, {}, "train", several
     )
-    classes, words = classes_to_learn(data, prompting.given_words(options))
+    words, descriptions = prompting.given_words(options), prompting.given_descriptions(options)
+    classes = classes_to_learn(data, words, descriptions)
     if several is False and not (words or data.open_classes or compose(options.method).find(Auto)):
         refuse_joined_labels(data, classes)
     if matrix := getattr(data, "matrix_columns", None):
         classes = [*matrix, *(label for label in classes if label not in matrix)]
-        words = words and prompting.words_in_order(words, classes)
     train, checking, columns = labelled_rows(data, classes), None, data.column_names()
     sets = SetRule(bool(train.labels.any(axis=1).all()), bool(matrix)) if isinstance(data, LabelSets) else None
-    if not sets and not data.open_classes:
+    if not (sets or data.open_classes or descriptions):
         _note_lone_rows(options, classes, train.labels)
     if (dev := given.dev) is not None:
         dev_X, dev_y = split_dev(dev)
@@ -128,6 +138,7 @@ def read_labelled(
         partial(score, "micro_f1", classes=classes if given.kind == "relation" else ()) if data.open_classes else None
     )
     found = TrainingData(data.fields, classes, words, columns, train, checking, sets, metric, data.unlabelled_rows())
+    found = found._replace(descriptions=descriptions).in_class_order()
     weights = None if given.sample_weight is None else sample_weights(data, given.sample_weight)
     return with_weights(found, options.class_weight, weights)
 

@@ -94,7 +94,7 @@ def _probe_writer(stacked: StackedProbe) -> Callable[[Path], None]:
             (reader_folder / "dense.safetensors").write_bytes(save(dense))
             steps = {"pooling": modules.pooling, "activations": [layer.activation for layer in modules.layers]}
             (reader_folder / "embedding.json").write_text(json.dumps(steps))
-        head = {name.removeprefix("head."): to_host(array) for name, array in stacked.trained_params.items()}
+        head = {name.removeprefix("head."): to_host(array) for name, array in stacked.as_function()[1].items()}
         (folder / "head.safetensors").write_bytes(save(head))
         facts = {"classes": stacked.task.classes, "readers": len(stacked.readers), "exclusive": not stacked.task.sets}
         (folder / "blend.json").write_text(json.dumps(facts | stacked.settings._asdict(), indent=2))

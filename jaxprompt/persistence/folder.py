@@ -21,7 +21,7 @@ from jaxprompt.predictors.saved import MANIFEST
 
 FORMAT = 3
 _LOCK = ".jaxprompt-lock"
-_SUFFIXES = {"weights": "safetensors", "store": "safetensors", "examples": "json"}
+_SUFFIXES = {"weights": "safetensors", "store": "safetensors", "examples": "json", "labelled": "safetensors"}
 _PART = re.compile("|".join(rf"{part}-[0-9a-f]{{16}}\.{suffix}" for part, suffix in _SUFFIXES.items()))
 Result = TypeVar("Result")
 _DESKTOP_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")

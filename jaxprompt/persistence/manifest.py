@@ -23,6 +23,7 @@ from jaxprompt.persistence.folder import damaged, read_folder
 from jaxprompt.persistence.migrations import migrate
 from jaxprompt.persistence.tensors import memory_map, to_safetensors
 from jaxprompt.predictors.base import PREDICTORS, Predictor
+from jaxprompt.predictors.record import TrainingRecord
 from jaxprompt.predictors.saved import BEHIND_AN_API, SavedModel
 from jaxprompt.predictors.task import Member, Task
 
@@ -46,6 +47,8 @@ def describe(
             "next_id": memory.next_id,
         }
         parts |= {"examples": json.dumps(examples).encode(), "store": to_safetensors(memory.arrays)}
+    if predictor.labelled is not None:
+        parts["labelled"] = to_safetensors(predictor.labelled._asdict())
     if not isinstance(options["optimizer"], str | None):
         options = options | {"optimizer": CUSTOM_OPTIMIZER}
     manifest = {
@@ -90,6 +93,7 @@ def restore(
             SavedModel(folder, manifest, task, trained_params, sources, machine)
         )
         predictor.set_state(predictor.placement.put(trained_params), memory)
+        predictor.labelled = TrainingRecord(**load_file(paths["labelled"])) if "labelled" in paths else None
         members = map(Member.from_manifest, manifest.get("members", [manifest]))
         words = [member.words and dict(zip(task.classes, member.words, strict=True)) for member in members]
         options = {name: value for name, value in manifest["options"].items() if name in _saved_options(kind)}
@@ -100,6 +104,8 @@ def restore(
             ],
             "words": words if words[0] and words[1:] else words[0],
         }
+        if options.get("descriptions"):  # JSON turned the labels into text
+            options["descriptions"] = dict(zip(task.classes, options["descriptions"].values(), strict=True))
         return predictor, options, dict(manifest["columns"])
     except JaxpromptError:
         raise

@@ -1,7 +1,7 @@
 """The base class of all predictors: rows go in, and class logits come out."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from jax import Array
@@ -19,6 +19,7 @@ from jaxprompt.methods.core.protocols import Chosen
 from jaxprompt.models import Params
 from jaxprompt.models.config import PredictionPrecision
 from jaxprompt.options import Options
+from jaxprompt.predictors.record import TrainingRecord
 from jaxprompt.predictors.saved import SavedModel
 from jaxprompt.predictors.task import Task
 from jaxprompt.prompts.encoding import Answered, Preamble, Row
@@ -43,6 +44,18 @@ def require_finite(output: np.ndarray | float) -> None:
         raise JaxpromptError("The model's output is not finite: its weights are damaged, or training diverged.")
 
 
+class Outputs(NamedTuple):
+    """The results of running a predictor on N rows."""
+
+    logits: np.ndarray
+    member_logits: np.ndarray | None = None
+    """The `[members, N, C]` logits of an ensemble's members."""
+    embeddings: np.ndarray | None = None
+    """`[N, D]` vectors that are close for similar texts."""
+    novelty: np.ndarray | None = None
+    """How unlike every class each row is."""
+
+
 PREDICTORS: dict[str, type["Predictor"]] = {}
 """Every subclass of `Predictor` that has a `name`, by that name. A saved folder refers to its predictor by name."""
 
@@ -57,6 +70,8 @@ class Predictor:
     name: ClassVar[str]
     explanation: dict[str, Any] | None = None
     """An account of how the predictor was chosen, if its strategy gives one."""
+    labelled: TrainingRecord | None = None
+    """What a classifier remembers of its labelled rows."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -110,9 +125,9 @@ class Predictor:
         """Return each member's `template`, `words`, `weight` and `score`, or nothing if this is not an ensemble."""
         return []
 
-    def logits_by_member(self, rows: Sequence[Row], progress: Progress) -> tuple[np.ndarray, np.ndarray | None]:
-        """Return the `[N, C]` logits and, for an ensemble, also the `[members, N, C]` logits of its members."""
-        return self.logits(rows, progress), None
+    def outputs(self, rows: Sequence[Row], progress: Progress) -> Outputs:
+        """Return the logits, and whatever else this predictor learns about the rows in the same pass."""
+        return Outputs(self.logits(rows, progress))
 
     def as_function(self) -> PureFunction:
         """Return the predictor as a pure function of its parameters."""

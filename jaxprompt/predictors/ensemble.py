@@ -13,7 +13,7 @@ from jaxprompt.engine.prediction import Progress, no_progress
 from jaxprompt.methods.core.composition import compose
 from jaxprompt.methods.core.memory import Memory
 from jaxprompt.models import Params
-from jaxprompt.predictors.base import PREDICTORS, Predictor
+from jaxprompt.predictors.base import PREDICTORS, Outputs, Predictor
 from jaxprompt.predictors.ensemble_rules import EnsembleRule
 from jaxprompt.predictors.prompt_model import PromptModel, local_models
 from jaxprompt.predictors.saved import SavedModel
@@ -78,8 +78,8 @@ class EnsemblePredictor(Predictor):
             model, saved.task.method.get(EnsembleRule), list(map(Member.from_manifest, saved.manifest["members"]))
         )
 
-    def logits_by_member(self, rows: Sequence[Row], progress: Progress) -> tuple[np.ndarray, np.ndarray]:
-        return self.combined(rows, each := self.member_logits(rows, progress)), each
+    def outputs(self, rows: Sequence[Row], progress: Progress) -> Outputs:
+        return Outputs(self.combined(rows, each := self.member_logits(rows, progress)), each)
 
     def describe_members(self) -> list[dict[str, Any]]:
         """Return each member's `template`, `words`, `weight` and `score`."""

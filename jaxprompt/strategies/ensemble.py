@@ -85,7 +85,7 @@ def new_ensemble(
     model = planning.new_predictor(each[0], fields, classes, words, labelled)
     prompts = []
     for member in each:
-        spelled = words and prompting.words_in_order(prompting.given_words(member) or words, classes)
+        spelled = words and prompting.in_class_order(prompting.given_words(member) or words, classes)
         template = model.task.method.framing.template(prompting.given_template(member), fields)
         prompts.append(Member(template, tuple(spelled.values()) if spelled else None))
     if options.probabilities:

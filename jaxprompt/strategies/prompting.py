@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from jaxprompt.data.labels import Label, label_key, sort_labels
+from jaxprompt.data.schema.descriptions import Descriptions, read_descriptions
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.methods.core.composition import compose
 from jaxprompt.options import Options, check_options
@@ -16,6 +17,7 @@ from jaxprompt.prompts.template import Template, parse_template
 
 MOST_MEMBERS = 1000
 Words = dict[Label, tuple[str, ...]]
+Value = TypeVar("Value")
 
 
 def member_options(options: Options) -> list[Options]:
@@ -79,9 +81,21 @@ def given_words(options: Options) -> Words | None:
     return first
 
 
-def words_in_order(words: Words, classes: Sequence[Label]) -> Words:
-    """Return `words` with its keys spelled and ordered as in `classes`."""
-    by_key = {label_key(label): class_words for label, class_words in words.items()}
+def given_descriptions(options: Options) -> Descriptions | None:
+    """Return each class's description, sorted by class, or None if the options have none."""
+    if options.descriptions is None:
+        return None
+    descriptions, words = read_descriptions(options.descriptions), given_words(options)
+    if words and set(map(label_key, words)) != set(map(label_key, descriptions)):
+        raise JaxpromptError(
+            f"words and descriptions need the same classes, not {listing(words)} and {listing(descriptions)}."
+        )
+    return descriptions
+
+
+def in_class_order(by_label: Mapping[Label, Value], classes: Sequence[Label]) -> dict[Label, Value]:
+    """Return `by_label` with its keys spelled and ordered as in `classes`."""
+    by_key = {label_key(label): value for label, value in by_label.items()}
     return {label: by_key[label_key(label)] for label in classes}
 
 

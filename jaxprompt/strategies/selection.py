@@ -13,8 +13,12 @@ def choose_strategy(options: Options, labelled: bool, several_labels: bool = Fal
     """Return the strategy that `options.method` names, or else the default.
 
     The default is `auto` if there are labelled rows and the options ask for no tuning. A named model is tuned, unless
-    rows have `several_labels`, which only `auto` can learn.
+    rows have `several_labels` or there are descriptions, which only `auto` can learn from.
     """
+    if options.descriptions is not None:
+        if (auto := compose(options.method or Auto()).find(Auto)) is None:
+            raise JaxpromptError("Only the method 'auto' takes descriptions. Leave out the method, or give words.")
+        return auto
     if labelled and not (options.method or tuning_options(options)) and (several_labels or not options.model):
         return Auto()
     method = compose(options.method)
@@ -28,9 +32,10 @@ def choose_strategy(options: Options, labelled: bool, several_labels: bool = Fal
 
 def require_data(strategy: Strategy, options: Options, labelled: bool, unlabelled: bool) -> None:
     """Raise an error if the strategy needs labelled rows or unlabelled texts that were not given."""
-    if strategy.needs_labels and not labelled:
+    if strategy.needs_labels and not labelled and options.descriptions is None:
         raise JaxpromptError(
-            f"The method {strategy.name!r} needs labelled rows. With none, use 'retrieval', 'cotrain' or 'pet'."
+            f"The method {strategy.name!r} needs labelled rows. With none, give descriptions of the classes, "
+            "or use 'retrieval', 'cotrain' or 'pet'."
         )
     if strategy.needs_unlabelled and not unlabelled:
         raise JaxpromptError(

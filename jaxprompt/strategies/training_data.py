@@ -10,16 +10,18 @@ import numpy as np
 
 from jaxprompt.data import Dataset
 from jaxprompt.data.labels import Label, label_key, sort_labels, spelling
+from jaxprompt.data.schema.descriptions import Descriptions
 from jaxprompt.data.schema.label_sets import LabelSets, SetRule
 from jaxprompt.data.schema.label_spellings import split
 from jaxprompt.engine.training.batch_plan import Metric
 from jaxprompt.errors import JaxpromptError, listing, suggest
 from jaxprompt.methods.core.composition import compose
 from jaxprompt.methods.core.memory import LabelledRows
+from jaxprompt.options import Options
 from jaxprompt.predictors.task import Task
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.template import parse_template
-from jaxprompt.strategies.prompting import Words, words_in_order
+from jaxprompt.strategies.prompting import Words, given_descriptions, given_words, in_class_order
 
 _MOST_ROWS_FROM_WORDS = 16
 _PLAIN_MAX_LENGTH = 512
@@ -43,6 +45,17 @@ class TrainingData(NamedTuple):
     """The score on the dev rows that selects the best weights. The default is accuracy."""
     unlabelled: Sequence[Row] = ()
     """The unlabelled texts, including training rows whose label is blank."""
+    descriptions: Descriptions | None = None
+    """The description of each class, in the order of `classes`, if the user gave descriptions."""
+    expected: Sequence[Row] = ()
+    """Some of the rows that will be predicted. They only show which language the model must read."""
+
+    def in_class_order(self) -> "TrainingData":
+        """Return the data with the keys of `words` and `descriptions` spelled and ordered as in `classes`."""
+        return self._replace(
+            words=self.words and in_class_order(self.words, self.classes),
+            descriptions=self.descriptions and in_class_order(self.descriptions, self.classes),
+        )
 
     def plain_task(self) -> Task:
         """Return a task with these fields and classes and no prompt, which a new kind of predictor can be built on."""
@@ -50,25 +63,33 @@ class TrainingData(NamedTuple):
         return Task(compose(None), template, tuple(self.classes), None, _PLAIN_MAX_LENGTH, sets=self.sets)
 
 
-def classes_to_learn(data: Dataset, words: Words | None) -> tuple[list[Label], Words | None]:
-    """Return the classes, spelled as in the data, and their label words. `words` may add classes that have no rows."""
+def without_rows(options: Options, fields: Sequence[str]) -> TrainingData | None:
+    """Return the data of a task that has no labelled rows, or None if the options do not say what its classes are."""
+    words, descriptions = given_words(options), given_descriptions(options)
+    if not (classes := list(descriptions or words or ())):
+        return None
+    return TrainingData(fields, classes, words, {}, None, None, descriptions=descriptions).in_class_order()
+
+
+def classes_to_learn(data: Dataset, words: Words | None, descriptions: Descriptions | None) -> list[Label]:
+    """Return the classes, spelled as in the data. `words` and `descriptions` may add classes that have no rows."""
     seen = data.classes()
-    if len(seen) < 2:
+    if len(seen) < 2 and not descriptions:
         found = f"only the class {seen[0]!r}" if seen else "no labels"
         raise JaxpromptError(f"{data.table.name} has {found}. Add rows of a second class.")
     _refuse_scores(data, seen)
-    if words is None:
-        return seen, None
-    by_key = {label_key(label): label for label in words}
+    if not (listed := descriptions or words):
+        return seen
+    by_key = {label_key(label): label for label in listed}
+    problem = "is not in the descriptions. Add it there" if descriptions else "has no word. Give it one in words"
     for label in seen:
         if label_key(label) not in by_key:
             raise data.table.fault(
                 data.first_rows[label],
-                f"the label {label!r} has no word. Give it one in words, or correct it. {suggest(label, words)}",
+                f"the label {label!r} {problem}, or correct it. {suggest(label, listed)}",
             )
     as_in_data = by_key | {label_key(label): label for label in seen}
-    classes = sort_labels(as_in_data.values())
-    return classes, words_in_order(words, classes)
+    return sort_labels(as_in_data.values())
 
 
 def _refuse_scores(data: Dataset, labels: Sequence[Label]) -> None:
@@ -92,21 +113,22 @@ def _refuse_scores(data: Dataset, labels: Sequence[Label]) -> None:
             )
 
 
-def with_rows_from_words(data: TrainingData) -> TrainingData:
+def with_rows_from_words(data: TrainingData, joins_fields: bool = False) -> TrainingData:
     """Return the data with the label words as training rows for each class that has words but no rows.
 
-    Otherwise the model would learn never to predict that class.
+    Otherwise the model would learn never to predict that class. A word cannot stand for a row of several fields, unless
+    the model `joins_fields` into one text.
     """
     train, words = data.train, list((data.words or {}).values())
-    if train is None or not words or len(data.fields) > 1:
+    if train is None or not words or (len(data.fields) > 1 and not joins_fields):
         return data
     counts = train.labels.sum(axis=0) if data.sets else np.bincount(train.labels, minlength=len(words))
-    size = min(int(counts[counts > 0].min()), _MOST_ROWS_FROM_WORDS)
+    size = int(counts[counts > 0].min(initial=_MOST_ROWS_FROM_WORDS)) if counts.any() else 1
     added = [
         (label, word) for label in np.flatnonzero(counts == 0).tolist() for word in islice(cycle(words[label]), size)
     ]
     labels = np.array([label for label, _ in added], int)
-    rows = [*train.rows, *({data.fields[0]: word} for _, word in added)]
+    rows = [*train.rows, *(dict.fromkeys(data.fields, "") | {data.fields[0]: word} for _, word in added)]
     labels = np.concatenate([train.labels, np.eye(len(words), dtype=bool)[labels] if data.sets else labels])
     weights = None if train.weights is None else np.concatenate([train.weights, np.ones(len(added))])
     return data._replace(train=LabelledRows(rows, labels, weights))

@@ -46,7 +46,7 @@ class Inputs:
 
     def model(self, name: Any) -> Any:
         """Return a model's name, or its path if it is a folder beside the sweep file."""
-        if not isinstance(model := self._path(name), str | os.PathLike | None):
+        if not isinstance(model := self.path(name), str | os.PathLike | None):
             raise JaxpromptError(f"model must be a hub name or a folder, not {model!r}.")
         return model
 
@@ -70,7 +70,7 @@ class Inputs:
         if not isinstance(columns := settings.get("columns", {}), Mapping):
             raise JaxpromptError('columns must be a table, as in columns = { text = "sentence", label = 2 }.')
         columns = {role: column for role, column in columns.items() if role not in left_out}
-        sources = {part: self._path(settings[part]) for part in ("train", "dev", "test") if part in settings}
+        sources = {part: self.path(settings[part]) for part in ("train", "dev", "test") if part in settings}
         kind = settings.get("kind", "classifier")
         return self.once(
             ("corpus", task, fields, left_out),
@@ -106,7 +106,7 @@ class Inputs:
         def load() -> Rows:
             columns = {role: column for role, column in settings.get("columns", {}).items() if role in fields}
             names = without_positions([*fields, *columns.values()])
-            table = read(self._path(settings["unlabeled"]), expect=names, split="train", **_reading(settings))
+            table = read(self.path(settings["unlabeled"]), expect=names, split="train", **_reading(settings))
             return Rows.of(Dataset(table, fields, columns=columns if len(table.columns) > 1 else {}))
 
         return self.once(("unlabeled", settings["task"], fields), load)
@@ -140,7 +140,7 @@ class Inputs:
         key = "labelled", rows, fields, tuple(classes)
         return self.once(key, lambda: labelled_rows(self.dataset(rows, fields), classes, open_classes))
 
-    def _path(self, source: Any) -> Any:
+    def path(self, source: Any) -> Any:
         """Resolve a name relative to the sweep file if such a file or folder exists, and otherwise return it as is.
 
         A leading `$JAXPROMPT_DATA/` is expanded.

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxprompt.data.benchmarks.corpora import Corpus
 from jaxprompt.data.benchmarks.presets import Preset
+from jaxprompt.data.schema.descriptions import read_descriptions
 from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.estimators.mentions import options_for
 from jaxprompt.methods.core.composition import compose
@@ -18,7 +19,7 @@ from jaxprompt.options import MASKED_MODEL, Options, check_options
 from jaxprompt.strategies import prompting
 from jaxprompt.strategies.base import Strategy
 from jaxprompt.strategies.selection import choose_strategy, require_data
-from jaxprompt.strategies.training_data import TrainingData, classes_to_learn, refuse_joined_labels
+from jaxprompt.strategies.training_data import TrainingData, classes_to_learn, refuse_joined_labels, without_rows
 from jaxprompt.strategies.weighting import require_weights_are_used, with_weights
 from jaxprompt.sweep.grid import DEFAULT_SHOTS, OPTIONS, Point
 from jaxprompt.sweep.inputs import Inputs, TrialRows
@@ -29,6 +30,8 @@ def trial_options(inputs: Inputs, settings: Mapping[str, Any], preset: Preset | 
     method = compose([_configured(part, settings) for part in compose(settings.get("method")).parts])
     given = {key: settings[key] for key in OPTIONS if key in settings}
     given |= {"model": inputs.model(settings.get("model")), "method": list(method.parts), "verbose": False}
+    if "descriptions" in given:
+        given["descriptions"] = read_descriptions(inputs.path(given["descriptions"]))
     if not isinstance(given.get("optimizer"), str | None):
         raise JaxpromptError("In a sweep, optimizer is a name such as 'adamw', so that each trial can be identified.")
     strategy = choose_strategy(Options(**given), labelled=True)
@@ -83,11 +86,11 @@ def training_data(
     unlabelled = inputs.once(("texts", texts, fields), lambda: texts.texts(fields)) if texts else []
     require_data(strategy, options, labelled, bool(unlabelled))
     if not (labelled and data.train):
-        if words is None:
+        if (found := without_rows(options, fields)) is None:
             raise JaxpromptError("With shots = 0, each class needs a label word, and the method needs a mask.")
-        return TrainingData(fields, list(words), words, {}, None, None, unlabelled=unlabelled)
+        return found._replace(unlabelled=unlabelled)
     fields, open_classes = (*fields, *strategy.training_fields), kind != "classifier"
-    classes, words = classes_to_learn(inputs.dataset(data.train, fields), words)
+    classes = classes_to_learn(inputs.dataset(data.train, fields), words, options.descriptions)
     if strategy.several_labels:
         raise JaxpromptError("A sweep supports only one label per row. Leave out multi_label.")
     if strategy.several_labels is None:
@@ -96,7 +99,8 @@ def training_data(
     dev = inputs.labelled(data.dev, fields, classes, open_classes) if data.dev and strategy.takes_dev else None
     dev = dev.only(np.flatnonzero(dev.labels < len(classes))) if dev and open_classes else dev
     metric = partial(score, dev_metric, classes=classes if kind == "relation" else ())
-    found = TrainingData(fields, classes, words, {}, train, dev, metric=metric, unlabelled=unlabelled)
+    found = TrainingData(fields, classes, words, {}, train, dev, None, metric, unlabelled, options.descriptions)
+    found = found.in_class_order()
     require_weights_are_used(strategy, found := with_weights(found, options.class_weight))
     return found
 

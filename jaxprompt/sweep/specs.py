@@ -14,7 +14,7 @@ from jaxprompt.errors import JaxpromptError
 from jaxprompt.methods.core.composition import compose
 from jaxprompt.methods.core.source_code import code_digest
 from jaxprompt.metrics.evaluation import unseen_labels
-from jaxprompt.options import Options, check_trainable
+from jaxprompt.options import Options, check_trainable, given_options
 from jaxprompt.predictors.coverage import require_readable
 from jaxprompt.predictors.placing import choose_precision
 from jaxprompt.predictors.prompt_model import PromptModel
@@ -29,6 +29,9 @@ from jaxprompt.sweep.inputs import Inputs, TrialRows
 from jaxprompt.sweep.resolving import training_data, trial_options, trial_rows
 
 _SEARCHED_VIEWS = "lm-bff"
+
+# These options are part of a trial's id only if they are given, so that trials in older folders keep their ids.
+_DECIDE_IF_GIVEN = ("class_weight", "descriptions")
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,13 +172,12 @@ def _spec(
     parts = compose(options.method).parts
     code = [code_digest(type(part)) for part in parts if not type(part).__module__.startswith("jaxprompt.")]
     decided: dict[str, Any] = {"code": code} if code else {}
-    if options.class_weight is not None:
-        decided["class_weight"] = options.class_weight
+    decided |= {key: getattr(options, key) for key in given_options(options, _DECIDE_IF_GIVEN)}
     if not isinstance(strategy, Tuning):
         decided |= {
             key: getattr(options, key)
             for key in OPTIONS
-            if key not in ("model", "method", "words", "shard", "class_weight")
+            if key not in ("model", "method", "words", "shard", *_DECIDE_IF_GIVEN)
         }
         decided |= {
             "method": {part.name: asdict(part) for part in parts},

@@ -62,6 +62,12 @@ def split_features(reader: PromptModel, features: np.ndarray) -> list[np.ndarray
     return np.split(features, [features.shape[1] - reader.source.config.width], axis=1)
 
 
+def vector_widths(reader: PromptModel) -> tuple[int, int]:
+    """Return the sizes of a reader's two vectors."""
+    width, modules = reader.source.config.width, reader.sentence_modules or SentenceModules()
+    return len(modules.layers[-1].bias) if modules.layers else len(modules.pooling) * width, width
+
+
 def word_vectors(reader: PromptModel, words: Sequence[str]) -> np.ndarray:
     """Return the `[W, D]` mean output embedding of each word's tokens, for a prompted reader."""
     spellings = [ids or [reader.tokenizer.mask] for ids in reader.tokenizer.encode([f" {word}" for word in words])]

@@ -16,14 +16,17 @@ from jaxprompt.methods.core.heads import CLASS_BIASES, CLASS_VECTORS
 from jaxprompt.methods.core.memory import row_text
 from jaxprompt.models import Params
 from jaxprompt.models.sentence_modules import read_sentence_modules
-from jaxprompt.predictors.base import Predictor, PureFunction
+from jaxprompt.predictors.base import Outputs, Predictor, PureFunction
 from jaxprompt.predictors.prompt_model import PromptModel
 from jaxprompt.predictors.saved import SavedModel
 from jaxprompt.predictors.stacked.features import is_prompted
-from jaxprompt.predictors.stacked.reading import FeatureSettings, read_ngrams, read_rows, split_row
+from jaxprompt.predictors.stacked.reading import FeatureSettings, embeddings, read_ngrams, read_rows, split_row
 from jaxprompt.predictors.task import Task
 from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.template import parse_template
+
+CLASS_MEANS = "class_means"
+"""The mean embedding of each class, from which novelty is measured. Models from before version 0.7 lack it."""
 
 
 class StackedProbe(Predictor):
@@ -90,9 +93,10 @@ class StackedProbe(Predictor):
         def apply(params: Params, features: Array, dropout_key: Array | None = None) -> Array:
             return soft_verbalizer_logits(features, params[CLASS_VECTORS], params[CLASS_BIASES])
 
-        return apply, dict(self.trained_params)
+        return apply, {name: self.trained_params[name] for name in (CLASS_VECTORS, CLASS_BIASES)}
 
     def with_params(self, params: Params) -> Self:
+        params = self.trained_params | params
         return type(self)(self.task, self.readers, params, self.explanation or {}, self._model_was_named, self.settings)
 
     def encode(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
@@ -108,8 +112,15 @@ class StackedProbe(Predictor):
         return len(self.readers)
 
     def logits(self, rows: Sequence[Row], progress: Progress = no_progress) -> np.ndarray:
-        features = self.encode(rows, progress)
-        return features @ to_host(self.trained_params[CLASS_VECTORS]).T + to_host(self.trained_params[CLASS_BIASES])
+        return self.outputs(rows, progress).logits
+
+    def outputs(self, rows: Sequence[Row], progress: Progress) -> Outputs:
+        features, params = self.encode(rows, progress), {name: to_host(a) for name, a in self.trained_params.items()}
+        found, novelty = embeddings(self.readers, features, self.settings), None
+        if (means := params.get(CLASS_MEANS)) is not None:
+            nearest = ((means**2).sum(axis=1) - 2 * found @ means.T).min(axis=1)
+            novelty = np.clip((nearest + (found**2).sum(axis=1)) / 2, 0, 1)
+        return Outputs(features @ params[CLASS_VECTORS].T + params[CLASS_BIASES], None, found, novelty)
 
     @property
     def most_tokens(self) -> int:

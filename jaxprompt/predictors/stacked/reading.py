@@ -44,6 +44,20 @@ def read_ngrams(rows: Sequence[Row], settings: FeatureSettings) -> np.ndarray:
     return np.stack([text_parts.ngram_features(row, settings.ngrams) for row in rows])
 
 
+def embeddings(readers: Sequence[PromptModel], found: np.ndarray, settings: FeatureSettings) -> np.ndarray:
+    """Return the columns of the concatenated features `found` by which texts are compared, at about unit length.
+
+    These are the sentence encoders' embeddings. If there is no encoder, they are the prompted model's mean state.
+    """
+    start, chosen = 0, []
+    for reader in readers:
+        first, second = features.vector_widths(reader)
+        if not features.is_prompted(reader):
+            chosen.append(found[:, start : start + first])
+        start += (first + second) * len(settings.parts)
+    return np.concatenate(chosen or [found[:, first : first + second]], axis=1) / np.float32(max(len(chosen), 1) ** 0.5)
+
+
 def split_row(reader: PromptModel, row: Row, settings: FeatureSettings) -> tuple[str, Parts]:
     """Return the name of the row's longest field, and the parts of that field. Other fields go with every part."""
     room = reader.template_encoder.room(max(map(sum, reader.passes)))

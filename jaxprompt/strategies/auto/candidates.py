@@ -15,6 +15,7 @@ from jaxprompt.prompts.encoding import Row
 from jaxprompt.strategies import prompting
 from jaxprompt.strategies.auto import stacking
 from jaxprompt.strategies.auto.evidence import ReaderFeatures, build_probes
+from jaxprompt.strategies.auto.naming import ClassTexts, class_texts, label_words
 from jaxprompt.strategies.auto.probes import Probe, Targets
 from jaxprompt.strategies.auto.stacking import LabelledFeatures, StackingWeights
 from jaxprompt.strategies.runtime import Runtime
@@ -23,6 +24,7 @@ from jaxprompt.strategies.training_data import TrainingData
 ROWS_TO_CHOOSE_ON, _LEAST_OF_A_CLASS = 128, 3
 _ROWS_TO_WEIGH_ON = 8192
 _ROWS_PER_CHECKPOINT = 2048
+NO_ROWS = LabelledRows([], np.zeros(0, int))
 
 
 class Candidate(NamedTuple):
@@ -34,19 +36,19 @@ class Candidate(NamedTuple):
     train: LabelledFeatures
     found_words: list[str] | None
     """The model's answer that best marks each class, or None if the model's answers vary too much."""
+    made_up: np.ndarray
+    """Which training rows were made from the words of a class that has no real rows."""
 
 
 class CandidateFitter:
     """Extracts features with frozen models, and cross-validates probes on them."""
 
-    def __init__(
-        self, runtime: Runtime, data: TrainingData, words: Sequence[Sequence[str]] | None, settings: FeatureSettings
-    ) -> None:
+    def __init__(self, runtime: Runtime, data: TrainingData, settings: FeatureSettings) -> None:
         """`data` must have only the real rows, without those made from the label words of classes with no rows."""
-        assert data.train is not None
-        self.runtime, self.options, self.data, self.words = runtime, runtime.options, data, words
+        self.runtime, self.options, self.data = runtime, runtime.options, data
+        self.words, self.texts = label_words(data), class_texts(data)
         self.settings, self.exclusive = settings, data.sets is None
-        self._has_rows = np.asarray(self.targets(data.train).matrix.any(axis=0))
+        self._has_rows = np.asarray(self.targets(data.train or NO_ROWS).matrix.any(axis=0))
 
     def targets(self, data: LabelledRows) -> Targets:
         """Return the labels as an `[N, C]` indicator matrix."""
@@ -73,11 +75,11 @@ class CandidateFitter:
         """Return each reader's features for the training rows, the dev rows and the label words."""
         is_pair = len(self.data.fields) > 1 and not prompting.given_layout(self.options)
         blank = dict.fromkeys(self.data.fields, "")
-        words = [] if is_pair else [blank | {self.data.fields[0]: word} for word in self._every_word()]
+        words = [] if is_pair else [blank | {self.data.fields[0]: word} for word in _flat(self.texts)]
         readings = []
         for reader, found in zip(readers, self.features(readers, [*train, *dev, *words]), strict=True):
             of_train, of_dev, of_words = np.split(found, [len(train), len(train) + len(dev)])
-            names = self._by_class(of_words) if words else None
+            names = _by_class(of_words, self.texts) if words else None
             readings.append(ReaderFeatures(reader, of_train, of_dev, names, self._answer_vectors(reader, is_pair)))
         return readings
 
@@ -88,13 +90,15 @@ class CandidateFitter:
         checking = dev and LabelledFeatures(
             self.joined([reading.dev for reading in readings], dev.rows), self.targets(dev)
         )
-        all_probes, found_words = build_probes(readings, labelled, self.settings)
+        all_probes, found_words = build_probes(readings, labelled, self.settings, bool(self.data.descriptions))
+        made_up = self._made_up(labelled.targets)
         indices = sample_indices(labelled.targets, self.options.seed, _ROWS_TO_WEIGH_ON)
-        some = LabelledFeatures(labelled.features[indices], labelled.targets.only(indices))
+        some = labelled.only(indices)
         folds = stacking.assign_folds(some.targets, list(map(row_text, train.only(indices).rows)), self.options.seed)
         # A row made from a class's words would be predicted from its own copies.
-        folds[self._made_up(some.targets)] = stacking.NEVER_HELD_OUT
-        return Candidate(readings, all_probes, stacking.weigh(all_probes, some, folds, checking), labelled, found_words)
+        folds[made_up[indices]] = stacking.NEVER_HELD_OUT
+        weights = stacking.weigh(all_probes, some, folds, (~made_up).sum(), checking)
+        return Candidate(readings, all_probes, weights, labelled, found_words, made_up)
 
     def _made_up(self, targets: Targets) -> np.ndarray:
         """Return which rows were made from the words of a class that has no real rows."""
@@ -107,7 +111,7 @@ class CandidateFitter:
         scaled by how well such offsets predict those classes' mean features, and is added to the real rows' mean.
         """
         made_up = self._made_up(targets := self.targets(train))
-        if not made_up.any() or reading.names is None:
+        if not made_up.any() or made_up.all() or reading.names is None:
             return reading.train
         real = targets.matrix[~made_up][:, self._has_rows]
         means = real.T @ reading.train[~made_up] / real.sum(axis=0)[:, None]
@@ -115,7 +119,7 @@ class CandidateFitter:
         for vector in (vector for pair in reading.vectors(self.settings) for vector in pair):
             offsets = described[:, vector] - described[:, vector].mean(axis=0)
             slope = max((offsets * means[:, vector]).sum(), 0) / ((offsets**2).sum() + 1e-12)
-            shift = aligned[made_up, vector] - described[:, vector].mean(axis=0)
+            shift = targets.matrix[made_up] @ reading.names[:, vector] - described[:, vector].mean(axis=0)
             aligned[made_up, vector] = means[:, vector].mean(axis=0) + slope * shift
         return aligned
 
@@ -131,15 +135,7 @@ class CandidateFitter:
         offered = self.data.words or all(choices[0] in reader.task.template.text for choices in self.words)
         if is_pair and not offered:
             return None
-        return self._by_class(features.word_vectors(reader, self._every_word()))
-
-    def _every_word(self) -> list[str]:
-        return [word for choices in self.words or () for word in choices]
-
-    def _by_class(self, vectors: np.ndarray) -> np.ndarray:
-        """Average the vectors of all the label words over each class's words."""
-        ends = np.cumsum([len(choices) for choices in self.words or ()])
-        return np.stack([part.mean(axis=0) for part in np.split(vectors, ends[:-1])])
+        return _by_class(features.word_vectors(reader, _flat(self.words)), self.words)
 
     def _identity(self, readers: Sequence[PromptModel], rows: Sequence[Row]) -> Any:
         prompts = [(reader.task.template.text, reader.task.max_length, reader.precision) for reader in readers]
@@ -152,3 +148,13 @@ def sample_indices(targets: Targets, seed: int, most: int = ROWS_TO_CHOOSE_ON) -
     few = [order[column[order] > 0][:_LEAST_OF_A_CLASS] for column in targets.matrix.T]
     chosen = np.unique(np.concatenate(few))
     return np.union1d(chosen, order[~np.isin(order, chosen)][: max(0, most - len(chosen))])
+
+
+def _flat(texts: ClassTexts | None) -> list[str]:
+    return [text for choices in texts or () for text in choices]
+
+
+def _by_class(vectors: np.ndarray, texts: ClassTexts | None) -> np.ndarray:
+    """Average the vectors of all the texts over each class's texts."""
+    ends = np.cumsum([len(choices) for choices in texts or ()])
+    return np.stack([part.mean(axis=0) for part in np.split(vectors, ends[:-1])])

@@ -9,7 +9,7 @@ import numpy as np
 from jaxprompt.predictors.prompt_model import PromptModel
 from jaxprompt.predictors.stacked import features
 from jaxprompt.predictors.stacked.reading import FeatureSettings
-from jaxprompt.strategies.auto import probes
+from jaxprompt.strategies.auto import probes, readers
 from jaxprompt.strategies.auto.probes import ClassNames, Probe
 from jaxprompt.strategies.auto.stacking import LabelledFeatures
 
@@ -36,7 +36,7 @@ class ReaderFeatures(NamedTuple):
 
 
 def build_probes(
-    readings: Sequence[ReaderFeatures], labelled: LabelledFeatures, settings: FeatureSettings
+    readings: Sequence[ReaderFeatures], labelled: LabelledFeatures, settings: FeatureSettings, described: bool = False
 ) -> tuple[list[Probe], list[str] | None]:
     """Return the probes, and the model's answer that best marks each class if it mostly gives the same few answers.
 
@@ -49,6 +49,8 @@ def build_probes(
         if exclusive and reading.reader.source.config.kind != "masked" and features.is_prompted(reading.reader):
             patterns, found_words = _answer_patterns(reading, labelled, reading.vectors(settings)[0][0])
             of_reader += patterns
+        if described and exclusive:
+            of_reader += _from_descriptions(reading, reading.vectors(settings)[0][0])
         for probe in of_reader:
             columns = slice(start + probe.columns.start, start + probe.columns.stop)
             traits = (*probe.traits, *["later encoder"] * (at > first_encoder))
@@ -75,6 +77,21 @@ def _on_vectors(reading: ReaderFeatures, settings: FeatureSettings, exclusive: b
                 projection = probes.word_projection(reading.train[:, columns], names.vectors)
                 traits = ("label words", *edge, *instructed)
                 yield Probe(f"label words{of_part}", probes.as_named, columns, traits, projection)
+
+
+def _from_descriptions(reading: ReaderFeatures, columns: slice) -> Iterator[Probe]:
+    """Yield the probe that scores each class by its description alone, if the reader can."""
+    if reading.answers is not None:
+        offsets = reading.answers - reading.answers.mean(axis=0)
+        yield Probe("zero-shot answer", probes.as_described, columns, ("zero-shot answer",), offsets.T)
+    elif reading.names is not None and not features.is_prompted(reading.reader):
+        if reading.reader.source.name == readers.MULTILINGUAL_MODEL:  # it was never trained to compare texts
+            return
+        vectors = reading.names[:, columns] / np.linalg.norm(reading.names[:, columns], axis=1, keepdims=True)
+        offsets = vectors - vectors.mean(axis=0)
+        # With this scale, a text that equals a description scores about 1, however closely the encoder packs texts.
+        projection = offsets.T / ((offsets**2).sum(axis=1).mean() + 1e-12)
+        yield Probe("zero-shot similarity", probes.as_described, columns, ("zero-shot similarity",), projection)
 
 
 def _names(reading: ReaderFeatures, title: str, columns: slice) -> ClassNames | None:

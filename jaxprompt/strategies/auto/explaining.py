@@ -48,16 +48,16 @@ def explain(
     again: dict[str, Any] = {"method": method} | (_named(readers[0]) if is_prompted(readers[0]) else {})
     if layout := given_layout(options):
         again["template"] = layout
-    if words and (data.words or len(words) <= _MOST_WORDS_REPEATED):
+    if words and (data.words or (len(words) <= _MOST_WORDS_REPEATED and not data.descriptions)):
         again["words"] = by_label
     again |= {name: int(value) for name in ("max_length", "seed") if (value := getattr(options, name))}
     weights = stacking_weights.weights * (stacking_weights.scales > 0)
     held_out = _held_out(best, tried)
-    right, gold = held_out.right(), held_out.targets
+    right, gold, described = held_out.right(), held_out.targets, list((data.descriptions or {}).values())
     members = zip(data.classes, gold.matrix.T > 0, strict=True) if gold.exclusive else ()
     return {
-        "options": again,
-        "arguments": as_arguments(again),
+        "options": again | ({"descriptions": by_class(data, described)} if described else {}),
+        "arguments": as_arguments(again | ({"descriptions": "FILE"} if described else {})),
         "words": by_label or None,
         "words_from": "given" if data.words else "names" if words else "answers" if shown else None,
         "accuracy": held_out.accuracy(),
@@ -85,9 +85,9 @@ def explain(
     }
 
 
-def by_class(data: TrainingData, values: np.ndarray | None) -> dict[str, float] | None:
-    """Return one number for each class as a dictionary."""
-    return None if values is None else dict(zip(map(label_argument, data.classes), values.tolist(), strict=True))
+def by_class(data: TrainingData, values: Sequence[Any] | None) -> dict[str, Any] | None:
+    """Return one value for each class as a dictionary."""
+    return None if values is None else dict(zip(map(label_argument, data.classes), values, strict=True))
 
 
 def _held_out(best: Candidate, tried: Sequence[Candidate]) -> HeldOut:
@@ -115,7 +115,10 @@ def as_text(explanation: Mapping[str, Any]) -> str:
         lines.append(f"The model's own answer that marks each class: {listing(pairs)}")
     if (accuracy := explanation["accuracy"]) is None:
         return "\n".join(
-            [*lines, "No row could be held out, so the accuracy is unknown. Give each class at least two rows."]
+            [
+                *lines,
+                "No row could be held out, so the accuracy is unknown. Give each class at least two labelled rows.",
+            ]
         )
     low, high = explanation["interval"]
     last = f"Cross-validated accuracy: {accuracy:.0%} (90% interval: {low:.0%} to {high:.0%})."

@@ -19,7 +19,7 @@ def foreign_share(texts: Sequence[str]) -> float:
 
     sample = texts[:: len(texts) // _MOST_TEXTS + 1]
     found = sum(map(is_foreign, sample))
-    return found / len(sample) if found > 1 else 0.0  # one odd row does not make a language
+    return found / len(sample) if found > (len(sample) > 3) else 0.0  # one odd row among many does not make a language
 
 
 def _is_prose(word: str) -> bool:

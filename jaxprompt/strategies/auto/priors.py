@@ -5,6 +5,7 @@ many tasks by `experiments/unfamiliar/design.py`, and cross-validation moves awa
 """
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,9 @@ LOG_FACTORS = {
 # Too few of those tasks have long texts, and none has pairs, so these two factors are set and not learned.
 EDGE, INSTRUCTED_ANSWER = -1.0, 1.0
 TOTAL = 2.5
+ZERO_SHOT = {"zero-shot answer": 1.0, "zero-shot similarity": 20.0}
+"""The total weight of each kind of zero-shot probe when there are no rows."""
+ROWS_AT_HALF_WEIGHT, ROWS_A_CLASS_AT_HALF_WEIGHT = 8.0, 1.0
 # These are standard deviations of the logarithms of the weights: of each alone, of those that read one part of a long
 # text, and of all together.
 _PROBE_SPREAD, _PART_SPREAD, _SHARED_SPREAD = 0.9, 1.5, 1.0
@@ -48,10 +52,23 @@ def traits(probes: Sequence[Probe], targets: Targets) -> list[dict[str, float]]:
     return [dict.fromkeys(probe.traits, 1.0) | (slopes if "label words" in probe.traits else {}) for probe in probes]
 
 
-def prior_over_weights(probes: Sequence[Probe], targets: Targets) -> Prior:
-    """Return the prior for these probes. The weights at its mean have the same total for any set of probes."""
+def prior_over_weights(probes: Sequence[Probe], targets: Targets, rows: float) -> Prior:
+    """Return the prior for these probes, when there are `rows` real rows.
+
+    The weights of the probes that need rows have the same total for any set of probes. If there are also zero-shot
+    probes, the weight moves from those to the others as the rows increase.
+    """
     factors = LOG_FACTORS | {"opening": EDGE, "ending": EDGE, "instructed answer": INSTRUCTED_ANSWER}
-    mean = [sum(factors[name] * size for name, size in found.items()) for found in traits(probes, targets)]
+    fitted, mean = np.array([probe.needs_rows for probe in probes]), np.zeros(len(probes))
+    if fitted.any():
+        each = traits(list(compress(probes, fitted)), targets)
+        logs = [sum(factors[name] * size for name, size in found.items()) for found in each]
+        mean[fitted] = log_softmax(np.array(logs, float)) + np.log(TOTAL)
+    if not fitted.all():
+        kinds, classes = [probe.name for probe in compress(probes, ~fitted)], targets.matrix.shape[1]
+        half_way = ROWS_AT_HALF_WEIGHT + ROWS_A_CLASS_AT_HALF_WEIGHT * classes
+        mean[fitted] += np.log(max(rows, 1e-3) / (rows + half_way))
+        mean[~fitted] = np.log([ZERO_SHOT[kind] / kinds.count(kind) * half_way / (rows + half_way) for kind in kinds])
     edges = np.array([[edge in probe.traits for edge in ("opening", "ending")] for probe in probes], float)
     covariance = _PROBE_SPREAD**2 * np.eye(len(probes)) + _PART_SPREAD**2 * edges @ edges.T + _SHARED_SPREAD**2
-    return Prior(log_softmax(np.array(mean, float)) + np.log(TOTAL), covariance)
+    return Prior(mean, covariance)

@@ -90,6 +90,11 @@ class Probe(NamedTuple):
     reader: int | None = None
     """The index of the frozen model whose features the probe uses, or None if it uses no model."""
 
+    @property
+    def needs_rows(self) -> bool:
+        """Whether the probe is fitted and scaled on rows. One that only uses the classes' descriptions is not."""
+        return self.rule is not as_described
+
     def inputs(self, features: np.ndarray) -> np.ndarray:
         """Return the inputs of the probe's rule, given the features of all the frozen models."""
         selected = features[:, self.columns]
@@ -151,6 +156,11 @@ def discriminant(inputs: np.ndarray, targets: Targets, names: ClassNames | None 
 def as_named(inputs: np.ndarray, targets: Targets) -> LinearHead:
     """Return a head that scores each class by its label words' score, minus that score's mean over the rows."""
     return LinearHead(np.eye(inputs.shape[1], dtype=np.float32), -targets.row_weights() @ inputs / len(inputs))
+
+
+def as_described(inputs: np.ndarray, targets: Targets) -> LinearHead:
+    """Return a head that takes its inputs as the classes' scores. It needs no rows."""
+    return LinearHead(np.eye(inputs.shape[1], dtype=np.float32), np.zeros(inputs.shape[1], np.float32))
 
 
 def nearest_mean(inputs: np.ndarray, targets: Targets) -> LinearHead:

@@ -13,7 +13,7 @@ from jaxprompt.predictors import coverage
 from jaxprompt.predictors.prompt_model import PromptModel
 from jaxprompt.predictors.stacked.reading import FeatureSettings
 from jaxprompt.prompts.encoding import Row
-from jaxprompt.prompts.questions import questions
+from jaxprompt.prompts.questions import can_be_listed, questions
 from jaxprompt.prompts.template import Field, parse_template
 from jaxprompt.strategies import planning, prompting
 from jaxprompt.strategies.auto.language import foreign_share
@@ -49,18 +49,22 @@ def choose_readers(
     options: Options, settings: AutoSettings, data: TrainingData, words: Sequence[str] | None
 ) -> Readers:
     """Return the models that the user named, or else those that suit the language and the shape of the task."""
-    assert data.train is not None
-    rows, is_free = data.train.rows, not (options.model or settings.encoders or settings.prompt)
-    is_free = is_free and not prompting.given_template(options)
-    foreign = foreign_share(list(map(row_text, [*rows, *data.unlabelled]))) if is_free else 0
+    known = [*(data.train.rows if data.train else ()), *data.unlabelled, *data.expected]
+    listed = "\n".join(f"{label} {text}" for label, text in (data.descriptions or {}).items())
+    known = known or [dict.fromkeys(data.fields, listed)]  # with no texts, the descriptions show the language
+    rows = data.train.rows if data.train else known
+    is_free = not (options.model or settings.encoders or settings.prompt or prompting.given_template(options))
+    foreign = foreign_share(list(map(row_text, known))) if is_free else 0
     kept, rivals = _build(options, settings, data, words) if foreign < _FEW_FOREIGN else ([], [])
     # A text of one or two characters can be too short to identify, but the English tokenizers do not know it.
     if foreign >= _FEW_FOREIGN or (
         is_free and not all(coverage.can_read(model, rows) for model in (*kept, *rivals[:1]))
     ):
-        encoders = [MULTILINGUAL_ENCODER] if settings.fast else [MULTILINGUAL_MODEL, MULTILINGUAL_ENCODER]
+        learns = bool(data.train or data.unlabelled)  # without rows, only a sentence encoder can match a description
+        encoders = [*[MULTILINGUAL_MODEL] * (learns and not settings.fast), MULTILINGUAL_ENCODER]
         encoders += [ENCODER] * (_FEW_FOREIGN <= foreign < _MOSTLY_FOREIGN)
-        settings = replace(settings, encoders=",".join(encoders), prompt=False, ngrams=settings.ngrams is not False)
+        ngrams = learns and settings.ngrams is not False
+        settings = replace(settings, encoders=",".join(encoders), prompt=False, ngrams=ngrams)
         kept, rivals = _build(options, settings, data, None)
     # In a file of mixed languages, it is enough that one of the encoders reads every script.
     for reader in [*([] if any(coverage.can_read(encoder, rows) for encoder in kept) else kept), *rivals[:1]]:
@@ -77,7 +81,8 @@ def _build(
     if settings.prompt is False and (template or options.model):
         raise JaxpromptError("auto:prompt=false cannot be used with --model or --template. Remove one of them.")
     # Many classes differ by topic, which a larger sentence encoder tells apart better than a prompt does.
-    many = len(data.classes) >= _MANY_CLASSES and not (asked_for or pair or settings.encoders or settings.fast)
+    many = len(data.classes) >= _MANY_CLASSES or bool(data.descriptions and not can_be_listed(words))
+    many = many and not (asked_for or pair or settings.encoders or settings.fast)
     pays = pair or settings.encoders == NO_ENCODERS or not (settings.fast or many)
     prompts = asked_for or (settings.prompt is None and pays)
 
@@ -97,17 +102,21 @@ def _build(
         encoders = settings.encoder_names
     elif pair and prompts:  # A sentence encoder captures the topic of a pair, but pair tasks are seldom about that.
         encoders = []
+    elif many and data.descriptions:
+        encoders = [ENCODER, ENCODER_FOR_MANY_CLASSES, TOPIC_ENCODER]
     else:
         encoders = [ENCODER] if settings.fast else [ENCODER, ENCODER_FOR_MANY_CLASSES if many else TOPIC_ENCODER]
     kept = list(map(encoder, encoders))
     if not prompts:
         return kept, []
-    # A pair, or a question that the user wrote, needs a model that follows instructions.
-    model = options.model or (SMALL_ANSWERER if settings.fast else ANSWERER if pair or template else PROMPTED_MODEL)
+    # A pair, a question that the user wrote, or a choice with no rows to learn from needs an instruction-tuned model.
+    instructed = pair or template or data.descriptions
+    model = options.model or (SMALL_ANSWERER if settings.fast else ANSWERER if instructed else PROMPTED_MODEL)
     cloze = compose("cloze").framing.template(template, fields).text if template or pair else _CLOZE_PROMPT
     first = new(model, "cloze", cloze if template else "{text} {mask}")
     as_cloze = template or first.source.config.kind == "masked"
-    return kept, [new(model, "cloze", text, first) for text in ([cloze] if as_cloze else questions(fields, words))]
+    texts = [cloze] if as_cloze else questions(fields, words)[: 1 if data.descriptions and not pair else None]
+    return kept, [new(model, "cloze", text, first) for text in texts]
 
 
 def _feature_settings(

@@ -26,6 +26,12 @@ class LabelledFeatures(NamedTuple):
     features: np.ndarray
     targets: Targets
 
+    def only(self, indices: np.ndarray) -> "LabelledFeatures":
+        return LabelledFeatures(self.features[indices], self.targets.only(indices))
+
+    def plus(self, more: "LabelledFeatures") -> "LabelledFeatures":
+        return LabelledFeatures(np.concatenate([self.features, more.features]), self.targets.plus(more.targets))
+
 
 class StackingWeights(NamedTuple):
     """The weights that combine the probes, and the results of cross-validating them."""
@@ -75,15 +81,26 @@ def assign_folds(targets: Targets, texts: Sequence[str], seed: int) -> np.ndarra
 
 
 def weigh(
-    probes: Sequence[Probe], train: LabelledFeatures, folds: np.ndarray, dev: LabelledFeatures | None = None
+    probes: Sequence[Probe],
+    train: LabelledFeatures,
+    folds: np.ndarray,
+    rows: float,
+    dev: LabelledFeatures | None = None,
 ) -> StackingWeights:
-    """Fit the probes' weights to their cross-validated scores on `train`, and to their scores on `dev` if given."""
+    """Fit the probes' weights to their cross-validated scores on `train`, and to their scores on `dev` if given.
+
+    `rows` is the number of real rows that `train` is worth.
+    """
     scores, targets, folds = _held_out(probes, train, folds, dev)
     sample = scores if len(scores) else probe_scores(probes, train, train.features)
     spreads = np.sqrt((sample**2).mean(axis=(0, 1)))
     scales = np.where(sample.std(axis=0).max(axis=0) > 1e-4, 1 / np.maximum(spreads, 1e-5), 0)
+    scales = np.where([probe.needs_rows for probe in probes], scales, 1)
     scores, shares = scores * scales.astype(np.float32), train.targets.shares()
-    prior, start = prior_over_weights(probes, train.targets), np.log(shares) if targets.exclusive else logit(shares)
+    prior, start = (
+        prior_over_weights(probes, train.targets, rows),
+        np.log(shares) if targets.exclusive else logit(shares),
+    )
     weights, biases, loss = _likeliest_weights(scores, targets, prior, start)
     logits, losses = scores @ weights + biases, np.full(len(folds), loss)
     for held in (folds == fold for fold in np.unique(folds) if len(folds) <= _MOST_ROWS_NESTED):
@@ -128,7 +145,7 @@ def _held_out(
     features, targets = train
     scores, indices = [np.zeros((0, targets.matrix.shape[1], len(probes)), np.float32)], [np.zeros(0, int)]
     for fold in np.setdiff1d(folds, NEVER_HELD_OUT):
-        rest = LabelledFeatures(features[folds != fold], targets.only(folds != fold))
+        rest = train.only(folds != fold)
         held = np.flatnonzero(folds == fold)
         if targets.exclusive:  # skip rows whose class has no rows left to train on
             held = held[targets.matrix[held] @ rest.targets.matrix.sum(axis=0) > 0]

@@ -1,28 +1,31 @@
 """Learning from unlabelled texts, by self-training and by estimating how common each class is among them."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy.special import expit, softmax
 
-from jaxprompt.strategies.auto.probes import LinearHead, Probe, Targets
-from jaxprompt.strategies.auto.stacking import LabelledFeatures, StackingWeights, combine
+from jaxprompt.strategies.auto.candidates import Candidate
+from jaxprompt.strategies.auto.probes import LinearHead, Targets
+from jaxprompt.strategies.auto.stacking import NEVER_HELD_OUT, LabelledFeatures, StackingWeights, combine, weigh
 
 _NOISE_MARGIN = 2.0  # a change in the predictions counts only where its square is above this many times its variance
 _LEAST_FRACTION = 0.25  # no class's share is lowered to less than this fraction of its share of the training rows
+_ROWS_OF_PSEUDO_LABELS, _ROUNDS = 4, 2
 _TRUST = 0.5  # the biases move this far towards the estimated shares, because a wrong estimate harms rare classes
 
 
-def learn_from_unlabelled(
-    probes: Sequence[Probe], stacked: StackingWeights, train: LabelledFeatures, unlabelled: np.ndarray
-) -> tuple[LinearHead, np.ndarray | None]:
+def learn_from_unlabelled(best: Candidate, unlabelled: np.ndarray) -> tuple[LinearHead, np.ndarray | None]:
     """Return a head that has learned from the `[N, D]` unlabelled features, and the classes' estimated shares there.
 
     There are no shares for multi-label data, if no row could be held out, or if the user has weighted the rows.
     """
+    probes, stacked, train = best.probes, best.stacking_weights, best.train
+    is_described = not all(probe.needs_rows for probe in probes)
+    if is_described and (~best.made_up).sum() < _ROWS_OF_PSEUDO_LABELS * len(stacked.biases):
+        return _from_descriptions(best, unlabelled), None
     without_biases = stacked._replace(biases=0 * stacked.biases)
     scores = combine(probes, without_biases, train)(unlabelled)
-    taught = combine(probes, without_biases, _with_pseudo_labels(train, unlabelled, scores, stacked.biases))
+    pseudo = _pseudo_labelled(train, unlabelled, scores, stacked.biases, train.targets.matrix.sum(axis=0).mean())
+    taught = combine(probes, without_biases, train.plus(pseudo))
     # Self-training raises confidence more than accuracy, so the scores are scaled back to their earlier spread.
     taught = taught.times(min(1, _spread(scores) / (_spread(taught(unlabelled)) + 1e-12)))
     head = LinearHead(taught.weights, taught.biases + stacked.biases.astype(np.float32))
@@ -34,12 +37,29 @@ def learn_from_unlabelled(
     return LinearHead(head.weights, head.biases + _TRUST * np.log(shares / before).astype(np.float32)), shares
 
 
-def _with_pseudo_labels(
-    train: LabelledFeatures, unlabelled: np.ndarray, scores: np.ndarray, biases: np.ndarray
-) -> LabelledFeatures:
-    """Add the more confident half of each predicted class to the training rows.
+def _from_descriptions(best: Candidate, unlabelled: np.ndarray) -> LinearHead:
+    """Self-train a model that has too few real rows to give its fitted probes much weight."""
+    stacked, train = best.stacking_weights, best.train
+    first = head = combine(best.probes, stacked, train).times(stacked.inverse_temperature)
+    for _ in range(_ROUNDS):
+        pseudo = _pseudo_labelled(train, unlabelled, head(unlabelled), stacked.biases, _ROWS_OF_PSEUDO_LABELS)
+        replaced = best.made_up & (train.targets.matrix @ pseudo.targets.matrix.sum(axis=0) > 0)
+        both = train.only(~replaced).plus(pseudo)
+        # Cross-validating pseudo-labels would only reward the probes that made them.
+        folds, rows = np.full(len(both.features), NEVER_HELD_OUT), (~best.made_up).sum()
+        weights = weigh(best.probes, both, folds, rows + pseudo.targets.given_weights().sum())
+        head = combine(best.probes, weights._replace(biases=stacked.biases), both)
+    return (
+        head.times(_spread(first(unlabelled)) / (_spread(head(unlabelled)) + 1e-12)) if len(unlabelled) > 1 else first
+    )
 
-    A class's pseudo-labels together weigh no more than an average class's real rows. Without that limit, a class that
+
+def _pseudo_labelled(
+    train: LabelledFeatures, unlabelled: np.ndarray, scores: np.ndarray, biases: np.ndarray, most_weight: float
+) -> LabelledFeatures:
+    """Return the more confident half of each predicted class, labelled with that class.
+
+    A class's pseudo-labels together weigh no more than `most_weight` real rows. Without that limit, a class that
     is rare among the unlabelled texts would be learned mostly from mistakes.
     """
     exclusive = train.targets.exclusive
@@ -49,9 +69,8 @@ def _with_pseudo_labels(
     by_class = (order[guesses[order] == label] for label in np.unique(guesses))
     taken = np.concatenate([indices[: (len(indices) + 1) // 2] for indices in by_class])
     believed = guesses[taken, None] == np.arange(logits.shape[1]) if exclusive else logits[taken] > 0
-    weights = np.minimum(1, train.targets.matrix.sum(axis=0).mean() / np.bincount(guesses[taken])[guesses[taken]])
-    targets = train.targets.plus(Targets(believed.astype(np.float32), exclusive, weights))
-    return LabelledFeatures(np.concatenate([train.features, unlabelled[taken]]), targets)
+    weights = np.minimum(1, most_weight / np.bincount(guesses[taken])[guesses[taken]])
+    return LabelledFeatures(unlabelled[taken], Targets(believed.astype(np.float32), exclusive, weights))
 
 
 def _estimated_shares(stacked: StackingWeights, scores: np.ndarray, before: np.ndarray) -> np.ndarray:
