@@ -32,7 +32,7 @@ mkdir code data
 tar -xf code.tar -C code
 [ ! -f data.tgz ] || tar -xzf data.tgz -C data
 python3 -m pip install --quiet --target tools uv
-tools/bin/uv venv --quiet --allow-existing --python 3.12 ../jaxprompt-venv
+tools/bin/uv venv --quiet --allow-existing --python 3.14 ../jaxprompt-venv
 python=../jaxprompt-venv/bin/python
 tools/bin/uv pip install --quiet --python \$python --reinstall-package jaxprompt \\
   --constraint code/requirements.txt './code[tpu,tfds,wordnet]'

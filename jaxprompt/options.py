@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args
 from jaxprompt.errors import JaxpromptError, listing, suggest
 
 MOST_STEPS = 1_000_000
+TARGET_ACCURACY, SUGGESTED_ROWS = 0.95, 40
 MASKED_MODEL, GENERATOR = "FacebookAI/roberta-base", "google/flan-t5-base"
 PrecisionName = Literal["auto", "float32", "bfloat16", "int8"]
 OptimizerName = Literal["adam", "adamw", "sgd", "lion", "rmsprop", "adagrad", "adafactor"]
@@ -291,3 +292,8 @@ def check_count(name: str, value: Any, least: int, most: float = math.inf) -> No
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         span = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
         raise JaxpromptError(f"{name} must be a whole number {span}, not {value!r}.")
+
+
+def check_share(name: str, value: Any) -> None:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise JaxpromptError(f"{name} must be from 0 to 1, not {value!r}.")

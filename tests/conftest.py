@@ -20,8 +20,6 @@ from jaxprompt.strategies.auto import readers as auto
 jax.config.update("jax_num_cpu_devices", 8)
 # Most of the suite's time goes to tracing and compiling tiny programs.
 gc.set_threshold(100_000, 50, 100)
-if jax.__version_info__ < (0, 11):
-    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"  # for the processes that tests start
 collect_ignore = ["fixtures"]
 

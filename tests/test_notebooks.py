@@ -127,7 +127,7 @@ def test_the_pod_script_brings_a_python_and_outlives_its_connection(tmp_path):
     assert second.wait(20) == 3
     ran = (tmp_path / "ran").read_text().splitlines()
     assert ran == ["-m", "jaxprompt", "sweep", "sweep.toml", "--distributed", "--out", out, "--together", "4"]
-    assert "--python 3.12" in (tmp_path / "venv.log").read_text()
+    assert "--python 3.14" in (tmp_path / "venv.log").read_text()
     assert (tmp_path / "gcloud.log").read_text().count("--zone zone --worker all") == 4
     remote = min(tmp_path.glob("jaxprompt-launch-*"))
     assert all((remote / name).exists() for name in ("code/setup.cfg", "data/rows.csv", "sweep.toml"))

@@ -8,7 +8,6 @@ may have fewer draws than the others. A difference from SetFit uses only the dra
 
 import sys
 from itertools import product
-from pathlib import Path
 
 import cache  # noqa: F401
 import numpy as np
@@ -46,9 +45,13 @@ def peers(task: str) -> list[dict]:
     for shots, seed in product(SHOTS, SEEDS):
         train = draw(task, shots, seed)
         characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True, max_features=20_000)
-        counts = make_pipeline(make_union(TfidfVectorizer(sublinear_tf=True), characters), LogisticRegression(alpha=0.1))
+        counts = make_pipeline(
+            make_union(TfidfVectorizer(sublinear_tf=True), characters), LogisticRegression(alpha=0.1)
+        )
         guesses = {
-            "Frozen embeddings": LogisticRegression(alpha=0.1).fit(embed(train.text), train.label).predict(embed(test.text)),
+            "Frozen embeddings": LogisticRegression(alpha=0.1)
+            .fit(embed(train.text), train.label)
+            .predict(embed(test.text)),
             "TF-IDF": counts.fit(train.text, train.label).predict(test.text),
         }
         for system, found in guesses.items():

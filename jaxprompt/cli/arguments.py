@@ -71,6 +71,14 @@ Files = Annotated[
     tuple[str, ...],
     tyro.conf.arg(metavar="FILE ...", help="Files of saved class probabilities to use instead of running a model."),
 ]
+DescriptionsFile = Annotated[
+    str | None,
+    tyro.conf.arg(
+        metavar="FILE",
+        help="The classes: a table of label and description, a JSON object, or one name on each line. "
+        "With these, no labelled rows are needed.",
+    ),
+]
 Words = Annotated[
     tuple[tuple[str, ...], ...],
     tyro.conf.UseAppendAction,

@@ -13,13 +13,12 @@ from typing import Annotated, Any
 import tyro
 from tyro.conf import Positional
 
-import jaxprompt
 from jaxprompt.cli import display
 from jaxprompt.cli.arguments import (
     FILE_ARGUMENT,
+    DescriptionsFile,
     Files,
     Kind,
-    Precision,
     Reading,
     Templates,
     Words,
@@ -30,9 +29,19 @@ from jaxprompt.cli.arguments import (
 from jaxprompt.cli.generating import Generate, Score, open_generator
 from jaxprompt.cli.hosts import Flag, Hosts
 from jaxprompt.cli.imports import Imports
+from jaxprompt.cli.labelling import Review, Suggest
 from jaxprompt.cli.sweeps import Report, Sweep
+from jaxprompt.cli.using import Using, estimator_class
 from jaxprompt.errors import JaxpromptError
-from jaxprompt.options import GENERATOR, GeneratorOptions, Inference, OptimizerName, Options, Searching, Writing
+from jaxprompt.options import (
+    GENERATOR,
+    TARGET_ACCURACY,
+    GeneratorOptions,
+    OptimizerName,
+    Options,
+    Searching,
+    Writing,
+)
 from jaxprompt.progress import say
 
 
@@ -51,6 +60,7 @@ class _Training(Options, Reading, Hosts, Imports):
     p-tuning, warp, dart, offsets, calibrate, in-context, ordered, pero, ensemble, pet, genpet, cotrain, kpt, lotclass,
     pada, ptr, knowprompt and virtual-words. Settings follow a colon, as in supcon:temperature=0.1,summed=true."""
     probabilities: Files = ()
+    descriptions: DescriptionsFile = None
     optimizer: OptimizerName | None = None
     """The optax optimizer to use. The default is adam."""
     class_weight: Annotated[tuple[str, ...], tyro.conf.arg(metavar="balanced | LABEL=WEIGHT ...")] = ()
@@ -67,7 +77,9 @@ class _Training(Options, Reading, Hosts, Imports):
 class Fit(Writing, _Training):
     """Train a model, and save it."""
 
-    data: Annotated[Positional[str | None], FILE_ARGUMENT] = None
+    data: Annotated[Positional[tuple[str, ...]], tyro.conf.arg(metavar="FILE ...")] = ()
+    """The labelled rows: CSV, TSV, JSON, JSONL, Parquet or xlsx files, - for standard input, or tfds:NAME. If a text is
+    in several files, the last file's label is used."""
     out: Path
     """The folder to save the model in."""
     kind: Kind = "classifier"
@@ -95,11 +107,16 @@ class Fit(Writing, _Training):
             self.model = self.model or GENERATOR
         else:
             _refuse_writing(self)
-        model = _estimator(self.kind)(**options_of(self, GeneratorOptions if self.kind == "generator" else Options))
-        sources = ((self.data, "train"), (self.dev, "validation"), (self.unlabeled, "train"))
-        data, dev, unlabeled = (None if name is None else self.table(name, model, split) for name, split in sources)
+        model = estimator_class(self.kind)(
+            **options_of(self, GeneratorOptions if self.kind == "generator" else Options)
+        )
+        if self.data[1:] and self.kind != "classifier":
+            raise JaxpromptError("Only a text classifier can be fitted on several files. Join them into one.")
+        tables = [self.table(name, model, "train") for name in self.data]
+        sources = ((self.dev, "validation"), (self.unlabeled, "train"))
+        dev, unlabeled = (None if name is None else self.table(name, model, split) for name, split in sources)
         model.fit(
-            data,
+            tables if tables[1:] else next(iter(tables), None),
             columns=self.column_map,
             **taken_by(
                 model.fit,
@@ -140,65 +157,8 @@ class Search(Searching, _Training):
 
 
 @dataclass(kw_only=True)
-class Using(Inference, Hosts, Imports):
-    """The options of a command that runs a saved classifier, or a backbone zero-shot."""
-
-    model: str | None = None
-    template: Templates = ()
-    words: Words = ()  # type: ignore[assignment]
-    backbone: Annotated[tuple[str, ...], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="FOLDER")] = ()
-    """The new location of a saved model's backbone, if it has moved. Repeat the option if several have moved."""
-    precision: Precision = None  # type: ignore[assignment]
-    calibrate: Flag = False
-    """Correct the prompt's bias towards some classes. This applies to zero-shot prediction only."""
-    probabilities: Files = ()
-    kind: Kind | None = None
-    """The task, when a backbone is used zero-shot. A saved model already records its task."""
-
-    def saved_kind(self) -> str | None:
-        from jaxprompt.persistence.folder import saved_kind
-
-        return saved_kind(Path(os.path.expanduser(self.model))) if self.model else None
-
-    def chosen_kind(self) -> str:
-        return self.kind or self.saved_kind() or "classifier"
-
-    def open(self, command: str) -> Any:
-        """Load the saved model or build a zero-shot one, after checking that it has the method named `command`."""
-        kind, self.devices = self.chosen_kind(), self.connect(self.devices)
-        estimator = _estimator("classifier" if kind == "generator" or kind not in jaxprompt.KINDS else kind)
-        if not hasattr(estimator, command):
-            raise JaxpromptError(f"A model of --kind {kind} does not support {command}.")
-        if self.saved_kind() is None:
-            if self.words or self.probabilities or kind == "probe":
-                return estimator(**options_of(self, Inference), method="calibrate" if self.calibrate else None)
-            problem = f"{self.model} is not a saved classifier" if self.model else "There is no model"
-            if self.model and not os.path.exists(os.path.expanduser(self.model)):
-                problem += ": there is no such folder"
-            raise JaxpromptError(
-                f"{problem}. Pass --model with a folder that "
-                "`jaxprompt fit` wrote, or predict zero-shot, as with --words negative=terrible positive=great."
-            )
-        if self.words or self.probabilities or self.calibrate or self.template or self.max_length is not None:
-            raise JaxpromptError(
-                f"{self.model} has its own prompt. "
-                "Leave out --template, --words, --max-length, --calibrate and --probabilities."
-            )
-        saved = estimator.load(
-            self.model,
-            backbone=self.backbone,
-            mmap=True,
-            devices=self.devices,
-            shard=self.shard,
-            endpoint=self.endpoint,
-            concurrency=self.concurrency,
-        )
-        return saved.set_params(precision=self.precision or saved.precision, verbose=self.verbose)
-
-
-@dataclass(kw_only=True)
 class Predict(Using, Reading):
-    """Write each row with its prediction and probabilities."""
+    """Write each row with its prediction, confidence, novelty and probabilities."""
 
     data: Annotated[Positional[str], FILE_ARGUMENT]
     out: str | None = None
@@ -227,7 +187,9 @@ class Evaluate(Writing, Using, Reading):
     mistakes: int = 10
     """The number of most confident mistakes to list."""
     plot: Path | None = None
-    """Draw the confusion matrix in this .png, .svg or .pdf file."""
+    """Draw the confusion matrix, and accuracy against coverage, in this .png, .svg or .pdf file."""
+    target_accuracy: float = TARGET_ACCURACY
+    """Find the --min-confidence above which predictions have this accuracy."""
 
     def run(self) -> None:
         if (kind := self.chosen_kind()) == "generator":
@@ -242,7 +204,13 @@ class Evaluate(Writing, Using, Reading):
             return
         _refuse_writing(self)
         model = self.open("evaluate")
-        settings = taken_by(model.evaluate, kind, mistakes=(self.mistakes, Evaluate.mistakes), plot=(self.plot, None))
+        settings = taken_by(
+            model.evaluate,
+            kind,
+            mistakes=(self.mistakes, Evaluate.mistakes),
+            plot=(self.plot, None),
+            target_accuracy=(self.target_accuracy, TARGET_ACCURACY),
+        )
         report = model.evaluate(self.table(self.data, model, "test"), columns=self.column_map, **settings)
         print(json.dumps(report) if self.json else (display.facts if kind == "probe" else display.evaluation)(report))
 
@@ -302,7 +270,7 @@ class EditStore(Reading, Imports):
         if not all(key.isdecimal() for key in labels):
             raise JaxpromptError("--relabel takes an id and a label, as in --relabel 12=positive.")
         kind = saved_kind(Path(os.path.expanduser(self.model)))
-        estimator = _estimator(str(kind) if kind in ("relation", "typing") else "classifier")
+        estimator = estimator_class(str(kind) if kind in ("relation", "typing") else "classifier")
         classifier = estimator.load(self.model, backbone=self.backbone, endpoint=self.endpoint)
         store = classifier.store
         if not (self.add or labels or self.remove):
@@ -330,6 +298,8 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "fit": Fit,
     "predict": Predict,
     "evaluate": Evaluate,
+    "suggest": Suggest,
+    "review": Review,
     "inspect": Inspect,
     "search": Search,
     "generate": Generate,
@@ -340,10 +310,6 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "report": Report,
     "doctor": Doctor,
 }
-
-
-def _estimator(kind: str) -> Any:
-    return getattr(jaxprompt, jaxprompt.KINDS[kind])
 
 
 def _refuse_writing(command: Writing) -> None:

@@ -29,6 +29,8 @@ def evaluation(report: dict[str, Any]) -> str:
     ]
     if "confusion" in report:
         sections.append(_confusion(names, report["confusion"]["matrix"]))
+    if "coverage" in report:
+        sections.append(_coverage(report))
     if members := report.get("members"):
         lines = [f"{member['weight']:6.3f}  {member['score']:8.3f}  {member['template']!r}" for member in members]
         sections.append("\n".join(["weight  accuracy  template", *lines]))
@@ -84,6 +86,20 @@ def inspection(report: dict[str, Any]) -> str:
     labels = report["prediction"] if isinstance(report["prediction"], list) else [report["prediction"]]
     lines.append("  prediction  " + ", ".join(f"{label!r} {report['probabilities'][label]:.3f}" for label in labels))
     return "\n".join(lines)
+
+
+def _coverage(report: dict[str, Any]) -> str:
+    points = [
+        [point["min_confidence"], f"{point['coverage']:.0%}", f"{point['accuracy']:.3f}"]
+        for point in report["coverage"][::-4]
+    ]
+    target = f"an accuracy of {report['target_accuracy']:g} on these rows"
+    advice = f"No --min-confidence gives {target}."
+    if found := report["threshold"]:
+        advice = (
+            f"--min-confidence {found['min_confidence']} gives {target}, and answers {found['coverage']:.0%} of them."
+        )
+    return f"{_grid([['min confidence', 'answered', 'accuracy'], *points])}\n{advice}"
 
 
 def _confusion(names: list[str], matrix: list[list[int]]) -> str:

@@ -15,7 +15,7 @@ from functools import cache
 from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from jaxprompt.data.io.atomic import PARTIAL_PREFIX, is_unedited, replacing, require_writable
 from jaxprompt.data.io.text import non_ascii_block
@@ -23,6 +23,9 @@ from jaxprompt.data.results import Results
 from jaxprompt.data.schema.dataset import Dataset, Item
 from jaxprompt.data.table import Gap, Record, is_blank
 from jaxprompt.errors import JaxpromptError, listing
+
+if TYPE_CHECKING:
+    import pandas
 
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_576, 16_384, 32_767
 _DATE_FORMATS, _DATE_AND_TIME = {date: "yyyy-mm-dd", time: "hh:mm:ss", timedelta: "[h]:mm:ss"}, "yyyy-mm-dd hh:mm:ss"
@@ -34,10 +37,18 @@ Chunks = Iterable[Sequence[tuple[Item, Any]]]
 class Writer:
     """Writes rows and results to `out`, or to standard output if `out` is None or "-".
 
-    The constructor checks the destination, so that a bad path is reported before anything is predicted.
+    The constructor checks the destination, so that a bad path is reported before anything is predicted. Pass
+    `every_row=False` if only some rows will be written, with `write_selection`.
     """
 
-    def __init__(self, out: str | os.PathLike[str] | None, data: Dataset, results: Results, overwrite: bool) -> None:
+    def __init__(
+        self,
+        out: str | os.PathLike[str] | None,
+        data: Dataset,
+        results: Results,
+        overwrite: bool,
+        every_row: bool = True,
+    ) -> None:
         self.path = None if out is None or out == "-" else Path(os.path.expanduser(out))
         self.data, self.results, self.flat_results = data, results, results.flat_names
         extra = [f"column_{at + 1}" for at in range(len(data.table.columns), data.width)]
@@ -51,6 +62,26 @@ class Writer:
         }
         if self.path is not None:
             self._check(self.path, overwrite)
+        self._number_formats = _in_order((data.table.number_formats or list)() if self._is_workbook else ())
+        if every_row:
+            self._check_sheet(data, data.size)
+
+    def write_selection(self, rows: Sequence[tuple[Item, Any]]) -> None:
+        """Write some of the rows, in any order."""
+        self._check_sheet((item for item, _ in rows), len(rows))
+        if self._is_workbook:
+            numbers = sorted(item.number for item, _ in rows)
+            self._number_formats = dict(zip(numbers, map(self._number_formats, numbers), strict=True)).__getitem__
+        self.write([rows] if rows else [])
+
+    def frame(self, chunks: Chunks, source: Any) -> "pandas.DataFrame":
+        """Return the rows and results as a DataFrame. If `source` is a pandas object, the rows keep its index."""
+        import pandas
+
+        header, *rows = self._flat_rows(chunks)
+        cells = [[None if cell is Gap.ABSENT else cell for cell in row.cells] for row in rows]
+        index = source.index[[row.number - 1 for row in rows]] if hasattr(source, "iloc") else None
+        return pandas.DataFrame(cells, index, header.cells)
 
     def write(self, chunks: Chunks) -> None:
         if self.path is None:
@@ -76,15 +107,22 @@ class Writer:
                     f"{path} exists, and is not an unedited earlier output. Choose another name, or pass --overwrite."
                 )
         require_writable(path.parent)
-        if path.suffix.lower() == ".xlsx":
-            if self.data.size >= _SHEET_ROWS or len(self.columns) + len(self.flat_results) > _SHEET_COLUMNS:
-                raise JaxpromptError("The rows do not fit in an Excel sheet. Write .csv, .jsonl or .parquet.")
-            for item in self.data:
-                if any(len(_as_text(cell)) > _SHEET_CELL for cell in item.cells):
-                    raise self.data.table.fault(
-                        item.number,
-                        f"an Excel cell holds only {_SHEET_CELL:,} characters. Write .csv, .jsonl or .parquet.",
-                    )
+
+    @property
+    def _is_workbook(self) -> bool:
+        return self.path is not None and self.path.suffix.lower() == ".xlsx"
+
+    def _check_sheet(self, items: Iterable[Item], count: int) -> None:
+        """Raise an error if the output is a workbook that cannot hold these rows."""
+        if not self._is_workbook:
+            return
+        if count >= _SHEET_ROWS or len(self.columns) + len(self.flat_results) > _SHEET_COLUMNS:
+            raise JaxpromptError("The rows do not fit in an Excel sheet. Write .csv, .jsonl or .parquet.")
+        for item in items:
+            if any(len(_as_text(cell)) > _SHEET_CELL for cell in item.cells):
+                raise self.data.table.fault(
+                    item.number, f"an Excel cell holds only {_SHEET_CELL:,} characters. Write .csv, .jsonl or .parquet."
+                )
 
     def _cells(self, item: Item) -> list[Any]:
         return [*item.cells, *[Gap.ABSENT] * (len(self.columns) - len(item.cells))]
@@ -121,7 +159,6 @@ class Writer:
     def _workbook(self, path: Path, chunks: Chunks) -> None:
         from xlsxwriter import Workbook
 
-        formats_by_row = enumerate((self.data.table.number_formats or list)(), 1)
         # XlsxWriter leaves a half-written archive open if the disk is full, so the archive is made in memory.
         with (
             TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.parent) as scratch,
@@ -129,7 +166,7 @@ class Writer:
         ):
             sheet, style = book.add_worksheet("predictions"), cache(lambda code: book.add_format({"num_format": code}))
             for row, (number, cells) in enumerate(self._flat_rows(chunks)):
-                formats = next((found for at, found in formats_by_row if at == number), []) if number else []
+                formats = self._number_formats(number) if number else []
                 for column, (cell, code) in enumerate(zip_longest(cells, formats[: len(self.columns)])):
                     if isinstance(cell, date | time | timedelta) and not getattr(cell, "tzinfo", None):
                         sheet.write_datetime(
@@ -172,6 +209,12 @@ class Writer:
                 at for at, cells in enumerate(columns) if any(type(cell) is int and abs(cell) > 2**53 for cell in cells)
             }
         return [pa.string() if at in exact and pa.types.is_floating(kind) else kind for at, kind in enumerate(types)]
+
+
+def _in_order(by_row: Iterable[list[str | None]]) -> Callable[[int], list[str | None]]:
+    """Return a function that gives the number formats of a row. It must be called with increasing row numbers."""
+    numbered = enumerate(by_row, 1)
+    return lambda number: next((found for at, found in numbered if at == number), [])
 
 
 def _arrow_type(values: Sequence[Any], so_far: Any) -> Any:

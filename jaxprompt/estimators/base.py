@@ -194,7 +194,9 @@ class Estimator(BaseEstimator, Options):
         return self._zero_shot
 
     def _options_to_save(self) -> dict[str, Any]:
-        return getattr(self, "options_", self.get_params(deep=False)) | {"precision": self.precision}
+        if not (options := getattr(self, "options_", None)):
+            options = self.get_params(deep=False) | {"descriptions": prompting.given_descriptions(self._options())}
+        return options | {"precision": self.precision}
 
     def _to_save(self) -> Predictor:
         raise NotImplementedError

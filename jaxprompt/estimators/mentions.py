@@ -70,7 +70,7 @@ class _MentionClassifier(PromptClassifier):
         Args:
             X: the sentences and their entities.
             y: the true label of each row. By default, the labels are read from a column of `X`.
-            **settings: `columns`, `mistakes` and `plot`, as for `PromptClassifier.evaluate`.
+            **settings: `columns`, `mistakes`, `plot` and `target_accuracy`, as for `PromptClassifier.evaluate`.
 
         Returns:
             The dictionary of `PromptClassifier.evaluate`, with the micro-averaged F1 as `f1`. For relations, that score

@@ -9,7 +9,9 @@ import numpy as np
 
 from jaxprompt.data import Dataset
 from jaxprompt.data.labels import Label
-from jaxprompt.data.schema.columns import Columns
+from jaxprompt.data.names import without_positions
+from jaxprompt.data.schema import joining
+from jaxprompt.data.schema.columns import LABEL, Columns
 from jaxprompt.data.schema.label_sets import LabelSets, SetRule
 from jaxprompt.data.schema.weights import sample_weights
 from jaxprompt.errors import JaxpromptError, listing
@@ -101,7 +103,8 @@ def _fields(options: Options, given: Given, strategy: Strategy) -> Sequence[str]
     if not strategy.training_fields:
         return fields
     columns = {role: column for role, column in (given.columns or {}).items() if role not in strategy.training_fields}
-    return (*given.open(given.X, fields, None, False, columns, {}, "train").fields, *strategy.training_fields)
+    source = given.X[0] if given.y is None and joining.is_several(given.X) else given.X
+    return (*given.open(source, fields, None, False, columns, {}, "train").fields, *strategy.training_fields)
 
 
 def read_labelled(
@@ -111,16 +114,43 @@ def read_labelled(
 
     `several` says whether a row may have several labels. If it is None, this is inferred from the data.
     """
-    data = given.open(
-        given.X, fields or prompting.given_fields(options), given.y, True, given.columns, {}, "train", several
-    )
+    data, sample_weight, columns = open_training_rows(given, fields or prompting.given_fields(options), several)
+    return as_training_data(options, given._replace(sample_weight=sample_weight), data, several, columns)
+
+
+def open_training_rows(
+    given: Given, fields: Sequence[str] | None, several: bool | None
+) -> tuple[Dataset, Any, dict[str, str]]:
+    """Open the labelled rows, which may be in several files. Return them with their weights and their column names."""
+    sources = given.X if given.y is None and joining.is_several(given.X) else [given.X]
+    first = given.open(sources[0], fields, given.y, True, given.columns, {}, "train", several)
+    if len(sources) == 1:
+        return first, given.sample_weight, first.column_names()
+    if first.open_classes:
+        raise JaxpromptError("Only a text classifier can be fitted on several files. Join them into one.")
+    # The first file's columns are used where a later file has them, and otherwise that file's are detected.
+    columns, parts = first.column_names(), [first]
+    by_position = {role: column for role, column in (given.columns or {}).items() if not without_positions([column])}
+    for source in sources[1:]:
+        parts.append(given.open(source, first.fields, None, True, by_position, columns, "train", several))
+    is_named = isinstance(given.sample_weight, str)
+    table = joining.join(parts, given.sample_weight if is_named else None)
+    roles = {role: role for role in (*first.fields, LABEL)}
+    joined = given.open(table, first.fields, None, True, roles, {}, "train", several)
+    return joined, joining.WEIGHT if is_named else given.sample_weight, columns
+
+
+def as_training_data(
+    options: Options, given: Given, data: Dataset, several: bool | None, columns: dict[str, str]
+) -> TrainingData:
+    """Return the rows of `data`, with the dev rows and the weights of `given`."""
     words, descriptions = prompting.given_words(options), prompting.given_descriptions(options)
     classes = classes_to_learn(data, words, descriptions)
     if several is False and not (words or data.open_classes or compose(options.method).find(Auto)):
         refuse_joined_labels(data, classes)
     if matrix := getattr(data, "matrix_columns", None):
         classes = [*matrix, *(label for label in classes if label not in matrix)]
-    train, checking, columns = labelled_rows(data, classes), None, data.column_names()
+    train, checking = labelled_rows(data, classes), None
     sets = SetRule(bool(train.labels.any(axis=1).all()), bool(matrix)) if isinstance(data, LabelSets) else None
     if not (sets or data.open_classes or descriptions):
         _note_lone_rows(options, classes, train.labels)

@@ -12,8 +12,10 @@ from jaxprompt.data.labels import Label, label_key, spelling
 from jaxprompt.data.schema.dataset import Dataset, Item
 from jaxprompt.data.schema.label_sets import SetRule
 from jaxprompt.errors import JaxpromptError, listing
+from jaxprompt.metrics.abstention import coverage_report, draw_coverage
 from jaxprompt.metrics.figures import drawing
 from jaxprompt.metrics.scores import SCORES, calibration_error, score
+from jaxprompt.options import TARGET_ACCURACY
 
 
 def unseen_labels(data: Dataset, classes: Sequence[Label]) -> list[Label]:
@@ -33,6 +35,7 @@ def evaluate(
     unseen: Sequence[Label],
     mistakes: int,
     relations: bool = False,
+    target_accuracy: float = TARGET_ACCURACY,
 ) -> dict[str, Any]:
     """Return the evaluation report for chunks of `(rows, class probabilities)`. Estimators and sweeps both call this.
 
@@ -65,6 +68,7 @@ def evaluate(
             if metric != "f1" or len(labels) == 2
         },
         "calibration_error": calibration_error(confidences, np.equal(gold, predicted)),
+        **coverage_report(confidences, np.equal(gold, predicted), target_accuracy),
         **_per_class(gold, predicted, labels, unseen),
         "confusion": {
             "labels": labels,
@@ -143,14 +147,18 @@ def _per_class(gold: Any, predicted: Any, labels: Sequence[Label], unseen: Seque
     return {"per_class": per_class, "unseen_labels": {name: per_class[name]["n"] for name in map(spelling, unseen)}}
 
 
-def plot_confusion(confusion: dict[str, Any], path: Path) -> None:
+def plot(report: dict[str, Any], path: Path) -> None:
+    """Draw the confusion matrix beside the curve of accuracy against coverage."""
     from sklearn.metrics import ConfusionMatrixDisplay
 
+    confusion = report["confusion"]
     names = [spelling(label)[:40] for label in confusion["labels"]]
     side = min(4 + 0.25 * len(names), 40)
-    with drawing(path, (side + 1, side)) as figure:
+    with drawing(path, (side + 6, side)) as figure:
+        matrix_axes, curve_axes = figure.subplots(1, 2, width_ratios=[side, 4])
+        draw_coverage(curve_axes, report)
         ConfusionMatrixDisplay(np.array(confusion["matrix"]), display_labels=names).plot(
-            ax=figure.subplots(),
+            ax=matrix_axes,
             cmap="Blues",
             include_values=len(names) <= 25,
             values_format="d",

@@ -118,6 +118,6 @@ def _values(path: Path, title: str) -> Iterator[list[Any]]:
             yield [unescape(cell).replace("\r\n", "\n") if isinstance(cell, str) else cell for cell in row]
 
 
-def _results(path: Path, title: str) -> Generator[tuple[int, Any], None, None]:
+def _results(path: Path, title: str) -> Generator[tuple[int, Any]]:
     with _workbook(path, results=True) as book:
         yield from enumerate(book[title].rows)

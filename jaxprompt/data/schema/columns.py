@@ -43,6 +43,10 @@ def choose_columns(
         if role == LABEL and places[1:] and labelled:
             raise JaxpromptError("Only the method 'auto' takes several label columns. Use it, or name one column.")
         chooser.assign(role, *places)
+    if (
+        labelled and chooser.named(["prediction"]) and chooser.named(["novelty"])
+    ):  # a person filled in `suggest`'s sheet
+        chooser.assign_by_name(LABEL, [LABEL])
     for role, column in remembered.items():
         if role not in (LABEL, *chooser.chosen) and (places := recalled_columns(table, column)):
             chooser.assign(role, *places)
@@ -204,7 +208,7 @@ class _Chooser:
         free = self.free()
         if len(free) == 1:
             return free
-        return [at for at in free if is_prose(self.values(at))]
+        return [at for at in free if is_prose(self.values(at)) and at not in self.named(names.RESULTS)]
 
     def assign_label(self) -> None:
         free = self.free()

@@ -53,7 +53,7 @@ class Dataset:
         self.first_rows: dict[Label, int] = {}
         """The number of the first row in which each distinct label occurs."""
         blank, kinds = self._needed_fields(), set[bool]()
-        for item in self._all_items():
+        for item in self.all_items():
             blank = {field for field in blank if is_blank(item.fields[field])}
             self.size, self.width = self.size + 1, max(self.width, len(item.cells))
             if item.label is not None:
@@ -71,12 +71,13 @@ class Dataset:
 
     def __iter__(self) -> Iterator[Item]:
         """Yield the rows in order. If labels were requested, rows with a blank label are skipped."""
-        return (item for item in self._all_items() if item.label is not None or not self._labelled)
+        return (item for item in self.all_items() if item.label is not None or not self._labelled)
 
     def unlabelled_rows(self) -> list[dict[str, str]]:
-        return [item.fields for item in self._all_items() if item.label is None] if self.blank_labels else []
+        return [item.fields for item in self.all_items() if item.label is None] if self.blank_labels else []
 
-    def _all_items(self) -> Iterator[Item]:
+    def all_items(self) -> Iterator[Item]:
+        """Yield every row, even if its label is blank."""
         width, given = len(self.table.columns), iter(self._labels or ())
         for number, cells in self.table.records():
             if len(cells) != width and not (self._ragged and len(cells) > width):

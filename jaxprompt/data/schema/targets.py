@@ -43,9 +43,9 @@ class TextPairs(Dataset):
         if self._given is not None and len(self._given) != self.size:
             raise JaxpromptError(f"There are {self.size} rows but {len(self._given)} targets.")
 
-    def _all_items(self) -> Iterator[Item]:
+    def all_items(self) -> Iterator[Item]:
         given = iter(self._given or ())
-        for item in super()._all_items():
+        for item in super().all_items():
             if self._wanted:
                 cell = self._cell(item.number, item.cells, TARGET) if self._given is None else next(given, "surplus")
                 texts = [self._text(item.number, TARGET, target) for target in (cell if _is_list(cell) else [cell])]

@@ -16,7 +16,7 @@ from jaxprompt.prompts.encoding import Row
 from jaxprompt.prompts.questions import can_be_listed, questions
 from jaxprompt.prompts.template import Field, parse_template
 from jaxprompt.strategies import planning, prompting
-from jaxprompt.strategies.auto.language import foreign_share
+from jaxprompt.strategies.auto.language import language_mix
 from jaxprompt.strategies.auto.settings import NO_ENCODERS, AutoSettings
 from jaxprompt.strategies.training_data import TrainingData
 
@@ -28,7 +28,6 @@ PROMPTED_MODEL, ANSWERER, SMALL_ANSWERER = MASKED_MODEL, "google/flan-t5-base", 
 
 _CLOZE_PROMPT = "{text} It is {mask}."
 _MANY_CLASSES = 20
-_FEW_FOREIGN, _MOSTLY_FOREIGN = 0.1, 2 / 3
 _NGRAMS = 4096
 _MOST_WINDOWS = 32
 _MANY_LONG_ROWS = 0.25
@@ -54,15 +53,13 @@ def choose_readers(
     known = known or [dict.fromkeys(data.fields, listed)]  # with no texts, the descriptions show the language
     rows = data.train.rows if data.train else known
     is_free = not (options.model or settings.encoders or settings.prompt or prompting.given_template(options))
-    foreign = foreign_share(list(map(row_text, known))) if is_free else 0
-    kept, rivals = _build(options, settings, data, words) if foreign < _FEW_FOREIGN else ([], [])
+    language = language_mix(list(map(row_text, known))) if is_free else "English"
+    kept, rivals = _build(options, settings, data, words) if language == "English" else ([], [])
     # A text of one or two characters can be too short to identify, but the English tokenizers do not know it.
-    if foreign >= _FEW_FOREIGN or (
-        is_free and not all(coverage.can_read(model, rows) for model in (*kept, *rivals[:1]))
-    ):
+    if language != "English" or (is_free and not all(coverage.can_read(model, rows) for model in (*kept, *rivals[:1]))):
         learns = bool(data.train or data.unlabelled)  # without rows, only a sentence encoder can match a description
         encoders = [*[MULTILINGUAL_MODEL] * (learns and not settings.fast), MULTILINGUAL_ENCODER]
-        encoders += [ENCODER] * (_FEW_FOREIGN <= foreign < _MOSTLY_FOREIGN)
+        encoders += [ENCODER] * (language == "mixed")
         ngrams = learns and settings.ngrams is not False
         settings = replace(settings, encoders=",".join(encoders), prompt=False, ngrams=ngrams)
         kept, rivals = _build(options, settings, data, None)
