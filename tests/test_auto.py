@@ -39,7 +39,7 @@ def clusters(counts, gap, seed=0, width=12):
 
 def stacked(train, dev=None, texts=None):
     folds = stacking.assign_folds(train.targets, texts or list(map(str, range(len(train.features)))), 0)
-    stacking_weights = stacking.weigh(PIECES, train, folds, dev)
+    stacking_weights = stacking.weigh(PIECES, train, folds, len(folds), dev)
     return stacking_weights, stacking.combine(PIECES, stacking_weights, train)
 
 

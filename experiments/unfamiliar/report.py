@@ -2,8 +2,8 @@
 
     python experiments/unfamiliar/report.py [TASK ...]
 
-It scores the last two peers itself, on the given tasks or on all. Every score is kept in `experiments/results/unfamiliar.csv`. SetFit is slow, so it
-may have fewer draws than the others. A difference from SetFit uses only the draws that both have.
+It scores the last two peers itself, on the given tasks or on all. The scores are kept in `experiments/results/`.
+SetFit is slow, so it may have fewer draws than the others. A difference from SetFit uses only the draws that both have.
 """
 
 import sys

@@ -29,7 +29,7 @@ from jaxprompt.cli.arguments import (
 from jaxprompt.cli.generating import Generate, Score, open_generator
 from jaxprompt.cli.hosts import Flag, Hosts
 from jaxprompt.cli.imports import Imports
-from jaxprompt.cli.labelling import Review, Suggest
+from jaxprompt.cli.labelling import ReviewLabels, Suggest
 from jaxprompt.cli.sweeps import Report, Sweep
 from jaxprompt.cli.using import Using, estimator_class
 from jaxprompt.errors import JaxpromptError
@@ -299,7 +299,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "predict": Predict,
     "evaluate": Evaluate,
     "suggest": Suggest,
-    "review": Review,
+    "review": ReviewLabels,
     "inspect": Inspect,
     "search": Search,
     "generate": Generate,

@@ -3,14 +3,14 @@
 import os
 import sys
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 import tyro
 
 from jaxprompt.errors import JaxpromptError
 
 Flag = Annotated[bool, tyro.conf.FlagCreatePairsOff]
-Devices: TypeAlias = int | Literal["all"] | None
+type Devices = int | Literal["all"] | None
 
 
 @dataclass(kw_only=True)

@@ -42,7 +42,7 @@ class Suggest(Using, _Listing):
 
 
 @dataclass(kw_only=True)
-class Review(_Listing):
+class ReviewLabels(_Listing):
     """Write labelled rows with the likeliest wrong labels first, and name the classes that are hard to tell apart."""
 
     rows: int | None = None

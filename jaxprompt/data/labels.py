@@ -3,9 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import TypeAlias
 
-Label: TypeAlias = str | int | float | bool
+type Label = str | int | float | bool
 
 
 def as_seen(text: str) -> str:

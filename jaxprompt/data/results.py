@@ -51,7 +51,7 @@ class Prediction(NamedTuple):
 
 
 class Predictions(Results):
-    """The result columns of a classifier: the prediction, two measures of doubt, the best classes and all probabilities."""
+    """The result columns of a classifier: prediction, confidence, novelty, best classes and probabilities."""
 
     def __init__(self, classes: Sequence[Label], top_k: int, sets: bool = False) -> None:
         self.sets = sets

@@ -6,21 +6,20 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
 from jaxprompt.cache import cache_folder
 
-Jitted = TypeVar("Jitted", bound=Callable[..., Any])
 _releasable: list[Any] = []
 _lock = threading.Lock()
 _active = 0
 _replaced: dict[str, Any] = {}
 
 
-def releasable(function: Jitted) -> Jitted:
+def releasable[Jitted: Callable[..., Any]](function: Jitted) -> Jitted:
     """Register a jitted function, so that `release_memory` may clear its compilation cache."""
     _releasable.append(function)
     return function

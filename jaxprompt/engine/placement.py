@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,8 +16,6 @@ from jaxprompt.models.config import AnyArray
 AXIS = "devices"
 STORE_KEYS = "store.keys"
 """The name of the parameter that holds the kNN keys. It is padded so that every device holds equally many rows."""
-
-Tree = TypeVar("Tree")
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ class Placement:
             return jax.device_put(array, sharding)
         return jax.make_array_from_callback(array.shape, sharding, to_host(array).__getitem__)
 
-    def as_weights(self, tree: Tree) -> Tree:
+    def as_weights[Tree](self, tree: Tree) -> Tree:
         """Inside `jit`, constrain every array in `tree` to the sharding of a weight of the same shape."""
         if self.size == 1:
             return tree
@@ -101,7 +99,7 @@ class Placement:
 
         return jax.checkpoint(gathering)(weights, x)
 
-    def over_rows(self, function: Callable[..., Tree], shared: Any, by_rows: Any) -> Tree:
+    def over_rows[Tree](self, function: Callable[..., Tree], shared: Any, by_rows: Any) -> Tree:
         """Inside `jit`, call `function(shared, shard, axis_name=...)` on each device's shard of `by_rows`.
 
         The function must return the same result on every device.

@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
+from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from jaxprompt.data import Dataset
 from jaxprompt.data.names import without_positions
 from jaxprompt.data.schema.columns import Columns
 from jaxprompt.data.writing import Chunks, Writer
@@ -25,8 +24,6 @@ from jaxprompt.progress import say
 from jaxprompt.strategies import prompting
 
 PathLike = str | os.PathLike[str]
-Made = TypeVar("Made", bound=Predictor)
-Data = TypeVar("Data", bound=Dataset)
 
 
 class UnknownOption(JaxpromptError, TypeError):
@@ -171,7 +168,7 @@ class Estimator(BaseEstimator, Options):
     def _fields(self) -> Sequence[str] | None:
         return self.predictor_.fields if hasattr(self, "predictor_") else prompting.given_fields(self._options())
 
-    def _announced(self, data: Data) -> Data:
+    def _announced[Data: Dataset](self, data: Data) -> Data:
         """Print how the data was read, unless that is obvious, and return the data."""
         say(
             self.verbose and (data.table.file is not None or len(data.table.columns) > 1 or data.blank_labels > 0),
@@ -186,7 +183,7 @@ class Estimator(BaseEstimator, Options):
         else:
             deque(chunks, maxlen=0)
 
-    def _untrained(self, key: Any, make: Callable[[], Made]) -> Made:
+    def _untrained[Made: Predictor](self, key: Any, make: Callable[[], Made]) -> Made:
         """Return the cached zero-shot predictor, calling `make` for a new one if the options in `key` have changed."""
         if getattr(self, "_zero_shot_key", None) != repr(key):
             self._zero_shot: Any = make()

@@ -108,6 +108,7 @@ def review(options: Options, given: Given, out: PathLike | None, most: int | Non
         raise JaxpromptError("review predicts each row from the others, so it needs several rows of a class.")
     labels = [list(classes)] if sets else classes
     examples = {"row": [1], "prediction": labels, "confidence": [1.0], "label_probability": [1.0], "nearest": ["a"]}
+    examples = ({} if given.y is None else {LABEL: labels}) | examples  # labels that were passed apart are no column
     writer = Writer(out, opened, NamedResults(examples), overwrite, every_row=most is None)
 
     choice = choose_candidate(auto, data, Runtime(options))
@@ -116,6 +117,7 @@ def review(options: Options, given: Given, out: PathLike | None, most: int | Non
     def result(at: int) -> dict[str, Any]:
         shares, own = doubts.probabilities[at], data.train.labels[at]  # type: ignore[union-attr]
         return {
+            LABEL: list(items[at].label) if sets else items[at].label,
             "row": items[at].number,
             "prediction": decision(shares.tolist(), classes, sets),
             "confidence": float(shares.max()),
@@ -129,10 +131,8 @@ def review(options: Options, given: Given, out: PathLike | None, most: int | Non
     if out is not None and choice.best.readings[0].reader.placement.writes_files:
         writer.write_selection(ranked)
     say(options.verbose, _summary(int((doubts.margins < 0).sum()), len(items), confused))
-    frame = writer.frame([ranked], given.X)
-    if given.y is not None and LABEL not in frame:
-        frame.insert(len(writer.columns), LABEL, [item.label for item, _ in ranked])
-    return Review(frame, pandas.DataFrame(confused, columns=["first", "second", "mistakes", "share"]))
+    table = pandas.DataFrame(confused, columns=["first", "second", "mistakes", "share"])
+    return Review(writer.frame([ranked], given.X), table)
 
 
 def _describe(item: Item) -> str:

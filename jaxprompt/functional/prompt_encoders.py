@@ -1,7 +1,6 @@
 """Small networks that produce prompt vectors during training. Prediction needs only the vectors, not the networks."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxprompt.functional._numerics import as_float, linear
 
-Layer: TypeAlias = tuple[ArrayLike, ArrayLike]
+type Layer = tuple[ArrayLike, ArrayLike]
 """A dense layer, given as a weight `[outputs, inputs]` and a bias `[outputs]`."""
 
 

@@ -30,9 +30,9 @@ def coverage_report(confidences: Sequence[float], right: np.ndarray, target_accu
     steps = np.unique(np.searchsorted(kept * _POINTS, np.arange(1, _POINTS + 1) * kept[-1]))
     enough = np.flatnonzero(accuracies >= target_accuracy)
     return {
-        "coverage": list(map(point, steps)),
+        "coverage": list(map(point, steps.tolist())),
         "target_accuracy": target_accuracy,
-        "threshold": point(enough[-1]) if len(enough) else None,
+        "threshold": point(int(enough[-1])) if len(enough) else None,
     }
 
 

@@ -1,15 +1,15 @@
 """The configuration of a transformer, and the types of its inputs."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jax import Array
 
-Precision: TypeAlias = Literal["float32", "bfloat16"]
-PredictionPrecision: TypeAlias = Precision | Literal["int8"]
-AnyArray: TypeAlias = Array | np.ndarray
-Params: TypeAlias = dict[str, Any]
+type Precision = Literal["float32", "bfloat16"]
+type PredictionPrecision = Precision | Literal["int8"]
+type AnyArray = Array | np.ndarray
+type Params = dict[str, Any]
 """A flat dictionary of arrays with dotted names, such as `layers.3.attention.query.weight`."""
 
 

@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock
 
@@ -23,7 +23,6 @@ FORMAT = 3
 _LOCK = ".jaxprompt-lock"
 _SUFFIXES = {"weights": "safetensors", "store": "safetensors", "examples": "json", "labelled": "safetensors"}
 _PART = re.compile("|".join(rf"{part}-[0-9a-f]{{16}}\.{suffix}" for part, suffix in _SUFFIXES.items()))
-Result = TypeVar("Result")
 _DESKTOP_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
@@ -68,7 +67,7 @@ def _locked(folder: Path) -> Iterator[None]:
                 (folder / _LOCK).unlink()
 
 
-def read_settled(folder: Path, read: Callable[[], Result]) -> Result:
+def read_settled[Result](folder: Path, read: Callable[[], Result]) -> Result:
     """Return `read()`, and retry if it failed because another save replaced the model during the call."""
 
     def version() -> int | None:

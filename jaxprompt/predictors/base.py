@@ -1,7 +1,7 @@
 """The base class of all predictors: rows go in, and class logits come out."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from jax import Array
@@ -30,7 +30,7 @@ DROPPED = -1
 """The index that replaces a demonstration which did not fit in the prompt."""
 
 
-PureFunction: TypeAlias = tuple[Callable[..., Array], Params]
+type PureFunction = tuple[Callable[..., Array], Params]
 """`(apply, params)`, where `apply(params, inputs, dropout_key=None)` returns `[N, C]` logits."""
 _NOT_A_FUNCTION = (
     "Only one model on this machine, or the result of 'auto', can be a pure function. "

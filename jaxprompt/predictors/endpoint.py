@@ -8,13 +8,13 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import urlsplit
 
 from jaxprompt.cache import cache_folder
 from jaxprompt.errors import JaxpromptError
 
-Reply: TypeAlias = dict[str, float]
+type Reply = dict[str, float]
 """The probabilities of the likeliest next tokens."""
 
 _MOST_TOKENS, _MOST_LEGACY_TOKENS = 20, 5

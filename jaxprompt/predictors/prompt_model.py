@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from jax import Array
@@ -45,7 +45,7 @@ from jaxprompt.prompts.template import Template, fill_soft, parse_template
 from jaxprompt.prompts.tokenizer import Tokenizer
 from jaxprompt.prompts.verbalizer import Verbalizer, build_verbalizer
 
-Rewrite: TypeAlias = Callable[[Network, Params, Sequence[Example]], tuple[Network, Params, Sequence[Example]]]
+type Rewrite = Callable[[Network, Params, Sequence[Example]], tuple[Network, Params, Sequence[Example]]]
 """A function that replaces a prediction's network, parameters and examples with cheaper ones of the same result."""
 
 

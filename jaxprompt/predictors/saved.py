@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.models import Params, Source, locate
@@ -25,9 +25,6 @@ class _LocalModel(Protocol):
     def fingerprint(self) -> str: ...
 
 
-Made = TypeVar("Made", bound=_LocalModel)
-
-
 @dataclass(frozen=True)
 class SavedModel:
     """The contents of a saved folder, which are passed to `Predictor.restore`."""
@@ -42,7 +39,7 @@ class SavedModel:
     machine: Options
     """The options that say where the model is to run."""
 
-    def on_backbone(
+    def on_backbone[Made: _LocalModel](
         self, make: Callable[[Source], Made], entry: Mapping[str, Any] | None = None, only: bool = True
     ) -> Made:
         """Find a backbone, build a model on it with `make`, and check that it is the backbone that was trained from.

@@ -2,16 +2,15 @@
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import count, islice, pairwise, zip_longest
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.prompts.template import Field, Marker, Soft, Template
 from jaxprompt.prompts.tokenizer import Tokenizer
 
-Row: TypeAlias = Mapping[str, str]
-Passes: TypeAlias = Sequence[Sequence[int]]
+type Row = Mapping[str, str]
+type Passes = Sequence[Sequence[int]]
 """For each forward pass over a row, the number of mask tokens at each `{mask}`."""
-Text = TypeVar("Text", str, list[int])
 
 # Text beyond this many characters per token of `max_length` is cut before tokenisation, which keeps huge texts cheap.
 MOST_CHARACTERS_PER_TOKEN = 64
@@ -49,7 +48,7 @@ class Prompt(NamedTuple):
         )
 
 
-Example: TypeAlias = tuple[Prompt, ...]
+type Example = tuple[Prompt, ...]
 """All the prompts that one prediction needs. Their outputs are concatenated in order."""
 
 
@@ -269,7 +268,7 @@ class TemplateEncoder:
         return Prompt(ids + self.tokenizer.end * closing, output_positions or [0], second_type_from, member=self.member)
 
 
-def fit_whole(texts: Sequence[Text], items: Sequence[Answered], room: int) -> dict[int, Text]:
+def fit_whole[Text: (str, list[int])](texts: Sequence[Text], items: Sequence[Answered], room: int) -> dict[int, Text]:
     """Choose the `texts` that fit in `room`, lowest rank first. Return them in the given order, keyed by rank."""
     kept = set()
     for at in sorted(range(len(items)), key=lambda at: items[at].rank):

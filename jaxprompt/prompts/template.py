@@ -5,11 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from itertools import groupby, islice
-from typing import TypeAlias, TypeVar
 
 from jaxprompt.errors import JaxpromptError, suggest
 
-Cut = TypeVar("Cut", str, list[int])
 _KEEPS = ("keep:start", "keep:end", "keep:ends", "keep:all")
 CHARACTERS_PER_TOKEN = 4
 """The estimated number of characters in a token, for a model whose tokenizer is unknown."""
@@ -43,7 +41,7 @@ class Field:
         """Return how many of the `size` kept tokens come from the field's start. The rest come from its end."""
         return {"end": 0, "ends": size // 2}.get(self.keeps, size)
 
-    def cut(self, whole: Cut, size: int) -> Cut:
+    def cut[Cut: (str, list[int])](self, whole: Cut, size: int) -> Cut:
         """Truncate a text or a list of tokens to length `size`, keeping the part that `keeps` names."""
         head = self.kept_from_start(size)
         return whole if len(whole) <= size else whole[:head] + whole[len(whole) - size + head :]
@@ -66,7 +64,7 @@ class Soft:
     """The ids of the real tokens that the soft tokens replace, if any."""
 
 
-Piece: TypeAlias = str | Field | Marker | Soft
+type Piece = str | Field | Marker | Soft
 
 
 @dataclass(frozen=True)

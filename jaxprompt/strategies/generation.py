@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 
@@ -26,7 +26,6 @@ from jaxprompt.strategies import planning, prompting, training
 from jaxprompt.strategies.runtime import Runtime
 from jaxprompt.strategies.training import TrainingJob
 
-Made = TypeVar("Made", bound=AnswerScorer)
 _MOST_TOKENS = 64
 _RATE = 3e-4
 
@@ -53,7 +52,7 @@ def new_generator(options: Options) -> TextGenerator:
     return generator
 
 
-def new_answer_scorer(
+def new_answer_scorer[Made: AnswerScorer](
     kind: type[Made],
     settings: type[Method],
     options: Options,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from jaxprompt.prompts.template import Template, parse_template
 
 MOST_MEMBERS = 1000
 Words = dict[Label, tuple[str, ...]]
-Value = TypeVar("Value")
 
 
 def member_options(options: Options) -> list[Options]:
@@ -93,7 +92,7 @@ def given_descriptions(options: Options) -> Descriptions | None:
     return descriptions
 
 
-def in_class_order(by_label: Mapping[Label, Value], classes: Sequence[Label]) -> dict[Label, Value]:
+def in_class_order[Value](by_label: Mapping[Label, Value], classes: Sequence[Label]) -> dict[Label, Value]:
     """Return `by_label` with its keys spelled and ordered as in `classes`."""
     by_key = {label_key(label): value for label, value in by_label.items()}
     return {label: by_key[label_key(label)] for label in classes}

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from jaxprompt.data import Dataset, read
 from jaxprompt.data.benchmarks.corpora import Corpus, PresetCorpus
@@ -18,7 +18,6 @@ from jaxprompt.strategies.training_data import labelled_rows
 from jaxprompt.sweep.grid import DEFAULT_SHOTS, Point
 
 _DATA = "JAXPROMPT_DATA"
-Made = TypeVar("Made")
 
 
 class TrialRows(NamedTuple):
@@ -38,7 +37,7 @@ class Inputs:
         self._folder = folder
         self._made: dict[tuple, Any] = {}
 
-    def once(self, key: tuple, make: Callable[[], Made]) -> Made:
+    def once[Made](self, key: tuple, make: Callable[[], Made]) -> Made:
         """Return the value cached under `key`, calling `make` the first time."""
         if key not in self._made:
             self._made[key] = make()

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 from etils import epath
@@ -12,8 +12,8 @@ from jaxprompt.engine.training.history import History
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.sweep.folder import SweepFolder
 
-Line: TypeAlias = dict[str, Any]
-Runs: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+type Line = dict[str, Any]
+type Runs = str | os.PathLike[str] | pd.DataFrame
 
 _UNSCORED = {"status": "pending", "dev_score": None, "test_score": None, "error": None}
 _NEEDED = {"compare", "tune", "task", "split_seed", "seed", "metric", "selected", *_UNSCORED}

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, Self, TypeAlias
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from jaxprompt.data.table import Record, Table
 from jaxprompt.errors import JaxpromptError
 
 SPLIT_SEEDS = (13, 21, 42, 87, 100)
-Shots: TypeAlias = int | Literal["all"]
+type Shots = int | Literal["all"]
 
 _MOST_DEV_ROWS = 250  # per class, when shots="all"
 

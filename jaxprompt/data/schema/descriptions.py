@@ -14,7 +14,7 @@ from jaxprompt.errors import JaxpromptError, listing
 Descriptions = dict[Label, str]
 """The description of each class, which is empty if the class has only a name."""
 
-_LABELS = (*(name for tier in names.LABELS for name in tier), "name", "names", "classname", "classes", "categories")
+_LABELS = ("label", "labels", "class", "classes", "classname", "category", "categories", "intent", "topic", "name")
 _DESCRIPTIONS = ("description", "descriptions", "definition", "meaning", "text")
 _MOST_CHARACTERS = 10_000
 
@@ -26,7 +26,10 @@ def read_descriptions(source: Any) -> Descriptions:
         return _checked(name, ((name, *entry) for entry in entries))
     table = read(source, expect=(*_LABELS, *_DESCRIPTIONS))
     if isinstance(source, str | os.PathLike) and table.named and not _columns(table, _LABELS + _DESCRIPTIONS):
-        _refuse_a_class_as_header(table)
+        if len(table.columns) > 1:
+            _refuse_a_class_as_header(table)
+        else:  # a class such as "question" looks like the name of a column
+            table = read(source, header=False)
     return _checked(table.name, _entries(table))
 
 
@@ -69,7 +72,7 @@ def _entries(table: Table) -> Iterator[tuple[str, Any, Any]]:
 
 def _checked(name: str, entries: Iterable[tuple[str, Any, Any]]) -> Descriptions:
     found: Descriptions = {}
-    keys = set()
+    keys = set[str]()
     for place, label, description in entries:
         if is_blank(label) or not isinstance(label, str | int | float):
             raise JaxpromptError(f"{place}: each class needs one name or number, not {listing([label])}.")

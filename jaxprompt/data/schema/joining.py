@@ -43,7 +43,7 @@ def is_several(source: Any) -> bool:
 def join(parts: Sequence[Dataset], weight_column: str | None = None) -> Table:
     """Return the fields and the label of every row, and the column `WEIGHT` if there is a `weight_column`.
 
-    If a text is labelled in several parts, only the last part's rows are kept, so that a later file can correct a label.
+    If a text is labelled in several parts, only the last part's rows are kept, so a later file can correct a label.
     """
     last = {_key(item): at for at, part in enumerate(parts) for item in part}
     rows, origins, replaced = list[list[Any]](), list[tuple[Table, int]](), 0

@@ -1,7 +1,7 @@
 """The batch plan of a training run, which is drawn in advance on the host, and the array shapes that it needs."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from jaxprompt.prompts.packing import Shape, bucket
 CACHE_BYTES = 2**30
 """The memory limit, in bytes, for the cached output of the frozen layers on one set of prompts."""
 
-Metric: TypeAlias = Callable[[np.ndarray, np.ndarray], float]
+type Metric = Callable[[np.ndarray, np.ndarray], float]
 """A function from the true and the predicted classes to a score. A higher score is better."""
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from jaxprompt.prompts.packing import (
     pack,
     place,
 )
-
-Item = TypeVar("Item")
 
 
 def draw_batches(
@@ -63,7 +61,7 @@ def _balance(order: np.ndarray, sizes: np.ndarray, batch_size: int) -> list[list
     return [batch[batch >= 0].tolist() for batch in hands.T]
 
 
-def by_step(order: list[list[int]], visited: Sequence[Item]) -> list[Sequence[Item]]:
+def by_step[Item](order: list[list[int]], visited: Sequence[Item]) -> list[Sequence[Item]]:
     """Split the flat sequence `visited` into batches of the same sizes as those in `order`."""
     return [visited[start:stop] for start, stop in pairwise(np.cumsum([0, *map(len, order)]).tolist())]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jaxprompt.models import Params
 from jaxprompt.prompts.encoding import Example
 from jaxprompt.prompts.packing import Batch
 
-Loss: TypeAlias = Callable[[Network, Params, Batch, Array, Array], Array]
+type Loss = Callable[[Network, Params, Batch, Array, Array], Array]
 """A hashable function from a network, its parameters, a batch, the targets and a dropout key to a scalar loss."""
 
 

@@ -1,14 +1,14 @@
 """Training settings."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 from jaxprompt.engine.training.optimizer import Optimizer
 
-Layers: TypeAlias = int | Literal["all"]
-Decay: TypeAlias = Literal["linear", "cosine", "constant"]
+type Layers = int | Literal["all"]
+type Decay = Literal["linear", "cosine", "constant"]
 
 
 @dataclass(frozen=True)

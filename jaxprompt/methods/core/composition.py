@@ -7,14 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import TypeVar
 
 from jaxprompt.errors import JaxpromptError, suggest
 from jaxprompt.methods.core.component import Component, Framing
 from jaxprompt.methods.core.method import STRATEGY_SLOT, FitContext, Method, setting_types
 from jaxprompt.methods.core.registry import find_method, method_names
 
-Wanted = TypeVar("Wanted")
 _DEFAULT_FRAMING = "cloze"
 
 
@@ -41,11 +39,11 @@ class Composition:
         """The part that replaces plain training with an algorithm of its own, such as PET, if there is one."""
         return next((part for part in self.parts if STRATEGY_SLOT in part.slots), None)
 
-    def find(self, kind: type[Wanted]) -> Wanted | None:
+    def find[Wanted](self, kind: type[Wanted]) -> Wanted | None:
         """Return the part that is an instance of `kind`, if there is one."""
         return next((part for part in self.parts if isinstance(part, kind)), None)
 
-    def get(self, kind: type[Wanted]) -> Wanted:
+    def get[Wanted](self, kind: type[Wanted]) -> Wanted:
         """Return the part that is an instance of `kind`, which must exist."""
         return next(part for part in self.parts if isinstance(part, kind))
 

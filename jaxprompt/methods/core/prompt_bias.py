@@ -27,7 +27,7 @@ def content_free_rows(predictor: PredictorLike) -> list[Row]:
 
 def sample_of(rows: Sequence[Row], seed: int) -> list[Row]:
     """Return a random sample of the rows that is large enough to estimate the class proportions."""
-    return [rows[at] for at in np.random.default_rng([seed, 18]).permutation(len(rows))[:_MOST_TEXTS_JUDGED]]
+    return [rows[at] for at in np.random.default_rng([seed, 18]).permutation(len(rows))[:_MOST_TEXTS_JUDGED].tolist()]
 
 
 def is_imbalanced(

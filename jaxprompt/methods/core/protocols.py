@@ -1,7 +1,7 @@
 """The attributes and methods of a predictor that a component's hooks can use."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.random import Generator
@@ -17,9 +17,9 @@ from jaxprompt.prompts.template import Template
 from jaxprompt.prompts.tokenizer import Tokenizer
 from jaxprompt.prompts.verbalizer import Verbalizer
 
-ClassWords: TypeAlias = tuple[tuple[str, ...], ...]
+type ClassWords = tuple[tuple[str, ...], ...]
 """The label words of each class, in the order of the classes."""
-Chosen: TypeAlias = Sequence[Sequence[int]]
+type Chosen = Sequence[Sequence[int]]
 """For each prompt, the indices of its demonstrations among the stored examples."""
 
 

@@ -2,7 +2,6 @@
 
 from importlib import import_module
 from inspect import get_annotations
-from typing import TypeVar
 
 from jaxprompt.errors import JaxpromptError, suggest
 from jaxprompt.methods.core.method import Method, check_hooks
@@ -39,10 +38,9 @@ BUILT_IN = {
 """Where each built-in method is defined. Its module is imported when the method is first used."""
 REGISTERED: dict[str, type[Method]] = {}
 """The methods that users have registered, by name."""
-Kind = TypeVar("Kind", bound=type[Method])
 
 
-def register(kind: Kind) -> Kind:
+def register[Kind: type[Method]](kind: Kind) -> Kind:
     """Make a component or a strategy of your own available by its name.
 
     It can then be named in `method`, used in sweeps, and loaded from a saved folder. docs/new-method.md has examples.

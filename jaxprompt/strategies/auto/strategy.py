@@ -116,7 +116,8 @@ def _as_predictor(settings: Auto, data: TrainingData, options: Options, choice: 
     (best, tried, fitter), pool = choice, data.unlabelled
     readers = [reading.reader for reading in best.readings]
     if pool:
-        texts = [pool[at] for at in np.random.default_rng(options.seed).permutation(len(pool))[:_MOST_UNLABELLED]]
+        order = np.random.default_rng(options.seed).permutation(len(pool))
+        texts = [pool[at] for at in order[:_MOST_UNLABELLED].tolist()]
         head, shares = learn_from_unlabelled(best, fitter.joined(fitter.features(readers, texts), texts))
     else:
         head, shares = stacking.combine(best.probes, best.stacking_weights, best.train), None
