@@ -62,7 +62,8 @@ def test_a_class_may_be_called_what_a_column_might_be(tmp_path):
     write_csv(
         tmp_path / "a.csv", [["quality", "It is badly made"], ["price", "It costs a lot"], ["size", "It is small"]]
     )
-    assert list(read_descriptions(tmp_path / "a.csv")) == ["price", "quality", "size"]
+    with pytest.raises(JaxpromptError, match="a class or a header"):
+        read_descriptions(tmp_path / "a.csv")
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,17 @@ The cache is for accuracy experiments. Delete `runs/unfamiliar/features.sqlite` 
 import hashlib
 import json
 import sqlite3
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
 from jaxprompt.engine.prediction import no_progress
+from jaxprompt.models.sentence_modules import read_sentence_modules
+from jaxprompt.options import Options
 from jaxprompt.predictors.stacked import features
+from jaxprompt.prompts.template import parse_template
 from jaxprompt.strategies import planning
 
 _FILE = Path(__file__).resolve().parents[2] / "runs/unfamiliar/features.sqlite"
@@ -44,6 +48,14 @@ def new_reader(options, template, classes, sibling):
     if len(_readers) > 8:
         del _readers[next(iter(_readers))]
     return _readers[key]
+
+
+def embed(model: str, texts: Iterable[str]) -> np.ndarray:
+    """Return a sentence encoder's embeddings, for the peers that use nothing else."""
+    reader = new_reader(Options(model, method="finetune", verbose=False), parse_template("{text}"), (0, 1), None)
+    reader.sentence_modules = reader.sentence_modules or read_sentence_modules(reader.source)
+    (found,) = read_features([reader], [{"text": text} for text in texts])
+    return features.split_features(reader, found)[0]
 
 
 features.read_features, planning.new_reader = read_features, new_reader

@@ -7,10 +7,10 @@ SetFit is slow, so it may have fewer draws than the others. A difference from Se
 """
 
 import sys
+from functools import partial
 from itertools import product
 
-import cache  # noqa: F401
-import numpy as np
+import cache
 import pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -19,12 +19,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from tasks import FOLDER, GROUPS, RESULTS, SEEDS, SHOTS, TASKS, draw, part
 
 from jaxprompt import sweep
-from jaxprompt.models.sentence_modules import read_sentence_modules
-from jaxprompt.options import Options
-from jaxprompt.predictors.stacked import features
-from jaxprompt.prompts.template import parse_template
 from jaxprompt.strategies.auto.readers import ENCODER_FOR_MANY_CLASSES, MULTILINGUAL_ENCODER
-from jaxprompt.strategies.planning import new_reader
 
 SCORES = RESULTS / "unfamiliar.csv"
 CELL = ["task", "shots", "seed"]
@@ -33,13 +28,7 @@ CELL = ["task", "shots", "seed"]
 def peers(task: str) -> list[dict]:
     """Score logistic regression on a frozen sentence encoder's embeddings, and on word and character TF-IDF."""
     name = MULTILINGUAL_ENCODER if task in GROUPS["Other languages"] else ENCODER_FOR_MANY_CLASSES
-    reader = new_reader(Options(name, method="finetune", verbose=False), parse_template("{text}"), (0, 1), None)
-    reader.sentence_modules = read_sentence_modules(reader.source)
-
-    def embed(texts: pd.Series) -> np.ndarray:
-        (found,) = features.read_features([reader], [{"text": text} for text in texts])
-        return features.split_features(reader, found)[0]
-
+    embed = partial(cache.embed, name)
     embed(pd.concat([draw(task, max(SHOTS), seed) for seed in SEEDS]).text)  # one call compiles the fewest shapes
     test, lines = part(task, "test"), []
     for shots, seed in product(SHOTS, SEEDS):

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from jaxprompt.data import Dataset
 from jaxprompt.data.names import without_positions
 from jaxprompt.data.schema.columns import Columns
 from jaxprompt.data.writing import Chunks, Writer
