@@ -24,11 +24,11 @@ SMALLER = {
 }
 
 
-def execute(name, model, folder, monkeypatch):
+def execute(name, model, folder, monkeypatch, changes=SMALLER):
     """Returns everything that the notebook showed."""
     notebook = nbformat.read(ROOT / f"colab/{name}.ipynb", 4)
     for cell in notebook.cells:
-        for old, new in (SMALLER | {'"FacebookAI/roberta-base"': repr(model)}).items():
+        for old, new in (changes | {'"FacebookAI/roberta-base"': repr(model)}).items():
             cell.source = cell.source.replace(old, new)
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": folder}}).execute()
@@ -50,6 +50,19 @@ def test_the_sweep_notebook(shallow, tmp_path, monkeypatch):
     shown = execute("sweep", shallow, tmp_path, monkeypatch)
     assert all(part in shown for part in ("Paired difference", "image/png", "tabular"))
     assert "failed" not in shown
+
+
+def test_the_labelling_notebook(shallow, tmp_path, monkeypatch):
+    rows = [[f"{colour} {colour} number {at}", colour] for at in range(20) for colour in ("red", "blue")]
+    for name in ("train", "test"):
+        write_csv(tmp_path / f"{name}.csv", [["text", "category"], *rows])
+    changes = {
+        'DATA = "https:': f'DATA = "{tmp_path}"  # "',
+        "rows=80": "rows=8",
+        "=classes)": f'=classes, method="auto:fast=true,encoders={shallow}")',
+    }
+    shown = execute("labelling", shallow, tmp_path, monkeypatch, changes)
+    assert all(part in shown for part in ("label_probability", "novelty"))
 
 
 def test_the_pmap_notebook(shallow, tmp_path, monkeypatch):
