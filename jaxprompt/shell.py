@@ -16,6 +16,8 @@ def as_arguments(options: Mapping[str, Any]) -> str:
         if name == "words":
             pairs = (f"{label_argument(label)}={','.join(map(_escaped, words))}" for label, words in value.items())
             parts.append(f"--words {' '.join(map(_quoted, pairs))}")
+        elif isinstance(value, Mapping):
+            parts += [f"--{name.replace('_', '-')}", *(_quoted(f"{key}={item}") for key, item in value.items())]
         else:
             parts.append(f"--{name.replace('_', '-')}={_quoted(str(value))}")
     return " ".join(parts)

@@ -20,7 +20,7 @@ CLASSES = {"billing": "Charges, refunds and invoices", "delivery": "Where a parc
     ("name", "content"),
     [
         ("a.json", json.dumps(CLASSES)),
-        ("a.json", json.dumps(CLASSES, indent=2)),
+        ("a.json", json.dumps({"classes": CLASSES}, indent=2)),
         ("a.json", json.dumps([{"name": label, "description": text} for label, text in CLASSES.items()])),
         ("a.csv", 'label,description\nbilling,"Charges, refunds and invoices"\ndelivery,Where a parcel is\nother,\n'),
         ("a.csv", 'billing,"Charges, refunds and invoices"\ndelivery,Where a parcel is\nother,\n'),
@@ -46,6 +46,11 @@ def test_descriptions_are_read_as_people_save_them(tmp_path, name, content):
         ("a.txt", "billing\ndelivery\n\nother\n"),
         ("a.csv", "label\nbilling\ndelivery\nother\n"),
         ("a.json", json.dumps(list(CLASSES))),
+        ("a.json", json.dumps({"classes": list(CLASSES)})),
+        ("a.txt", "Our support classes\nIntents\nbilling\ndelivery\nother\n"),
+        ("a.csv", ",label\n0,billing\n1,delivery\n2,other\n"),
+        ("a.csv", "id,name\n0,billing\n1,delivery\n2,other\n"),
+        ("a.csv", "label,count\nbilling,5\ndelivery,7\nother,1\n"),
     ],
 )
 def test_bare_names_are_read(tmp_path, name, content):
@@ -62,8 +67,21 @@ def test_a_class_may_be_called_what_a_column_might_be(tmp_path):
     write_csv(
         tmp_path / "a.csv", [["quality", "It is badly made"], ["price", "It costs a lot"], ["size", "It is small"]]
     )
-    with pytest.raises(JaxpromptError, match="a class or a header"):
-        read_descriptions(tmp_path / "a.csv")
+    assert list(read_descriptions(tmp_path / "a.csv")) == ["price", "quality", "size"]
+    for first in ("question", "definition", "topic"):
+        classes = {first: "The user asks something", "complaint": "The user is unhappy"}
+        assert read_descriptions(write_csv(tmp_path / "a.csv", classes.items())) == classes
+
+
+def test_pandas_objects_may_have_the_labels_as_their_index():
+    described = pd.Series(CLASSES, name="description")
+    for source in (described, described.to_frame(), described.rename_axis("label").reset_index()):
+        assert read_descriptions(source) == CLASSES
+
+
+def test_classes_are_spelled_as_they_are_described():
+    classifier = PromptClassifier(descriptions={"1": "red", "2": "blue", "3": "green"}, **FAST).fit(TEXTS[:2], [1, 2])
+    assert classifier.classes_.tolist() == ["1", "2", "3"]
 
 
 @pytest.mark.parametrize(
@@ -72,6 +90,7 @@ def test_a_class_may_be_called_what_a_column_might_be(tmp_path):
         ("label,description\nbilling,Money\n", "at least two classes"),
         ("label,description\nbilling,Money\nBilling,Invoices\n", "row 3: the class 'Billing' is listed twice"),
         ("label,description\nbilling,Money\n,Invoices\n", "row 3: each class needs one name"),
+        ("name\naddress\nphone\n", "a class or a header"),
         ("Klasse,Text dazu\nbilling,All about money and invoices\nparcel,Where a parcel is now\n", "header"),
     ],
 )
@@ -136,7 +155,7 @@ def test_the_texts_or_else_the_descriptions_choose_the_language(monkeypatch, fam
 
     classifier = PromptClassifier(descriptions=DESCRIBED, **FAST)
     assert model(classifier, TEXTS) != multilingual
-    assert model(classifier, german) == multilingual
+    assert model(classifier, german) == multilingual == classifier._to_save().readers[0].source.name
     assert model(PromptClassifier(descriptions=dict(enumerate(german)), **FAST).fit(), TEXTS) == multilingual
 
 

@@ -210,3 +210,45 @@ def test_novelty_survives_saving_and_new_parameters(classifier, tmp_path):
 def test_a_model_without_class_means_reports_its_entropy(fitted):
     shares = fitted.predict_proba(POOL)
     assert_allclose(fitted.predict_frame(POOL).novelty, -(shares * np.log2(shares)).sum(axis=1), atol=1e-9)
+
+
+def test_rows_left_blank_in_a_sheet_are_not_rows_with_no_label():
+    labels = [label if at % 3 else "negative|positive" for at, label in enumerate(LABELS)]
+    base = pd.DataFrame({"text": TEXTS, "label": labels})
+    sheet = PromptClassifier(**FAST).fit(base).suggest(POOL, rows=16)
+    sheet.loc[:1, "label"] = ["negative", "positive"]
+    whole, filled = (PromptClassifier(**FAST).fit([base, part]) for part in (sheet, sheet.head(2)))
+    assert_allclose(whole.predict_proba(POOL), filled.predict_proba(POOL))
+
+
+@pytest.mark.parametrize("columns", [None, {"label": 1, "text": 2}, {"label": -2, "text": -1}])
+def test_a_file_with_no_header_fits_with_its_sheet_and_its_review(classifier, tmp_path, columns):
+    first = write_csv(tmp_path / "a.csv", zip(TRUTH, POOL, strict=True))
+    sheet = classifier.suggest(pd.DataFrame({"text": ["red one", "red two"], "Label": None})).assign(label="negative")
+    PromptClassifier(**FAST).review(first, out=tmp_path / "d.csv", rows=3, columns=columns)
+    joined = PromptClassifier(**FAST).fit([sheet, first, tmp_path / "d.csv"], columns=columns)
+    assert joined.predictor_.labelled.counts.tolist() == [10, 8]
+
+
+def test_columns_of_flags_in_several_files():
+    first = pd.DataFrame({"text": TEXTS, "toxic": [0, 1] * 4, "spam": [0, 0, 1, 1] * 2})
+    second = pd.DataFrame({"text": POOL[:4], "toxic": [0, 1] * 2, "spam": 0})
+    fitted = PromptClassifier(**FAST).fit([first, second], columns={"label": "toxic,spam"})
+    assert dict(zip(fitted.classes_, fitted.predictor_.labelled.counts, strict=True)) == {"spam": 4, "toxic": 6}
+
+
+def test_an_unedited_review_changes_nothing(tmp_path):
+    rows = pd.DataFrame({"text": [f"@{text}" for text in (*POOL, *POOL[:1] * 3)], "label": [*"-+" * 8, *"--+"]})
+    PromptClassifier(**FAST).review(rows, out=tmp_path / "d.csv", rows=1)
+    alone, both = (
+        PromptClassifier(**FAST).fit(data).predictor_.labelled for data in (rows, [rows, tmp_path / "d.csv"])
+    )
+    assert (both.counts.tolist(), both.checksums.tolist()) == (alone.counts.tolist(), alone.checksums.tolist())
+
+
+def test_a_review_of_several_files_names_them_and_replaces_none(train_csv, tmp_path, run):
+    second = write_csv(tmp_path / "b.csv", [["text", "label"], *zip(POOL[:2], TRUTH, strict=False)])
+    found = PromptClassifier(**FAST).review([train_csv, second]).rows.set_index("text")
+    assert found.loc[POOL[1], ["input_file", "row"]].tolist() == [str(second), 3]
+    status, _, errors = run("review", train_csv, second, "--out", second, "--overwrite")
+    assert (status, "is the input" in errors) == (1, True)

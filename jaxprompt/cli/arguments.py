@@ -62,6 +62,14 @@ FILE_ARGUMENT = tyro.conf.arg(
     help="The data: a CSV, TSV, JSON, JSONL, Parquet or xlsx file, a file with one text per line, "
     "- for standard input, or tfds:NAME.",
 )
+LabelledFiles = Annotated[
+    tyro.conf.Positional[tuple[str, ...]],
+    tyro.conf.arg(
+        metavar="FILE ...",
+        help="The labelled rows: CSV, TSV, JSON, JSONL, Parquet or xlsx files, - for standard input, or tfds:NAME. "
+        "If a text is in several files, the last file's label is used.",
+    ),
+]
 Kind = Literal["classifier", "generator", "relation", "typing", "ner", "probe"]
 Precision = Annotated[
     PrecisionName | None,

@@ -19,6 +19,7 @@ from jaxprompt.cli.arguments import (
     DescriptionsFile,
     Files,
     Kind,
+    LabelledFiles,
     Reading,
     Templates,
     Words,
@@ -77,9 +78,7 @@ class _Training(Options, Reading, Hosts, Imports):
 class Fit(Writing, _Training):
     """Train a model, and save it."""
 
-    data: Annotated[Positional[tuple[str, ...]], tyro.conf.arg(metavar="FILE ...")] = ()
-    """The labelled rows: CSV, TSV, JSON, JSONL, Parquet or xlsx files, - for standard input, or tfds:NAME. If a text is
-    in several files, the last file's label is used."""
+    data: LabelledFiles = ()
     out: Path
     """The folder to save the model in."""
     kind: Kind = "classifier"
@@ -110,8 +109,8 @@ class Fit(Writing, _Training):
         model = estimator_class(self.kind)(
             **options_of(self, GeneratorOptions if self.kind == "generator" else Options)
         )
-        if self.data[1:] and self.kind != "classifier":
-            raise JaxpromptError("Only a text classifier can be fitted on several files. Join them into one.")
+        if self.data[1:] and self.kind in ("generator", "ner", "probe"):
+            raise JaxpromptError(f"--kind {self.kind} takes one file. Join the files into one.")
         tables = [self.table(name, model, "train") for name in self.data]
         sources = ((self.dev, "validation"), (self.unlabeled, "train"))
         dev, unlabeled = (None if name is None else self.table(name, model, split) for name, split in sources)

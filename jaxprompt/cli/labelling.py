@@ -6,9 +6,10 @@ from typing import Annotated
 import tyro
 from tyro.conf import Positional
 
-from jaxprompt.cli.arguments import FILE_ARGUMENT, DescriptionsFile, Reading
+from jaxprompt.cli.arguments import FILE_ARGUMENT, DescriptionsFile, LabelledFiles, Reading
 from jaxprompt.cli.hosts import Flag
 from jaxprompt.cli.using import Using
+from jaxprompt.errors import JaxpromptError
 from jaxprompt.options import SUGGESTED_ROWS
 from jaxprompt.progress import say
 
@@ -17,7 +18,6 @@ from jaxprompt.progress import say
 class _Listing(Reading):
     """The options of a command that writes some of a file's rows."""
 
-    data: Annotated[Positional[str], FILE_ARGUMENT]
     out: str = "-"
     """The .xlsx, .csv, .tsv, .jsonl or .parquet file to write. By default, JSON Lines go to standard output."""
     overwrite: Flag = False
@@ -28,6 +28,7 @@ class _Listing(Reading):
 class Suggest(Using, _Listing):
     """Write the rows that are most worth labelling next, with an empty label to fill in."""
 
+    data: Annotated[Positional[str], FILE_ARGUMENT]
     rows: int = SUGGESTED_ROWS
     """The number of rows to choose."""
 
@@ -45,8 +46,9 @@ class Suggest(Using, _Listing):
 class ReviewLabels(_Listing):
     """Write labelled rows with the likeliest wrong labels first, and name the classes that are hard to tell apart."""
 
+    data: LabelledFiles
     rows: int | None = None
-    """The number of rows to write. By default, all are written."""
+    """The number of rows to write, besides other copies of their texts. By default, all are written."""
     descriptions: DescriptionsFile = None
     method: Annotated[str, tyro.conf.arg(metavar="auto:SETTING=VALUE")] = "auto"
     """The settings of the method auto, such as auto:fast=true."""
@@ -57,5 +59,7 @@ class ReviewLabels(_Listing):
         from jaxprompt import PromptClassifier
 
         model = PromptClassifier(method=self.method, descriptions=self.descriptions, verbose=self.verbose)
-        data = self.table(self.data, model, "train")
-        model.review(data, out=self.out, rows=self.rows, columns=self.column_map, overwrite=self.overwrite)
+        if not self.data:
+            raise JaxpromptError("Name a file of labelled rows to review.")
+        tables = [self.table(name, model, "train") for name in self.data]
+        model.review(tables, out=self.out, rows=self.rows, columns=self.column_map, overwrite=self.overwrite)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 type Label = str | int | float | bool
 
@@ -37,3 +37,8 @@ FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no":
 
 def is_no_relation(label: object) -> bool:
     return re.sub(r"[\W_]", "", str(label).casefold()) in ("other", "norelation", "na", "none")
+
+
+def text_key(row: Mapping[str, str]) -> str:
+    """Return the key by which two rows count as the same text, whatever their spacing."""
+    return "\n".join(as_seen(row[field]) for field in sorted(row))

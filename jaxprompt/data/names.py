@@ -42,8 +42,8 @@ PAIRS = (
 SOURCES = ("text", "source", "input", "prompt", "instruction", "article", "document", "question")
 TARGETS = ("target", "targets", "output", "summary", "reference", "references", "ref", "completion", "answer")
 IDS = ("id", "idx", "index")
-RESULTS = ("prediction", "nearest")
-"""The columns that `suggest` and `review` add, which may have words but never hold a row's text."""
+RESULTS = ("prediction", "labelprobability", "nearest", "inputfile")
+"""The columns that `suggest` and `review` add which could be mistaken for a row's text or label."""
 KNOWN = frozenset(name for group in (*LABELS, *TEXTS, *PAIRS, IDS) for name in group)
 
 

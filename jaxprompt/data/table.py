@@ -44,8 +44,18 @@ class Table:
     file: os.stat_result | None = None
     """The `os.stat` result of the source file, which is used to stop an output from overwriting that file."""
 
+    @property
+    def files(self) -> list[os.stat_result]:
+        """The `os.stat` results of all the files that the rows come from."""
+        return [] if self.file is None else [self.file]
+
+    def origin(self, number: int) -> tuple[str, int]:
+        """Return the name of the source that a record comes from, and its row number there."""
+        return self.name, number
+
     def fault(self, number: int, problem: str) -> JaxpromptError:
-        return JaxpromptError(f"{self.name}, row {number}: {problem}")
+        name, row = self.origin(number)
+        return JaxpromptError(f"{name}, row {row}: {problem}")
 
     @contextmanager
     def in_row(self, number: int) -> Iterator[None]:

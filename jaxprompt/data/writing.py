@@ -96,11 +96,10 @@ class Writer:
                 raise JaxpromptError(f"{self.path} was not written: {error}") from None
 
     def _check(self, path: Path, overwrite: bool) -> None:
-        source = self.data.table.file
         if path.is_dir() or path.suffix.lower() not in self._formats:
             raise JaxpromptError(f"Cannot write {path}: the output must be a file ending in {listing(self._formats)}.")
         if path.exists():
-            if source is not None and os.path.samestat(path.stat(), source):
+            if any(os.path.samestat(path.stat(), source) for source in self.data.table.files):
                 raise JaxpromptError(f"The output {path} is the input. Choose another name.")
             if not overwrite and path.stat().st_size and not is_unedited(path):
                 raise JaxpromptError(
@@ -259,6 +258,11 @@ def inert(cell: Any) -> str:
     text = _as_text(cell)
     risky = text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
     return "'" + text if risky and not re.fullmatch(r"[-+]?\d+(\.\d+)?([eE][-+]?\d+)?", text) else text
+
+
+def without_guard(cell: Any) -> Any:
+    """Undo `inert`."""
+    return cell[1:] if isinstance(cell, str) and cell.startswith("'") and inert(cell[1:]) == cell else cell
 
 
 def _keep_apart(columns: list[str], results: set[str]) -> list[str]:

@@ -14,6 +14,7 @@ from jaxprompt.data.results import Predictions
 from jaxprompt.data.schema.columns import Columns
 from jaxprompt.data.schema.dataset import Item
 from jaxprompt.data.schema.label_sets import SetRule, open_labelled, without_flags
+from jaxprompt.data.schema.sheets import as_filled_in
 from jaxprompt.data.schema.weights import sample_weights
 from jaxprompt.data.writing import Chunks, Writer
 from jaxprompt.errors import JaxpromptError
@@ -25,9 +26,8 @@ from jaxprompt.metrics import evaluation
 from jaxprompt.metrics.figures import plot_destination
 from jaxprompt.options import TARGET_ACCURACY, check_count, check_share
 from jaxprompt.predictors.base import Predictor
-from jaxprompt.prompts.encoding import Row
 from jaxprompt.strategies import prompting
-from jaxprompt.strategies.auto.language import language_mix
+from jaxprompt.strategies.auto.language import Language, language_mix
 from jaxprompt.strategies.runtime import Runtime
 from jaxprompt.strategies.selection import choose_strategy, require_data
 from jaxprompt.strategies.training_data import TrainingData, without_rows
@@ -42,6 +42,8 @@ class BaseClassifier(ClassifierMixin, Estimator):
     """An estimator that predicts classes, with its fitted predictor or zero-shot."""
 
     _kind, _has_classes = "classifier", True
+    _language: Language = "English"
+    """The language of the latest texts, which decides the models that an unfitted classifier uses."""
 
     @property
     def classes_(self) -> np.ndarray:
@@ -164,6 +166,10 @@ class BaseClassifier(ClassifierMixin, Estimator):
         Example:
             `classifier.predict_frame(texts).sort_values("novelty")`
         """
+        if is_empty(X):
+            import pandas
+
+            return pandas.DataFrame(columns=Predictions(self._classes(), top_k).flat_names)
         writer, chunks = self._prediction_writer(X, None, columns, top_k, min_confidence, False)
         return writer.frame(chunks, X)
 
@@ -281,28 +287,27 @@ class BaseClassifier(ClassifierMixin, Estimator):
     def _sets(self) -> SetRule | None:
         return self.predictor_.task.sets if hasattr(self, "predictor_") else None
 
-    def _predictor(self, fields: Sequence[str], expected: Sequence[Row] = ()) -> Predictor:
-        """Return the fitted predictor, or else a zero-shot predictor, which is cached until the options change.
-
-        `expected` has some of the rows to predict, whose language decides which models read descriptions.
-        """
+    def _predictor(self, fields: Sequence[str]) -> Predictor:
+        """Return the fitted predictor, or else a zero-shot predictor, which is cached until the options change."""
 
         def zero_shot() -> Predictor:
             strategy = choose_strategy(options := self._options(), labelled=False)
             require_data(strategy, options, labelled=False, unlabelled=False)
-            data = self._listed_classes(fields)._replace(expected=expected)
+            data = self._listed_classes(fields)._replace(language=self._language)
             return strategy.fit(data, Runtime(replace(options, verbose=options.verbose and not data.descriptions)))
 
         if (model := getattr(self, "predictor_", None)) is None:
-            described = prompting.given_descriptions(self._options()), language_mix(list(map(row_text, expected)))
+            described = prompting.given_descriptions(self._options()), self._language
             model = self._untrained((self.get_params(deep=False), fields, described), zero_shot)
         self._bring_up_to_date(model)
         return model
 
     def _predictor_for(self, data: Dataset) -> Predictor:
-        chooses_language = self.descriptions is not None and not hasattr(self, "predictor_")
-        first = islice(data, _ROWS_THAT_SHOW_THE_LANGUAGE * chooses_language)
-        return self._predictor(data.fields, [item.fields for item in first])
+        if self.descriptions is not None and not hasattr(self, "predictor_"):
+            self._language = language_mix(
+                [row_text(item.fields) for item in islice(data, _ROWS_THAT_SHOW_THE_LANGUAGE)]
+            )
+        return self._predictor(data.fields)
 
     def _to_save(self) -> Predictor:
         return self._predictor(self._fields() or ("text",))
@@ -320,6 +325,8 @@ class BaseClassifier(ClassifierMixin, Estimator):
         classes: Sequence[Label] = (),
     ) -> Dataset:
         table = read(source, expect=self.expected_names(columns), split=split, annotated=self._annotated)
+        if labelled and labels is None:
+            table, columns = as_filled_in(table, columns)
         given = {"labels": labels, "columns": columns or {}, "remembered": remembered}
         return self._announced(self._dataset(table, fields, labelled, given, several=several, classes=classes))
 

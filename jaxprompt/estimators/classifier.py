@@ -171,10 +171,10 @@ class PromptClassifier(BaseClassifier):
         The method "auto" predicts each row from the other rows, so the classifier need not be fitted.
 
         Args:
-            X: the labelled rows, as a table, a file name or any other source of data.
+            X: the labelled rows, as for `fit`.
             y: the label of each row. By default, the labels are read from a column of `X`.
             out: a .xlsx, .csv, .tsv, .jsonl or .parquet file to write the rows in, or "-" for standard output.
-            rows: the number of rows to list. By default, all are listed.
+            rows: the number of rows to list, besides other copies of their texts. By default, all are listed.
             columns: the column that holds each field and the label, if that is not clear from the column names.
             overwrite: let `out` replace any file except the input. Otherwise only an unedited earlier output is
                 replaced.

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxprompt.data import Dataset, names
-from jaxprompt.data.labels import Label
+from jaxprompt.data.labels import Label, text_key
 from jaxprompt.data.results import NamedResults
 from jaxprompt.data.schema.columns import LABEL
 from jaxprompt.data.schema.dataset import Item
+from jaxprompt.data.schema.joining import Joined
 from jaxprompt.data.schema.label_sets import SetRule
-from jaxprompt.data.table import is_blank
+from jaxprompt.data.table import Table, is_blank
 from jaxprompt.data.writing import Writer
 from jaxprompt.errors import JaxpromptError
 from jaxprompt.estimators.base import PathLike
@@ -98,9 +99,11 @@ def review(options: Options, given: Given, out: PathLike | None, most: int | Non
     """Rank the labelled rows by doubt, write the first `most` of them to any `out`, and return them."""
     import pandas
 
-    if given.kind != "classifier" or (auto := compose(options.method or Auto()).find(Auto)) is None:
-        raise JaxpromptError("review uses the method 'auto' on texts. Leave out the method and any training options.")
-    opened, _, columns = open_training_rows(given, prompting.given_fields(options), auto.several_labels)
+    if given.kind != "classifier":
+        raise JaxpromptError("Only a text classifier can review labels.")
+    if (auto := compose(options.method or Auto()).find(Auto)) is None:
+        raise JaxpromptError("review uses the method 'auto'. Leave out the method and any training options.")
+    opened, _, columns = open_training_rows(options, given, prompting.given_fields(options), auto.several_labels)
     data = as_training_data(options, given, opened, auto.several_labels, columns)
     assert data.train is not None
     classes, sets, items = data.classes, data.sets, opened.items()
@@ -109,6 +112,7 @@ def review(options: Options, given: Given, out: PathLike | None, most: int | Non
     labels = [list(classes)] if sets else classes
     examples = {"row": [1], "prediction": labels, "confidence": [1.0], "label_probability": [1.0], "nearest": ["a"]}
     examples = ({} if given.y is None else {LABEL: labels}) | examples  # labels that were passed apart are no column
+    examples = ({"input_file": ["a"]} if isinstance(opened.table, Joined) else {}) | examples
     writer = Writer(out, opened, NamedResults(examples), overwrite, every_row=most is None)
 
     choice = choose_candidate(auto, data, Runtime(options))
@@ -118,14 +122,17 @@ def review(options: Options, given: Given, out: PathLike | None, most: int | Non
         shares, own = doubts.probabilities[at], data.train.labels[at]  # type: ignore[union-attr]
         return {
             LABEL: list(items[at].label) if sets else items[at].label,
-            "row": items[at].number,
+            **dict(zip(("input_file", "row"), opened.table.origin(items[at].number), strict=True)),
             "prediction": decision(shares.tolist(), classes, sets),
             "confidence": float(shares.max()),
             "label_probability": float(np.where(own, shares, 1 - shares).min() if sets else shares[own]),
-            "nearest": "\n".join(_describe(items[near]) for near in doubts.neighbours[at]),
+            "nearest": "\n".join(_describe(opened.table, items[near]) for near in doubts.neighbours[at]),
         }
 
-    ranked = [(items[at], result(at)) for at in np.argsort(doubts.margins, kind="stable")[:most].tolist()]
+    # In `fit`, a later file replaces every earlier copy of a text, so a text is listed with all its copies.
+    order = np.argsort(doubts.margins, kind="stable").tolist()
+    listed = {text_key(items[at].fields) for at in order[:most]}
+    ranked = [(items[at], result(at)) for at in order if text_key(items[at].fields) in listed]
     pairs = [] if sets else confused_pairs(data.train.labels, doubts.probabilities)
     confused = [(classes[first], classes[second], *figures) for first, second, *figures in pairs]
     if out is not None and choice.best.readings[0].reader.placement.writes_files:
@@ -135,9 +142,11 @@ def review(options: Options, given: Given, out: PathLike | None, most: int | Non
     return Review(writer.frame([ranked], given.X), table)
 
 
-def _describe(item: Item) -> str:
+def _describe(table: Table, item: Item) -> str:
+    name, row = table.origin(item.number)
+    place = f"{name}, " * (name != table.name) + f"row {row}"
     label = ", ".join(map(str, item.label)) if isinstance(item.label, tuple) else item.label
-    return f"row {item.number} ({label}): {' '.join(row_text(item.fields)[:_EXCERPT].split())}"
+    return f"{place} ({label}): {' '.join(row_text(item.fields)[:_EXCERPT].split())}"
 
 
 def _summary(disagreements: int, rows: int, confused: Sequence[tuple[Any, ...]]) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxprompt.data import Dataset
+from jaxprompt.data import Dataset, read
 from jaxprompt.data.labels import Label
 from jaxprompt.data.names import without_positions
 from jaxprompt.data.schema import joining
@@ -74,6 +74,9 @@ def read_training_data(options: Options, given: Given) -> tuple[Strategy, Traini
         data = data._replace(fields=texts.fields, columns=texts.column_names() | data.columns, unlabelled=rows)
     require_data(strategy, options, labelled, bool(data.unlabelled))
     require_weights_are_used(strategy, data)
+    say(
+        options.verbose and bool(data.descriptions), f"There are {len(data.classes):,} classes: {listing(data.classes)}"
+    )
     columns = {role: name for role, name in data.columns.items() if role not in strategy.training_fields}
     return strategy, data._replace(columns=columns)
 
@@ -114,30 +117,32 @@ def read_labelled(
 
     `several` says whether a row may have several labels. If it is None, this is inferred from the data.
     """
-    data, sample_weight, columns = open_training_rows(given, fields or prompting.given_fields(options), several)
+    data, sample_weight, columns = open_training_rows(
+        options, given, fields or prompting.given_fields(options), several
+    )
     return as_training_data(options, given._replace(sample_weight=sample_weight), data, several, columns)
 
 
 def open_training_rows(
-    given: Given, fields: Sequence[str] | None, several: bool | None
+    options: Options, given: Given, fields: Sequence[str] | None, several: bool | None
 ) -> tuple[Dataset, Any, dict[str, str]]:
     """Open the labelled rows, which may be in several files. Return them with their weights and their column names."""
     sources = given.X if given.y is None and joining.is_several(given.X) else [given.X]
-    first = given.open(sources[0], fields, given.y, True, given.columns, {}, "train", several)
+    classes = list(prompting.given_descriptions(options) or ())
     if len(sources) == 1:
-        return first, given.sample_weight, first.column_names()
-    if first.open_classes:
+        data = given.open(sources[0], fields, given.y, True, given.columns, {}, "train", several, classes)
+        return data, given.sample_weight, data.column_names()
+    if given.kind != "classifier":
         raise JaxpromptError("Only a text classifier can be fitted on several files. Join them into one.")
-    # The first file's columns are used where a later file has them, and otherwise that file's are detected.
-    columns, parts = first.column_names(), [first]
-    by_position = {role: column for role, column in (given.columns or {}).items() if not without_positions([column])}
-    for source in sources[1:]:
-        parts.append(given.open(source, first.fields, None, True, by_position, columns, "train", several))
-    is_named = isinstance(given.sample_weight, str)
-    table = joining.join(parts, given.sample_weight if is_named else None)
-    roles = {role: role for role in (*first.fields, LABEL)}
-    joined = given.open(table, first.fields, None, True, roles, {}, "train", several)
-    return joined, joining.WEIGHT if is_named else given.sample_weight, columns
+    if not isinstance(given.sample_weight, str | None):
+        raise JaxpromptError("With several files, sample_weight must be the name of a column that each of them has.")
+    expected = without_positions([*(fields or ()), *(given.columns or {}).values()])
+    table = joining.join(
+        [read(part, expect=expected) for part in sources], fields, given.columns or {}, given.sample_weight
+    )
+    roles = {role: role for role in (*table.fields, LABEL)}
+    data = given.open(table, table.fields, None, True, roles, {}, "train", several, classes)
+    return data, given.sample_weight and joining.WEIGHT, table.column_names
 
 
 def as_training_data(

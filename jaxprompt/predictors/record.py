@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxprompt.data.labels import text_key
 from jaxprompt.methods.core.memory import LabelledRows
 from jaxprompt.prompts.encoding import Row
 
@@ -24,6 +25,5 @@ class TrainingRecord(NamedTuple):
 
 
 def checksums(rows: Iterable[Row]) -> np.ndarray:
-    """Return a 32-bit checksum of each row. It ignores spacing, and the apostrophe that guards a spreadsheet cell."""
-    texts = (" ".join(word.lstrip("'") for field in sorted(row) for word in row[field].split()) for row in rows)
-    return np.fromiter((zlib.crc32(" ".join(text.split()).encode(errors="replace")) for text in texts), np.uint32)
+    """Return a 32-bit checksum of each row's text."""
+    return np.fromiter((zlib.crc32(text_key(row).encode(errors="replace")) for row in rows), np.uint32)

@@ -1,6 +1,6 @@
 """Choosing the strategy that the options ask for. This is the only module that knows the default method."""
 
-from jaxprompt.errors import JaxpromptError
+from jaxprompt.errors import JaxpromptError, listing
 from jaxprompt.methods.core.composition import compose
 from jaxprompt.options import Options
 from jaxprompt.strategies.auto.strategy import Auto, tuning_options
@@ -16,8 +16,9 @@ def choose_strategy(options: Options, labelled: bool, several_labels: bool = Fal
     rows have `several_labels` or there are descriptions, which only `auto` can learn from.
     """
     if options.descriptions is not None:
-        if (auto := compose(options.method or Auto()).find(Auto)) is None:
-            raise JaxpromptError("Only the method 'auto' takes descriptions. Leave out the method, or give words.")
+        if (auto := (method := compose(options.method or Auto())).find(Auto)) is None:
+            names = [part.name for part in method.parts]
+            raise JaxpromptError(f"Only the method 'auto' takes descriptions, and the method here is {listing(names)}.")
         return auto
     if labelled and not (options.method or tuning_options(options)) and (several_labels or not options.model):
         return Auto()

@@ -47,8 +47,8 @@ class TrainingData(NamedTuple):
     """The unlabelled texts, including training rows whose label is blank."""
     descriptions: Descriptions | None = None
     """The description of each class, in the order of `classes`, if the user gave descriptions."""
-    expected: Sequence[Row] = ()
-    """Some of the rows that will be predicted. They only show which language the model must read."""
+    language: str = "English"
+    """The language of the texts to predict, if there are no rows to show it: "English", "mixed" or "other"."""
 
     def in_class_order(self) -> "TrainingData":
         """Return the data with the keys of `words` and `descriptions` spelled and ordered as in `classes`."""
@@ -72,7 +72,7 @@ def without_rows(options: Options, fields: Sequence[str]) -> TrainingData | None
 
 
 def classes_to_learn(data: Dataset, words: Words | None, descriptions: Descriptions | None) -> list[Label]:
-    """Return the classes, spelled as in the data. `words` and `descriptions` may add classes that have no rows."""
+    """Return the classes, spelled as in any descriptions or else as in the data. `words` may add classes too."""
     seen = data.classes()
     if len(seen) < 2 and not descriptions:
         found = f"only the class {seen[0]!r}" if seen else "no labels"
@@ -89,7 +89,7 @@ def classes_to_learn(data: Dataset, words: Words | None, descriptions: Descripti
                 f"the label {label!r} {problem}, or correct it. {suggest(label, listed)}",
             )
     as_in_data = by_key | {label_key(label): label for label in seen}
-    return sort_labels(as_in_data.values())
+    return list(descriptions) if descriptions else sort_labels(as_in_data.values())
 
 
 def _refuse_scores(data: Dataset, labels: Sequence[Label]) -> None:

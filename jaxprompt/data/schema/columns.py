@@ -43,10 +43,6 @@ def choose_columns(
         if role == LABEL and places[1:] and labelled:
             raise JaxpromptError("Only the method 'auto' takes several label columns. Use it, or name one column.")
         chooser.assign(role, *places)
-    if (
-        labelled and chooser.named(["prediction"]) and chooser.named(["novelty"])
-    ):  # a person filled in `suggest`'s sheet
-        chooser.assign_by_name(LABEL, [LABEL])
     for role, column in remembered.items():
         if role not in (LABEL, *chooser.chosen) and (places := recalled_columns(table, column)):
             chooser.assign(role, *places)
@@ -221,7 +217,7 @@ class _Chooser:
             self.sample = [
                 cells for _, cells in heapq.nlargest(SAMPLE_ROWS, self.table.records(), key=lambda _: draw())
             ]
-        repeating = [at for at in free if _repeats(self.values(at))]
+        repeating = [at for at in free if _repeats(self.values(at)) and at not in self.named(names.RESULTS)]
         likely = [at for at in repeating if len(self.values(at)) > 0.9 * len(self.sample)]
         only_other = len(self.table.columns) == len(self.chosen) + 1 and not self.named(
             (*names.IDS, "column1", "unnamed0")

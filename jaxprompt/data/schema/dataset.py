@@ -122,9 +122,11 @@ class Dataset:
         for label, number in self.first_rows.items():
             other = by_key.setdefault(label_key(label), label)
             if spelling(other) != spelling(label) and not (isinstance(other, bool) or isinstance(label, bool)):
+                name, row = self.table.origin(self.first_rows[other])
+                place = f"row {row}" + f" of {name}" * (name != self.table.name)
                 raise self.table.fault(
                     number,
-                    f"the label {label!r} differs from {other!r} in row {self.first_rows[other]} only by letter case. "
+                    f"the label {label!r} differs from {other!r} in {place} only by letter case. "
                     "Spell them alike, or rename one.",
                 )
             if isinstance(other, str) and label == as_seen(other):  # a stray space must not rename a class

@@ -92,7 +92,7 @@ def open_labelled(
             if LABEL in columns
             else recalled_columns(table, remembered.get(LABEL) if several else None)
         ):
-            table, flagged = _with_flags_joined(table, flags), [table.columns[at] for at in flags]
+            table, flagged = with_flags_joined(table, flags), [table.columns[at] for at in flags]
             columns = {**columns, LABEL: len(table.columns)}
         at = choose_columns(table, fields, True, columns, remembered)[LABEL]
         cells = {number: row[at] for number, row in table.records() if at < len(row)}
@@ -162,7 +162,7 @@ def _flag(cell: Any) -> bool | None:
     return False if is_blank(cell) else FLAGS.get(label_key(cell))
 
 
-def _with_flags_joined(table: Table, flags: Sequence[int]) -> Table:
+def with_flags_joined(table: Table, flags: Sequence[int]) -> Table:
     """Return the table with an extra last column, which lists the names of the `flags` columns that are true."""
 
     def joined(record: Record) -> Record:
@@ -175,4 +175,6 @@ def _with_flags_joined(table: Table, flags: Sequence[int]) -> Table:
         return Record(number, [*cells, [name for name, value in values.items() if value]])
 
     name = ",".join(table.columns[at] for at in flags)
-    return replace(table, columns=[*table.columns, name], records=lambda: map(joined, table.records()))
+    return replace(
+        table, columns=[*table.columns, name], records=lambda: map(joined, table.records()), arrow_schema=None
+    )

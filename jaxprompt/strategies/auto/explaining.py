@@ -51,6 +51,9 @@ def explain(
     if words and (data.words or (len(words) <= _MOST_WORDS_REPEATED and not data.descriptions)):
         again["words"] = by_label
     again |= {name: int(value) for name in ("max_length", "seed") if (value := getattr(options, name))}
+    if isinstance(weighing := options.class_weight, Mapping):
+        weighing = {label_argument(label): float(weight) for label, weight in weighing.items()}
+    again |= {"class_weight": weighing} if weighing else {}
     weights = stacking_weights.weights * (stacking_weights.scales > 0)
     held_out = _held_out(best, tried)
     right, gold, described = held_out.right(), held_out.targets, list((data.descriptions or {}).values())

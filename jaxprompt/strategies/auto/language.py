@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import Literal
 
+type Language = Literal["English", "mixed", "other"]
+
 _MOST_TEXTS, _MOST_CHARACTERS = 500, 400
 # English phrases of two or three words can favour another language by a few nats. Foreign ones do so by 20 or more.
 _DECISIVE_NATS = 12
 _FEW_FOREIGN, _MOSTLY_FOREIGN = 0.1, 2 / 3
 
 
-def language_mix(texts: Sequence[str]) -> Literal["English", "mixed", "other"]:
+def language_mix(texts: Sequence[str]) -> Language:
     """Return whether the texts are nearly all in English, mostly in other languages, or a mixture."""
     share = foreign_share(texts) if texts else 0
     return "English" if share < _FEW_FOREIGN else "mixed" if share < _MOSTLY_FOREIGN else "other"

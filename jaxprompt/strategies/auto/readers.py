@@ -48,12 +48,14 @@ def choose_readers(
     options: Options, settings: AutoSettings, data: TrainingData, words: Sequence[str] | None
 ) -> Readers:
     """Return the models that the user named, or else those that suit the language and the shape of the task."""
-    known = [*(data.train.rows if data.train else ()), *data.unlabelled, *data.expected]
+    known = [*(data.train.rows if data.train else ()), *data.unlabelled]
     listed = "\n".join(f"{label} {text}" for label, text in (data.descriptions or {}).items())
     known = known or [dict.fromkeys(data.fields, listed)]  # with no texts, the descriptions show the language
     rows = data.train.rows if data.train else known
     is_free = not (options.model or settings.encoders or settings.prompt or prompting.given_template(options))
-    language = language_mix(list(map(row_text, known))) if is_free else "English"
+    language = data.language if is_free else "English"
+    if is_free and language == "English":
+        language = language_mix(list(map(row_text, known)))
     kept, rivals = _build(options, settings, data, words) if language == "English" else ([], [])
     # A text of one or two characters can be too short to identify, but the English tokenizers do not know it.
     if language != "English" or (is_free and not all(coverage.can_read(model, rows) for model in (*kept, *rivals[:1]))):

@@ -72,7 +72,9 @@ def assign_folds(targets: Targets, texts: Sequence[str], seed: int) -> np.ndarra
     Copies of a text go in the same fold, so that none is predicted from its own copy.
     """
     rarest = np.where(targets.matrix > 0, targets.matrix.sum(axis=0), np.inf).argmin(axis=1).tolist()
-    dealt, fold_of = Counter[int](), dict[str, int]()
+    sizes, dealt, fold_of = Counter(rarest), Counter[int](), dict[str, int]()
+    # The smallest classes start in different folds, because otherwise they would all fill the first few.
+    dealt.update({label: 3 * nth for nth, label in enumerate(sorted(sizes)) if sizes[label] < _FOLDS // 2})
     for at in np.random.default_rng(seed).permutation(len(texts)).tolist():
         if texts[at] not in fold_of:
             fold_of[texts[at]] = dealt[rarest[at]] % _FOLDS
