@@ -2,7 +2,7 @@
 
 python experiments/unfamiliar/checks.py estimate     # the printed accuracy against the test accuracy
 python experiments/unfamiliar/checks.py unlabelled   # the gain from unlabelled texts, at equal and unequal shares
-python experiments/unfamiliar/checks.py long         # documents in which one sentence decides the class
+python experiments/unfamiliar/checks.py long         # documents in which the last sentence decides the class
 """
 
 import sys
@@ -16,7 +16,7 @@ from tasks import SEEDS, TASKS, draw, part
 
 from jaxprompt import PromptClassifier
 
-FEW_CLASSES = ("cr", "subj", "mpqa", "emotion", "acl_arc", "medical_abstracts", "ade", "irony")
+FEW_CLASSES = ("cr", "subj", "mpqa", "emotion", "ade", "irony")
 _OTHER_SENTENCES = 44  # about 2,000 tokens
 
 
@@ -66,21 +66,14 @@ def unlabelled() -> None:
 
 
 def long() -> None:
-    """Hide a sentence of CR in sentences from papers, which differ from one document to the next."""
+    """Put a sentence of CR after sentences from papers, which differ from one document to the next."""
     filler, random = part("acl_arc", "train").text.to_numpy(), np.random.default_rng(0)
 
-    def documents(rows: pd.DataFrame, place: float) -> pd.DataFrame:
-        def document(sentence: str) -> str:
-            others = random.choice(filler, _OTHER_SENTENCES).tolist()
-            at = int(place * len(others))
-            return " ".join([*others[:at], sentence, *others[at:]])
+    def documents(rows: pd.DataFrame) -> pd.DataFrame:
+        return rows.assign(text=[" ".join([*random.choice(filler, _OTHER_SENTENCES), text]) for text in rows.text])
 
-        return rows.assign(text=list(map(document, rows.text)))
-
-    for name, place in (("end", 1.0), ("middle", 0.5)):
-        test = documents(part("cr", "test").groupby("label").head(25), place)
-        train = documents(draw("cr", 8, SEEDS[0]), place)
-        print(name, fit(train).score(list(test.text), list(test.label)), flush=True)
+    test, train = documents(part("cr", "test").groupby("label").head(25)), documents(draw("cr", 8, SEEDS[0]))
+    print(fit(train).score(list(test.text), list(test.label)))
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ def fits(task: str) -> Iterator[Fit]:
         for seed in SEEDS[: 1 if len(classes) > 20 else None]:
             data = TrainingData(("text",), classes, None, {}, labelled(draw(task, shots, seed)), None)
             readers = readers or choose_readers(options, Auto(), data, names)
-            fitter = CandidateFitter(Runtime(options), data, [(name,) for name in names], readers.settings)
+            fitter = CandidateFitter(Runtime(options), data, readers.settings)
             readings = fitter.read([*readers.rivals, *readers.kept], data.train.rows, held_out.rows)
             features = fitter.joined([reading.train for reading in readings], data.train.rows)
             train = LabelledFeatures(features, fitter.targets(data.train))
@@ -117,7 +117,7 @@ def score(fit: Fit, factors: np.ndarray, left_out: Callable[[Probe], bool], adap
     weights *= priors.TOTAL / weights.sum()
     if adapt:
         prior = priors.Prior(
-            np.log(weights), priors.prior_over_weights(fit.probes, fit.targets).covariance[kept][:, kept]
+            np.log(weights), priors.prior_over_weights(fit.probes, fit.targets, len(fit.gold)).covariance[kept][:, kept]
         )
         weights, *_ = stacking._likeliest_weights(fit.cross_validated[..., kept], fit.targets, prior, biases)
     return 100 * f1_score(fit.gold, (fit.held_out[..., kept] @ weights + biases).argmax(axis=1), average="macro")

@@ -129,8 +129,8 @@ class PromptClassifier(BaseClassifier):
     ) -> "pandas.DataFrame":
         """Choose the rows that are most worth labelling next.
 
-        They are varied, the model is unsure of them, and they include a likely row of each class that has none. Rows
-        that the model was fitted on, and rows that have a label, are skipped.
+        They are varied, the model is unsure of them, and they favour classes that have few rows or none. Rows that the
+        model was fitted on, and rows that have a label, are skipped.
 
         Args:
             X: the pool of texts, as a table, a file name or any other source of data.

@@ -38,7 +38,7 @@ def choose_rows(chunks: Iterable[Pool], counts: np.ndarray, size: int, exclusive
         kept = kept.only(np.union1d(sample, kept.probabilities[:, counts == 0].argmax(axis=0)))
     if kept is None:
         return None
-    first = _for_empty_classes(kept.probabilities, counts)[:size]
+    first = _for_empty_classes(kept.probabilities, counts, max(1, size // 4))
     others = np.setdiff1d(np.arange(len(kept.rows)), first)
     counts = counts + np.bincount(kept.probabilities[first].argmax(axis=1), minlength=len(counts))
     worth = _worth(kept.probabilities[others], counts, exclusive)
@@ -52,11 +52,13 @@ def _worth(probabilities: np.ndarray, counts: np.ndarray, exclusive: bool) -> np
     return np.asarray(doubt * (probabilities @ (1 / (counts + 1))) + 1e-9)
 
 
-def _for_empty_classes(probabilities: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Return the likeliest row of each class that has no labelled rows, starting with the commonest class."""
+def _for_empty_classes(probabilities: np.ndarray, counts: np.ndarray, most: int) -> np.ndarray:
+    """Return the likeliest row of each class that has no labelled rows, unless there are over `most` such classes.
+
+    Rows that the model is already sure of teach it little, so many empty classes are left to the clustering.
+    """
     empty = np.flatnonzero(counts == 0)
-    empty = empty[np.argsort(-probabilities[:, empty].sum(axis=0))]
-    return np.array(list(dict.fromkeys(probabilities[:, empty].argmax(axis=0).tolist())), int)
+    return np.unique(probabilities[:, empty if len(empty) <= most else []].argmax(axis=0))
 
 
 def _varied(embeddings: np.ndarray, worth: np.ndarray, size: int) -> np.ndarray:

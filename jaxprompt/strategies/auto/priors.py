@@ -27,9 +27,11 @@ LOG_FACTORS = {
 # Too few of those tasks have long texts, and none has pairs, so these two factors are set and not learned.
 EDGE, INSTRUCTED_ANSWER = -1.0, 1.0
 TOTAL = 2.5
-ZERO_SHOT = {"zero-shot answer": 1.0, "zero-shot similarity": 20.0}
+ZERO_SHOT = {"zero-shot answer": 0.5, "zero-shot similarity": 10.0}
 """The total weight of each kind of zero-shot probe when there are no rows."""
-ROWS_AT_HALF_WEIGHT, ROWS_A_CLASS_AT_HALF_WEIGHT = 8.0, 1.0
+ROWS_AT_HALF_WEIGHT, ROWS_A_CLASS_AT_HALF_WEIGHT = 8.0, 0.25
+"""The zero-shot probes lose half of their weight at the first number of rows, plus the second for each class."""
+_FEW_CLASSES = 12
 # These are standard deviations of the logarithms of the weights: of each alone, of those that read one part of a long
 # text, and of all together.
 _PROBE_SPREAD, _PART_SPREAD, _SHARED_SPREAD = 0.9, 1.5, 1.0
@@ -69,6 +71,7 @@ def prior_over_weights(probes: Sequence[Probe], targets: Targets, rows: float) -
         half_way = ROWS_AT_HALF_WEIGHT + ROWS_A_CLASS_AT_HALF_WEIGHT * classes
         mean[fitted] += np.log(max(rows, 1e-3) / (rows + half_way))
         mean[~fitted] = np.log([ZERO_SHOT[kind] / kinds.count(kind) * half_way / (rows + half_way) for kind in kinds])
+        mean += np.log(np.clip(classes / _FEW_CLASSES, 1, 16)) / 2  # with more rivals, a class needs a larger lead
     edges = np.array([[edge in probe.traits for edge in ("opening", "ending")] for probe in probes], float)
     covariance = _PROBE_SPREAD**2 * np.eye(len(probes)) + _PART_SPREAD**2 * edges @ edges.T + _SHARED_SPREAD**2
     return Prior(mean, covariance)

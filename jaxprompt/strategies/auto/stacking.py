@@ -18,6 +18,7 @@ _MOST_ROWS_JUDGED = 4096
 _MOST_ROWS_NESTED = 512  # with more held-out rows, fitting a dozen weights to them adds no noticeable optimism
 _DEFAULT_INVERSE_TEMPERATURE = 0.5  # used if no row can be held out; docs/results.md has the experiment
 _BIAS_SPREAD = 2.0
+_ROWS_OF_A_DESCRIPTION = 8
 
 
 class LabelledFeatures(NamedTuple):
@@ -99,6 +100,8 @@ def weigh(
     scales = np.where(sample.std(axis=0).max(axis=0) > 1e-4, 1 / np.maximum(spreads, 1e-5), 0)
     scales = np.where([probe.needs_rows for probe in probes], scales, 1)
     scores, shares = scores * scales.astype(np.float32), train.targets.shares()
+    if not all(probe.needs_rows for probe in probes):  # a few rows say little about the shares of described classes
+        shares = (rows * shares + _ROWS_OF_A_DESCRIPTION) / (rows + _ROWS_OF_A_DESCRIPTION * len(shares))
     prior, start = (
         prior_over_weights(probes, train.targets, rows),
         np.log(shares) if targets.exclusive else logit(shares),
