@@ -34,10 +34,8 @@ METHODS = {
     "retrieval": "retrieval",
     "cotrain": "cotrain:rounds=1,epochs=2",
     "lotclass": "lotclass:least=1",
-    "auto, no texts": "auto:fast=true",
-    "auto": "auto:fast=true",
 }
-LEARNED, SCORED, SHOTS = 500, 400, 8
+LEARNED, SCORED, FIRST_SCORED = 500, 400, 8
 
 
 def texts_by_class(name: str, classes: dict) -> list[list[str]]:
@@ -51,19 +49,14 @@ def texts_by_class(name: str, classes: dict) -> list[list[str]]:
 
 def accuracy(task: str, shares: list[int], method: str) -> float:
     name, template, words, _ = TASKS[task]
-    labelled, pool, test = [], [], []
+    pool, test = [], []
     for label, texts, share in zip(words, texts_by_class(name, words), shares, strict=True):
         scored, learned = SCORED * share // 100, LEARNED * share // 100
-        labelled += [{"text": text, "label": label} for text in texts[:SHOTS]]
-        test += [{"text": text, "label": label} for text in texts[SHOTS : SHOTS + scored]]
+        test += [{"text": text, "label": label} for text in texts[FIRST_SCORED:][:scored]]
         pool += texts[-learned:]
-    if method.startswith("auto"):
-        classifier = PromptClassifier(words=words, method=METHODS[method], verbose=False)
-        classifier.fit(labelled, unlabeled=None if method.endswith("no texts") else pool)
-    else:
-        classifier = PromptClassifier(MODEL, template, words, method=METHODS[method], verbose=False)
-        if method not in ("zero-shot", "calibrate, no texts"):
-            classifier.fit(unlabeled=pool)
+    classifier = PromptClassifier(MODEL, template, words, method=METHODS[method], verbose=False)
+    if method not in ("zero-shot", "calibrate, no texts"):
+        classifier.fit(unlabeled=pool)
     return 100 * classifier.evaluate(test)["accuracy"]
 
 
