@@ -18,6 +18,7 @@ from jaxprompt.prompts.questions import questions
 from jaxprompt.prompts.template import parse_template
 from jaxprompt.shell import as_arguments
 from jaxprompt.strategies.auto import probes, stacking, unlabelled
+from jaxprompt.strategies.auto.candidates import Candidate
 from jaxprompt.strategies.auto.explaining import as_text
 from jaxprompt.strategies.auto.language import foreign_share
 from jaxprompt.strategies.auto.probes import Probe, Targets
@@ -66,7 +67,8 @@ def test_rows_that_are_all_right_leave_half_a_row_of_doubt(rows):
 def with_and_without_texts(train, pool):
     """The probabilities of the pool's rows without and with self-training on them, and their estimated class shares."""
     stacking_weights, head = stacked(train)
-    taught, shares = unlabelled.learn_from_unlabelled(PIECES, stacking_weights, train, pool.features)
+    best = Candidate([], PIECES, stacking_weights, train, None, np.zeros(len(train.features), bool))
+    taught, shares = unlabelled.learn_from_unlabelled(best, pool.features)
     heads = head.times(stacking_weights.inverse_temperature), taught
     return *(softmax(head(pool.features), axis=1) for head in heads), shares
 
@@ -93,7 +95,7 @@ def test_the_estimate_is_not_raised_by_weighing_many_useless_probes():
     for seed in range(20):
         train = clusters((8, 8), 0, seed)
         folds = stacking.assign_folds(train.targets, list(map(str, range(16))), 0)
-        found.append(stacking.weigh(pieces, train, folds).held_out.accuracy())
+        found.append(stacking.weigh(pieces, train, folds, 16).held_out.accuracy())
     assert np.mean(found) < 0.58
 
 

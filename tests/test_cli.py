@@ -21,7 +21,9 @@ def test_fit_predict_evaluate_inspect_export(run, train_csv, tmp_path, fitted):
     assert (PromptClassifier.load(model).predict_proba(TEXTS) == fitted.predict_proba(TEXTS)).all()
 
     rows = [json.loads(line) for line in run("predict", train_csv, "--model", model)[1].splitlines()]
-    assert [list(row) for row in rows] == [["text", "label", "prediction", "probabilities"]] * 8
+    assert [list(row) for row in rows] == [
+        ["text", "label", "prediction", "confidence", "novelty", "probabilities"]
+    ] * 8
     assert [row["prediction"] for row in rows] == LABELS
 
     report = json.loads(run("evaluate", train_csv, "--model", model, "--json")[1])

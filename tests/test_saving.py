@@ -74,7 +74,8 @@ def test_the_other_kinds_in_format_1_still_open(name, family):
 
 def test_a_folder_holds_only_what_was_trained(tmp_path):
     PromptClassifier(words=WORDS, train_layers=1, **QUICK).fit(TEXTS, LABELS).save(tmp_path / "model")
-    manifest, weights = sorted((tmp_path / "model").iterdir())
+    manifest, labelled, weights = sorted((tmp_path / "model").iterdir())
+    assert load_file(labelled).keys() == {"counts", "checksums"}
     assert {name[:8] for name in load_file(weights)} == {"layers.2", "mlm.dens", "mlm.norm"}
     assert "office" not in manifest.read_text()
     assert json.loads(manifest.read_text())["contains_training_texts"] is False

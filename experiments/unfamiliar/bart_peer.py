@@ -3,7 +3,7 @@
     python experiments/unfamiliar/bart_peer.py
 
 It uses the zero-shot pipeline of transformers at its defaults. That reads a row once for each class, so only the first
-test rows are predicted, and Banking77 and CLINC150 are left out.
+test rows are predicted, and the tasks with long texts or many classes are left out.
 """
 
 import json
@@ -12,7 +12,6 @@ from tasks import RESULTS, part
 from transformers import pipeline
 
 ROWS = dict.fromkeys(("mpqa", "cr", "subj", "emotion", "acl_arc", "promise_requirements"), 100)
-ROWS["medical_abstracts"] = 40
 
 
 def main() -> None:

@@ -17,6 +17,7 @@ from tasks import SEEDS, TASKS, draw, part
 from jaxprompt import PromptClassifier
 
 FEW_CLASSES = ("cr", "subj", "mpqa", "emotion", "ade", "irony")
+LONG_TEXTS = ("medical_abstracts", "gnad_de")
 _OTHER_SENTENCES = 44  # about 2,000 tokens
 
 
@@ -26,7 +27,7 @@ def fit(train: pd.DataFrame, unlabeled: list[str] | None = None, **options) -> P
 
 def estimate() -> None:
     lines = []
-    for task, seed in product(TASKS, SEEDS):
+    for task, seed in product([task for task in TASKS if task not in LONG_TEXTS], SEEDS):
         classifier, test = fit(draw(task, 8, seed)), part(task, "test")
         found, (low, high) = classifier.score(list(test.text), list(test.label)), classifier.explanation_["interval"]
         error = classifier.explanation_["accuracy"] - found

@@ -58,8 +58,9 @@ def collect() -> None:
         every.to_csv(SCORES, index=False)
         return every
 
-    trials = sweep.load(FOLDER / "sweep").drop(columns="seed")
-    kept = store(trials.rename(columns={"method": "system", "split_seed": "seed", "test_score": "macro_f1"}))
+    if (FOLDER / "sweep").exists():
+        trials = sweep.load(FOLDER / "sweep").drop(columns="seed")
+        kept = store(trials.rename(columns={"method": "system", "split_seed": "seed", "test_score": "macro_f1"}))
     for task in sys.argv[1:] or TASKS:
         if task not in set(kept.task[kept.system == "TF-IDF"]):
             kept = store(pd.DataFrame(peers(task)))
@@ -80,6 +81,5 @@ def report(scores: pd.DataFrame) -> None:
 
 
 if __name__ == "__main__":
-    if (FOLDER / "sweep").exists():
-        collect()
+    collect()
     report(pd.concat([pd.read_csv(SCORES), pd.read_json(RESULTS / "unfamiliar-setfit.jsonl", lines=True)]))

@@ -96,6 +96,7 @@ def _checked(method: str, setting: str, value: Any, annotation: Any, default: An
 
     An int must be at least 1 and a float at least 0, unless `default` is lower.
     """
+    annotation = getattr(annotation, "__value__", annotation)  # a `type` alias
     kinds = [annotation] if get_origin(annotation) in (None, Literal) else get_args(annotation)
     least: dict[type, float] = {int: 1, float: 0}
     if isinstance(default, int | float):
