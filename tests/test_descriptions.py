@@ -49,6 +49,7 @@ def test_descriptions_are_read_as_people_save_them(tmp_path, name, content):
         ("a.json", json.dumps({"classes": list(CLASSES)})),
         ("a.txt", "Our support classes\nIntents\nbilling\ndelivery\nother\n"),
         ("a.csv", ",label\n0,billing\n1,delivery\n2,other\n"),
+        ("a.txt", "```\nbilling\ndelivery\nother\n```\n"),
         ("a.csv", "id,name\n0,billing\n1,delivery\n2,other\n"),
         ("a.csv", "label,count\nbilling,5\ndelivery,7\nother,1\n"),
     ],

@@ -63,7 +63,10 @@ def _json_object(name: str) -> dict[str, Any] | None:
 
 def _entries(table: Table) -> Iterator[tuple[str, Any, Any]]:
     """Yield the place, the label and the description of each class in a table."""
-    filled = (record for record in table.records() if not all(map(is_blank, record.cells)))
+    # A list that was copied from a chat may be in a Markdown code block.
+    filled = (
+        row for row in table.records() if not (all(map(is_blank, row.cells)) or _text(row.cells).startswith("```"))
+    )
     rows = list(islice(filled, limits.CLASSES + _MOST_TITLE_ROWS + 2))
     header: Sequence[Any] = table.columns if table.named else ()
     for at, row in enumerate(() if header else rows[:_MOST_TITLE_ROWS]):
@@ -142,7 +145,7 @@ def _checked(name: str, entries: Iterable[tuple[str, Any, Any]]) -> Descriptions
         if len(keys) == limits.CLASSES:
             raise JaxpromptError(f"{name} has more than {limits.CLASSES:,} classes, which is the limit.")
         keys.add(label_key(label))
-        found[label] = "" if is_blank(description) else description.strip()
+        found[label] = "" if is_blank(description) else " ".join(description.split())
     if len(found) < 2:
         raise JaxpromptError(f"{name} must list at least two classes.")
     return {label: found[label] for label in sort_labels(found)}
