@@ -25,7 +25,7 @@ def accuracy() -> None:
     """One model in each precision, with the share of its answers that differ from float32's."""
     for task in ("sst2", "trec", "mr"):
         train, _, test, _ = task_rows(task, scored=1000)
-        makers = {"zero-shot": classifier(task), "tuned": classifier(task), "`auto`": PromptClassifier(verbose=False)}
+        makers = {"zero-shot": classifier(task), "tuned": classifier(task)}
         labels = np.array([str(item.label) for item in Dataset(test, labelled=True)])
         for name in list(makers):
             model = makers.pop(name)
