@@ -6,13 +6,13 @@ python experiments/unfamiliar/checks.py long         # documents in which the la
 """
 
 import sys
-from itertools import product
+from collections.abc import Iterator
 
 import cache  # noqa: F401
 import numpy as np
 import pandas as pd
 from sklearn.metrics import accuracy_score, f1_score
-from tasks import SEEDS, TASKS, draw, part
+from tasks import SEEDS, TASKS, draw, part, resumed
 
 from jaxprompt import PromptClassifier
 
@@ -25,18 +25,15 @@ def fit(train: pd.DataFrame, unlabeled: list[str] | None = None, **options) -> P
     return PromptClassifier(verbose=False, **options).fit(list(train.text), list(train.label), unlabeled=unlabeled)
 
 
-def estimate() -> None:
-    lines = []
-    for task, seed in product([task for task in TASKS if task not in LONG_TEXTS], SEEDS):
+def estimate(task: str) -> Iterator[dict]:
+    for seed in SEEDS:
         classifier, test = fit(draw(task, 8, seed)), part(task, "test")
         found, (low, high) = classifier.score(list(test.text), list(test.label)), classifier.explanation_["interval"]
-        error = classifier.explanation_["accuracy"] - found
-        lines.append({"task": task, "error": error, "absolute error": abs(error), "covered": low <= found <= high})
-    table = 100 * pd.DataFrame(lines).groupby("task", sort=False).mean()
-    print(table.round(1).to_string(), table.mean().round(1).to_string(), sep="\n\n")
+        error = 100 * (classifier.explanation_["accuracy"] - found)
+        yield {"error": error, "absolute error": abs(error), "covered": 100 * (low <= found <= high)}
 
 
-def unlabelled() -> None:
+def unlabelled(task: str) -> Iterator[dict]:
     def skewed(rows: pd.DataFrame, common: str) -> pd.DataFrame:
         """Keep the common class, and a sixth as many other rows."""
         kept = rows[rows.label == common]
@@ -45,8 +42,7 @@ def unlabelled() -> None:
     def balanced(rows: pd.DataFrame) -> pd.DataFrame:
         return rows.groupby("label").head(max(20, rows.label.value_counts().min()))
 
-    lines = []
-    for task, (nth, seed) in product(FEW_CLASSES, enumerate(SEEDS[:4])):
+    for nth, seed in enumerate(SEEDS[:4]):
         pool, test, even, more = part(task, "held_out"), part(task, "test"), draw(task, 8, seed), draw(task, 16, seed)
         common = test.label.value_counts().index[nth % 2]
         uneven = more[(more.groupby("label").cumcount() < 4) | (more.label == common)]
@@ -58,24 +54,32 @@ def unlabelled() -> None:
             "Skewed rows, skewed texts": (uneven, skewed(pool, common), skewed(test, common)),
         }.items():
             without, with_texts = (fit(train, given).predict(list(scored.text)) for given in (None, list(texts.text)))
-            line = {"setting": name, "task": task, "accuracy": accuracy_score(scored.label, without)}
-            line["gain in accuracy"] = accuracy_score(scored.label, with_texts) - line["accuracy"]
-            before, after = (f1_score(scored.label, found, average="macro") for found in (without, with_texts))
-            lines.append(line | {"gain in macro-F1": after - before})
-    by_task = 100 * pd.DataFrame(lines).groupby(["setting", "task"], sort=False).mean()
-    print(by_task.groupby("setting", sort=False).agg(["mean", "min"]).round(1).to_string())
+            accuracies = [100 * accuracy_score(scored.label, found) for found in (without, with_texts)]
+            before, after = (100 * f1_score(scored.label, found, average="macro") for found in (without, with_texts))
+            yield {
+                "setting": name,
+                "gain in accuracy": accuracies[1] - accuracies[0],
+                "gain in macro-F1": after - before,
+            }
 
 
-def long() -> None:
-    """Put a sentence of CR after sentences from papers, which differ from one document to the next."""
+def long(task: str) -> Iterator[dict]:
+    """Put a sentence of the task after sentences from papers, which differ from one document to the next."""
     filler, random = part("acl_arc", "train").text.to_numpy(), np.random.default_rng(0)
 
     def documents(rows: pd.DataFrame) -> pd.DataFrame:
         return rows.assign(text=[" ".join([*random.choice(filler, _OTHER_SENTENCES), text]) for text in rows.text])
 
-    test, train = documents(part("cr", "test").groupby("label").head(25)), documents(draw("cr", 8, SEEDS[0]))
-    print(fit(train).score(list(test.text), list(test.label)))
+    test, train = documents(part(task, "test").groupby("label").head(25)), documents(draw(task, 8, SEEDS[0]))
+    yield {"accuracy": 100 * fit(train).score(list(test.text), list(test.label))}
 
 
 if __name__ == "__main__":
-    {"estimate": estimate, "unlabelled": unlabelled, "long": long}[sys.argv[1]]()
+    check, tasks = {
+        "estimate": (estimate, [task for task in TASKS if task not in LONG_TEXTS]),
+        "unlabelled": (unlabelled, FEW_CLASSES),
+        "long": (long, ["cr"]),
+    }[sys.argv[1]]
+    table = resumed(f"unfamiliar-{sys.argv[1]}", tasks, check)
+    by_task = table.groupby([column for column in ("setting", "task") if column in table], sort=False).mean()
+    print(by_task.round(1).to_string(), by_task.mean().round(1).to_string(), sep="\n\n")

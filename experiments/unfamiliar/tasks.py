@@ -8,6 +8,7 @@ designs are chosen on `held_out.csv`, and results are reported on `test.csv`. Al
 
 import json
 import os
+from collections.abc import Callable, Iterable
 from itertools import product
 from pathlib import Path
 
@@ -53,6 +54,15 @@ def draw(task: str, shots: int, seed: int) -> pd.DataFrame:
     """Return the training rows that the sweep draws."""
     draws = json.loads((FOLDER / f"data/{task}/draws.json").read_text())
     return part(task, "train").iloc[draws[f"{shots}-{seed}"]]
+
+
+def resumed(name: str, tasks: Iterable[str], measure: Callable[[str], Iterable[dict]]) -> pd.DataFrame:
+    """Return the results stored under `name`, after measuring each task that is not there yet."""
+    table = pd.read_csv(path) if (path := RESULTS / f"{name}.csv").exists() else pd.DataFrame(columns=["task"])
+    for task in [task for task in tasks if task not in set(table.task)]:
+        table = pd.concat([table, pd.DataFrame(measure(task)).assign(task=task).round(2)])
+        table.to_csv(path, index=False)
+    return table
 
 
 def _source(root: Path, task: str) -> pd.DataFrame:
