@@ -147,6 +147,11 @@ def test_unlabelled_texts_teach_a_described_classifier():
     assert taught.predict(["red red", "blue blue"]).tolist() == ["negative", "positive"]
 
 
+def test_copies_of_one_unlabelled_text_teach_nothing():
+    plain, taught = (PromptClassifier(descriptions=DESCRIBED, **FAST).fit(unlabeled=pool) for pool in (None, ["a"] * 5))
+    assert_allclose(taught.predict_proba(TEXTS), plain.predict_proba(TEXTS), atol=1e-5)
+
+
 def test_the_texts_or_else_the_descriptions_choose_the_language(monkeypatch, family):
     monkeypatch.setattr(readers, "MULTILINGUAL_ENCODER", multilingual := family("mpnet"))
     german = ["Die Lieferung ist leider immer noch nicht angekommen", "Ich möchte mein Geld für die Bestellung zurück"]

@@ -19,7 +19,7 @@ from collections.abc import Callable
 import pandas as pd
 from tasks import GROUPS, SEEDS, draw, part
 
-ROWS = {"cr": 1000, "clinc150": 1500, "acl_arc": 500, "medical_abstracts": 100, "hate_ko": 500}
+ROWS = {"cr": 1000, "clinc150": 1500, "medical_abstracts": 100, "hate_ko": 500}
 SYSTEMS = ("SetFit", "auto", "auto:fast=true")
 
 

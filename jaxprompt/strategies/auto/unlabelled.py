@@ -10,6 +10,8 @@ from jaxprompt.strategies.auto.stacking import NEVER_HELD_OUT, LabelledFeatures,
 _NOISE_MARGIN = 2.0  # a change in the predictions counts only where its square is above this many times its variance
 _LEAST_FRACTION = 0.25  # no class's share is lowered to less than this fraction of its share of the training rows
 _ROWS_OF_PSEUDO_LABELS, _ROUNDS = 4, 2
+_MOST_IMBALANCE = 2
+_LEAST_SPREAD = 1e-3  # the scores of one text, or of copies of it, vary by less than this
 _TRUST = 0.5  # the biases move this far towards the estimated shares, because a wrong estimate harms rare classes
 
 
@@ -23,11 +25,12 @@ def learn_from_unlabelled(best: Candidate, unlabelled: np.ndarray) -> tuple[Line
     if is_described and (~best.made_up).sum() < _ROWS_OF_PSEUDO_LABELS * len(stacked.biases):
         return _from_descriptions(best, unlabelled), None
     without_biases = stacked._replace(biases=0 * stacked.biases)
-    scores = combine(probes, without_biases, train)(unlabelled)
-    pseudo = _pseudo_labelled(train, unlabelled, scores, stacked.biases, train.targets.matrix.sum(axis=0).mean())
-    taught = combine(probes, without_biases, train.plus(pseudo))
-    # Self-training raises confidence more than accuracy, so the scores are scaled back to their earlier spread.
-    taught = taught.times(min(1, _spread(scores) / (_spread(taught(unlabelled)) + 1e-12)))
+    taught = combine(probes, without_biases, train)
+    scores, counts = taught(unlabelled), train.targets.matrix.sum(axis=0)
+    # A class that is already small gets worse pseudo-labels than the others, and would lose still more rows to them.
+    if not train.targets.exclusive or counts.max() <= _MOST_IMBALANCE * counts.min():
+        pseudo = _pseudo_labelled(train, unlabelled, scores, stacked.biases, counts.mean())
+        taught = _rescaled(combine(probes, without_biases, train.plus(pseudo)), unlabelled, scores)
     head = LinearHead(taught.weights, taught.biases + stacked.biases.astype(np.float32))
     head = head.times(stacked.inverse_temperature)
     if not train.targets.exclusive or train.targets.weights is not None or not len(stacked.held_out.logits):
@@ -37,10 +40,22 @@ def learn_from_unlabelled(best: Candidate, unlabelled: np.ndarray) -> tuple[Line
     return LinearHead(head.weights, head.biases + _TRUST * np.log(shares / before).astype(np.float32)), shares
 
 
+def _rescaled(head: LinearHead, unlabelled: np.ndarray, scores: np.ndarray) -> LinearHead:
+    """Give a self-trained head the mean and the spread of the earlier `scores` on the unlabelled texts.
+
+    Self-training raises confidence more than accuracy, and drifts towards some classes.
+    """
+    if (spread := _spread(head(unlabelled))) > _LEAST_SPREAD:
+        head = head.times(_spread(scores) / spread)
+    return LinearHead(head.weights, head.biases + (scores - head(unlabelled)).mean(axis=0))
+
+
 def _from_descriptions(best: Candidate, unlabelled: np.ndarray) -> LinearHead:
     """Self-train a model that has too few real rows to give its fitted probes much weight."""
     stacked, train = best.stacking_weights, best.train
-    first = head = combine(best.probes, stacked, train).times(stacked.inverse_temperature)
+    head = combine(best.probes, stacked, train).times(stacked.inverse_temperature)
+    if (spread := _spread(head(unlabelled))) < _LEAST_SPREAD:
+        return head
     for _ in range(_ROUNDS):
         pseudo = _pseudo_labelled(train, unlabelled, head(unlabelled), stacked.biases, _ROWS_OF_PSEUDO_LABELS)
         replaced = best.made_up & (train.targets.matrix @ pseudo.targets.matrix.sum(axis=0) > 0)
@@ -49,9 +64,7 @@ def _from_descriptions(best: Candidate, unlabelled: np.ndarray) -> LinearHead:
         folds, rows = np.full(len(both.features), NEVER_HELD_OUT), (~best.made_up).sum()
         weights = weigh(best.probes, both, folds, rows + pseudo.targets.given_weights().sum())
         head = combine(best.probes, weights._replace(biases=stacked.biases), both)
-    return (
-        head.times(_spread(first(unlabelled)) / (_spread(head(unlabelled)) + 1e-12)) if len(unlabelled) > 1 else first
-    )
+    return head.times(spread / (_spread(head(unlabelled)) + 1e-12))
 
 
 def _pseudo_labelled(
