@@ -144,11 +144,12 @@ def test_a_checkpoint_of_other_work_is_never_resumed(shallow, tmp_path, monkeypa
 
 def test_auto_keeps_its_features(run, tiny_defaults, train_csv, tmp_path, monkeypatch):
     command = ["fit", train_csv, "--checkpoint", tmp_path / "ckpt", "--out"]
-    assert run(*command, tmp_path / "first")[0] == 0
     read, sizes = features.read_features, []
     monkeypatch.setattr(features, "read_features", lambda *args: sizes.append(len(args[1])) or read(*args))
+    assert run(*command, tmp_path / "first")[0] == 0
+    assert (calls := len(sizes))
     assert run(*command, tmp_path / "second")[0] == 0
-    assert max(sizes) == 2  # only the names of the classes
+    assert len(sizes) == calls
     assert sorted(path.name for path in (tmp_path / "first").iterdir()) == sorted(
         path.name for path in (tmp_path / "second").iterdir()
     )
