@@ -25,11 +25,10 @@ def accuracy() -> None:
     """One model in each precision, with the share of its answers that differ from float32's."""
     for task in ("sst2", "trec", "mr"):
         train, _, test, _ = task_rows(task, scored=1000)
-        makers = {"zero-shot": classifier(task), "tuned": classifier(task)}
         labels = np.array([str(item.label) for item in Dataset(test, labelled=True)])
-        for name in list(makers):
-            model = makers.pop(name)
-            if name != "zero-shot":
+        for name in ("zero-shot", "tuned"):
+            model = classifier(task)
+            if name == "tuned":
                 model.fit(train)
             answers = [np.array(model.set_params(precision=own).predict(test), str) for own in PRECISIONS]
             cells = (f"{100 * np.mean(own == labels):.1f} ({100 * np.mean(own != answers[0]):.1f})" for own in answers)

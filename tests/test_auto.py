@@ -89,6 +89,13 @@ def test_unlabelled_texts_help_whatever_the_class_shares(labelled, texts):
     assert np.mean(errors) < max(0.05, 0.8 * abs(labelled[0] / sum(labelled) - texts[0] / 400))
 
 
+@pytest.mark.parametrize(("labelled", "self_trains"), [((16, 8), True), ((17, 8), False)])
+def test_self_training_is_skipped_if_one_class_has_over_twice_the_rows_of_another(labelled, self_trains):
+    before, after, _ = with_and_without_texts(clusters(labelled, 1.5), clusters((200, 200), 1.5, seed=1))
+    change = np.log(after[:, 0] / after[:, 1]) - np.log(before[:, 0] / before[:, 1])
+    assert (change.std() > 1e-3) == self_trains  # the class shares alone move every row equally
+
+
 def test_the_estimate_is_not_raised_by_weighing_many_useless_probes():
     pieces = [Probe("", probes.discriminant, slice(at, at + 1)) for at in range(24)]
     found = []

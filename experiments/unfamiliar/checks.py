@@ -3,6 +3,8 @@
 python experiments/unfamiliar/checks.py estimate     # the printed accuracy against the test accuracy
 python experiments/unfamiliar/checks.py unlabelled   # the gain from unlabelled texts, at equal and unequal shares
 python experiments/unfamiliar/checks.py long         # documents in which the last sentence decides the class
+
+A task whose result is in `experiments/results/` is not measured again, so delete a check's file to repeat it.
 """
 
 import sys

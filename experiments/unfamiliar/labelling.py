@@ -6,7 +6,8 @@ python experiments/unfamiliar/labelling.py suggest   # suggested rows against ra
 python experiments/unfamiliar/labelling.py novelty   # rows of no known class
 python experiments/unfamiliar/labelling.py review    # flipped labels
 
-A rerun resumes. Designs were chosen on other rows, which `--part held_out` scores.
+A task whose result is already stored is not measured again, so delete a check's file to repeat it. Designs were chosen
+on other rows, which `--part held_out` scores.
 """
 
 import argparse

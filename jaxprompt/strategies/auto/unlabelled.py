@@ -10,7 +10,7 @@ from jaxprompt.strategies.auto.stacking import NEVER_HELD_OUT, LabelledFeatures,
 _NOISE_MARGIN = 2.0  # a change in the predictions counts only where its square is above this many times its variance
 _LEAST_FRACTION = 0.25  # no class's share is lowered to less than this fraction of its share of the training rows
 _ROWS_OF_PSEUDO_LABELS, _ROUNDS = 4, 2
-_MOST_IMBALANCE = 2
+_MOST_IMBALANCE = 2  # self-training needs the largest class to have at most this many times the smallest's rows
 _LEAST_SPREAD = 1e-3  # the scores of one text, or of copies of it, vary by less than this
 _TRUST = 0.5  # the biases move this far towards the estimated shares, because a wrong estimate harms rare classes
 
@@ -54,17 +54,19 @@ def _from_descriptions(best: Candidate, unlabelled: np.ndarray) -> LinearHead:
     """Self-train a model that has too few real rows to give its fitted probes much weight."""
     stacked, train = best.stacking_weights, best.train
     head = combine(best.probes, stacked, train).times(stacked.inverse_temperature)
-    if (spread := _spread(head(unlabelled))) < _LEAST_SPREAD:
+    scores = head(unlabelled)
+    if (spread := _spread(scores)) < _LEAST_SPREAD:
         return head
     for _ in range(_ROUNDS):
-        pseudo = _pseudo_labelled(train, unlabelled, head(unlabelled), stacked.biases, _ROWS_OF_PSEUDO_LABELS)
+        pseudo = _pseudo_labelled(train, unlabelled, scores, stacked.biases, _ROWS_OF_PSEUDO_LABELS)
         replaced = best.made_up & (train.targets.matrix @ pseudo.targets.matrix.sum(axis=0) > 0)
         both = train.only(~replaced).plus(pseudo)
         # Cross-validating pseudo-labels would only reward the probes that made them.
         folds, rows = np.full(len(both.features), NEVER_HELD_OUT), (~best.made_up).sum()
         weights = weigh(best.probes, both, folds, rows + pseudo.targets.given_weights().sum())
         head = combine(best.probes, weights._replace(biases=stacked.biases), both)
-    return head.times(spread / (_spread(head(unlabelled)) + 1e-12))
+        scores = head(unlabelled)
+    return head.times(spread / (_spread(scores) + 1e-12))
 
 
 def _pseudo_labelled(
